@@ -1,0 +1,2 @@
+//! Types shared between Probe and its eBPF programs.
+#![no_std]
