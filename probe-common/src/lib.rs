@@ -1,2 +1,4 @@
-//! Types shared between Probe and its eBPF programs.
+//! Code without the standard library that Probe shares with its eBPF programs and its replay runtime.
 #![no_std]
+
+pub mod hash;

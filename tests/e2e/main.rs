@@ -1,1 +1,15 @@
+//! End-to-end tests: the built commands, on real processes. One binary, so that the suite links once.
+#![allow(clippy::unwrap_used)]
 
+#[macro_use]
+pub mod support;
+
+mod capture;
+mod daemon;
+mod files;
+mod fleet;
+mod manual;
+mod observe;
+mod phases;
+mod replay;
+mod restart;

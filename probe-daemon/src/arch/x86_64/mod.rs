@@ -1,0 +1,4 @@
+//! x86-64: registers, signal frames and instruction decoding.
+
+pub mod registers;
+pub mod xsave;

@@ -1,0 +1,14 @@
+//! The main job: `record`, `run` and `validate`.
+
+use std::process::ExitCode;
+
+use crate::events::Subscriber;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, _events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}

@@ -1,0 +1,83 @@
+//! Writes a file so that its name only ever shows the old contents or all of the new.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// A file being written, readable by its owner alone. Dropped without [`commit`](Self::commit), it leaves nothing behind.
+///
+/// A path that names a device or a pipe is written directly, since renaming would replace it.
+pub struct PendingFile {
+    path: PathBuf,
+    sink: Sink,
+}
+
+enum Sink {
+    Temporary(NamedTempFile),
+    Direct(File),
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn naming(path: &Path, error: io::Error) -> io::Error {
+    let cause = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "the disk is full; free some space or choose another path".into()
+        }
+        io::ErrorKind::NotFound => {
+            "its folder does not exist; create it or choose another path".into()
+        }
+        io::ErrorKind::PermissionDenied => {
+            "permission denied; choose a path that you may write".into()
+        }
+        _ => error.to_string(),
+    };
+    io::Error::new(error.kind(), format!("cannot write {}: {cause}", path.display()))
+}
+
+impl PendingFile {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let sink = match path.metadata() {
+            Ok(existing) if !existing.is_file() => {
+                File::options().write(true).open(path).map(Sink::Direct)
+            }
+            _ => tempfile::Builder::new()
+                .prefix(".probe-")
+                .tempfile_in(folder_of(path))
+                .map(Sink::Temporary),
+        };
+        Ok(Self { path: path.into(), sink: sink.map_err(|error| naming(path, error))? })
+    }
+
+    pub fn file(&self) -> &File {
+        match &self.sink {
+            Sink::Temporary(temporary) => temporary.as_file(),
+            Sink::Direct(file) => file,
+        }
+    }
+
+    /// Puts the contents on disk, then gives them the name.
+    pub fn commit(self) -> io::Result<()> {
+        let Sink::Temporary(temporary) = self.sink else { return Ok(()) };
+        let commit = || {
+            temporary.as_file().sync_all()?;
+            temporary.persist(&self.path)?;
+            File::open(folder_of(&self.path))?.sync_all()
+        };
+        commit().map_err(|error| naming(&self.path, error))
+    }
+}
+
+impl Write for PendingFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file().write(bytes).map_err(|error| naming(&self.path, error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

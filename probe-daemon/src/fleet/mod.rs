@@ -1,0 +1,1 @@
+//! Runs probes on many machines, remembers the results and chooses nodes.

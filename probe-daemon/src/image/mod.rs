@@ -1,0 +1,1 @@
+//! The probe file: a streamable, checksummed container of a manifest and windows.

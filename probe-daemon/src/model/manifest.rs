@@ -1,0 +1,100 @@
+//! Everything that a probe says about the run, apart from the windows' own state.
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+
+/// A share of the run's user CPU time, from 0 to 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Weight(pub f64);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub command: Vec<String>,
+    pub scope: Scope,
+    pub origin: Machine,
+    /// Elapsed time at the origin, without the recorder's overhead and without waiting for other programs' cores.
+    pub origin_seconds: f64,
+    pub time_split: TimeSplit,
+    /// How the run's CPU time divides among degrees of parallelism.
+    pub concurrency: Vec<Concurrency>,
+    /// How many processes did a noticeable part of the work.
+    pub processes: u32,
+    pub peak_memory_bytes: u64,
+    /// Heaviest first. Their weights sum to 1.
+    pub phases: Vec<Phase>,
+    pub timeline: Vec<Stretch>,
+    /// In the order in which the file holds them.
+    pub windows: Vec<WindowEntry>,
+    pub overhead: Overhead,
+    /// What the recorder wants every reader of a prediction to know.
+    pub notes: Vec<String>,
+}
+
+/// What a prediction is of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    #[default]
+    WholeRun,
+    /// Only the part of a live process's run that was watched.
+    Watched,
+}
+
+/// In seconds. `user` and `kernel` are summed over threads; `waiting` is elapsed time in which no thread wanted a core.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimeSplit {
+    pub user: f64,
+    pub kernel: f64,
+    pub waiting: f64,
+}
+
+/// `cpu_seconds` of user and kernel time were spent while, on average, `threads` threads (1 or more) wanted a core.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Concurrency {
+    pub threads: f64,
+    pub cpu_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Phase {
+    pub weight: Weight,
+    /// The hottest functions, hottest first.
+    pub functions: Vec<String>,
+    /// Why the phase has no window, when it has none.
+    pub gap: Option<String>,
+}
+
+/// Elapsed time that the run spent in one phase, or in none because it was waiting.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stretch {
+    pub seconds: f64,
+    pub phase: Option<usize>,
+}
+
+/// What is known of a window without unpacking it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct WindowEntry {
+    /// An index into the manifest's phases.
+    pub phase: usize,
+    /// How much of its phase's user time had passed at the snapshot, from 0 to 1.
+    /// A window speaks for the part of its phase that is nearer to it than to any other window.
+    pub position: f64,
+    /// CPU time of the timed part, replayed at the origin (`T_off`).
+    pub origin_seconds: f64,
+    /// The standard error of `origin_seconds`, as a share of it.
+    pub origin_error: f64,
+    /// The instruction-set extensions that the window executes, by their names in lower case.
+    pub cpu_features: Vec<String>,
+    /// The resident memory of the whole snapshot.
+    pub resident_bytes: u64,
+    /// The size of the touched set.
+    pub touched_bytes: u64,
+}
+
+/// What watching cost the program.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overhead {
+    pub seconds: f64,
+    pub longest_pause_seconds: f64,
+}

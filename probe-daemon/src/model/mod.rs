@@ -1,0 +1,21 @@
+//! The plain data that the stages hand to each other.
+
+mod address;
+mod call;
+mod interval;
+mod machine;
+mod manifest;
+mod pages;
+mod process;
+mod timing;
+mod window;
+
+pub use address::*;
+pub use call::*;
+pub use interval::*;
+pub use machine::*;
+pub use manifest::*;
+pub use pages::*;
+pub use process::*;
+pub use timing::*;
+pub use window::*;

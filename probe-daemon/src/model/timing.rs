@@ -1,0 +1,49 @@
+//! What replaying a probe's windows on a target showed.
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+
+/// How well a replay agreed with the recording, worst first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verification {
+    Failed,
+    /// It reached its marker by the same system calls, within its touched set.
+    Progress,
+    /// It also ended with the same registers and memory, and wrote the same bytes.
+    Exact,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct WindowTiming {
+    /// An index into the manifest's windows.
+    pub window: usize,
+    pub verification: Verification,
+    /// Why it failed, when it did.
+    pub reason: Option<String>,
+    /// CPU time of the timed part (`T_new`). Meaningless when it failed.
+    pub seconds: f64,
+    /// The standard error of `seconds`, as a share of it.
+    pub error: f64,
+}
+
+/// With `threads` threads wanting a core on the target, each took `factor` seconds per second of its CPU time.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Contention {
+    pub threads: u32,
+    pub factor: f64,
+    /// The standard error of `factor`, as a share of it.
+    pub error: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Measurement {
+    pub target: Machine,
+    /// The windows that arrived. A file that ends early has fewer than its manifest lists.
+    pub windows: Vec<WindowTiming>,
+    /// For the whole numbers of threads on either side of each of the manifest's degrees of parallelism, ascending.
+    pub contention: Vec<Contention>,
+    /// The memory that the program could have on the target, cgroup limits included.
+    pub available_memory_bytes: Option<u64>,
+}

@@ -1,0 +1,1 @@
+//! Drives every stage over one run of a program, and writes the probe.

@@ -1,0 +1,1 @@
+//! Runs windows in a confined process, verifies them and times them.

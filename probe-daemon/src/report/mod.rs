@@ -1,0 +1,1 @@
+//! Renders a probe and its predictions as one self-contained HTML page.

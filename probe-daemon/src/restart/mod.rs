@@ -1,0 +1,1 @@
+//! Checkpoints whole jobs and restarts them.

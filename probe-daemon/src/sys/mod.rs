@@ -1,0 +1,3 @@
+//! Thin, safe layers over kernel interfaces. With [`crate::arch`], the only home of `unsafe`.
+
+pub mod descriptor;

@@ -1,0 +1,1 @@
+//! Snapshots leave the program unharmed.

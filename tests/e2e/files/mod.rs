@@ -1,0 +1,1 @@
+//! Reading, reducing and extracting probe files.

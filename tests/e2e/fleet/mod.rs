@@ -1,0 +1,1 @@
+//! Surveys, history and node selection.

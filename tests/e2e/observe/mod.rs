@@ -1,0 +1,1 @@
+//! Sampling on every tier, profiles and the doctor.

@@ -1,0 +1,1 @@
+//! SimPoint's formats, and the report.

@@ -1,0 +1,1 @@
+//! Recording programs and predicting from their probes.

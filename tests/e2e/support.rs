@@ -1,0 +1,106 @@
+//! What every end-to-end test needs: the command, the small programs, and a way to say that it cannot run.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+/// Ends a test that this machine's hardware cannot run, saying why.
+#[macro_export]
+macro_rules! skip {
+    ($($why:tt)*) => {{
+        use std::io::Write;
+        // Written past the harness's capture, so that it shows in a passing run.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(std::io::stderr(), "SKIPPED {test}: {}", format_args!($($why)*)).unwrap();
+        return;
+    }};
+}
+
+/// Skips a test that lacks a privilege or a program. In CI, which provides them all, it fails instead.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $what:expr) => {
+        if !$condition {
+            assert!(std::env::var_os("CI").is_none(), "CI must provide {}", $what);
+            $crate::skip!("needs {}", $what);
+        }
+    };
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+pub fn installed(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).exists())
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub const PROBE: &str = env!("CARGO_BIN_EXE_probe");
+
+pub fn probe() -> Command {
+    let mut command = Command::new(PROBE);
+    command.env_remove("PROBE_SOCKET");
+    command
+}
+
+/// Builds `tests/programs/NAME.c` if it has changed. A line `// flags: …` in it adds compiler flags.
+pub fn program(name: &str) -> PathBuf {
+    let source = repository().join("tests/programs").join(format!("{name}.c"));
+    let text = std::fs::read_to_string(&source).unwrap();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs");
+    let binary = folder.join(name);
+    let modified = |path: &Path| path.metadata().and_then(|m| m.modified()).ok();
+    if modified(&binary) < modified(&source) {
+        std::fs::create_dir_all(binary.parent().unwrap()).unwrap();
+        let building = tempfile::tempdir_in(&folder).unwrap();
+        let built = building.path().join("program");
+        let flags = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("// flags:"))
+            .flat_map(str::split_whitespace);
+        succeed(
+            Command::new("cc")
+                .args(["-O2", "-Wall", "-pthread", "-o"])
+                .arg(&built)
+                .arg(&source)
+                .args(flags),
+        );
+        std::fs::rename(built, &binary).unwrap();
+    }
+    binary
+}
+
+/// Runs a command that must succeed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{command:?} ended with {}:\n{}",
+        output.status,
+        text(&output.stderr)
+    );
+    output
+}
+
+/// Runs a command that must exit with `code`, and returns its stderr.
+#[track_caller]
+pub fn fail(command: &mut Command, code: i32) -> String {
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(code), "{command:?} said:\n{}", text(&output.stderr));
+    text(&output.stderr)
+}
+
+/// Runs a command that must succeed and print one JSON document.
+#[track_caller]
+pub fn json(command: &mut Command) -> serde_json::Value {
+    serde_json::from_slice(&succeed(command).stdout).unwrap()
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
