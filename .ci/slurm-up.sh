@@ -1,0 +1,63 @@
+#!/bin/bash
+# Starts a Slurm cluster for the tests, unless it is running: nodes n1, n2 and n3. Needs root.
+#
+#   slurm-up.sh [up | down]
+#   slurm-up.sh root COMMAND...    run a command in the cluster, as its administrator
+#   slurm-up.sh user COMMAND...    the same, as the owner of test jobs, in /tmp/probe-slurm/jobs
+set -euo pipefail
+
+state=/tmp/probe-slurm
+packages=(slurm-wlm munge iproute2 procps)
+variables=(SLURM_CONF="$state/etc/slurm.conf")
+
+configure() {
+    name_host_and_user controller n1 n2 n3
+    # Slurm resolves names with AI_ADDRCONFIG, which does not count 127.0.0.1 as having IPv4.
+    ip address add 127.0.0.2/8 dev lo
+    mount -t tmpfs -o mode=755 none /run
+    install -d -m 755 /run/munge "$state"/spool/{controller,n1,n2,n3}
+    mungekey --create --keyfile /run/munge/key
+    munged --key-file /run/munge/key --log-file /run/munge/log --seed-file /run/munge/seed
+    cat >"$state/etc/slurm.conf" <<EOF
+ClusterName=test
+SlurmctldHost=controller(127.0.0.1)
+SlurmUser=root
+StateSaveLocation=$state/spool/controller
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmctldLogFile=$state/controller.log
+SlurmdSpoolDir=$state/spool/%n
+SlurmdPidFile=/run/slurmd-%n.pid
+SlurmdLogFile=$state/%n.log
+MailProg=/bin/true
+MpiDefault=none
+
+# No cgroups, and the nodes are as large as they are declared to be.
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+SlurmdParameters=config_overrides
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+
+# A requeued job waits until its credential has expired.
+AuthType=auth/munge
+AuthInfo=cred_expire=5
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+ReturnToService=2
+KillWait=30
+
+NodeName=n[1-3] NodeHostname=controller NodeAddr=127.0.0.1 Port=[17001-17003] CPUs=2 RealMemory=2000
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+EOF
+    slurmctld
+    for node in n1 n2 n3; do slurmd -N "$node"; done
+}
+
+healthy() {
+    [[ $(pgrep --count --exact slurmd) == 3 ]] &&
+        [[ $(sinfo --noheader --Node --format=%t | grep -cxE 'idle|mix|alloc|comp') == 3 ]]
+}
+
+# shellcheck source=.ci/cluster.sh
+source "$(dirname "$0")/cluster.sh"
+main "$@"
