@@ -1,3 +1,4 @@
 //! Thin, safe layers over kernel interfaces. With [`crate::arch`], the only home of `unsafe`.
 
 pub mod descriptor;
+pub mod ptrace;

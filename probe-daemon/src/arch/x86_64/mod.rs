@@ -1,4 +1,5 @@
 //! x86-64: registers, signal frames and instruction decoding.
 
+pub mod interrupted;
 pub mod registers;
 pub mod xsave;

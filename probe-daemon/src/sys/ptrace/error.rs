@@ -1,0 +1,89 @@
+//! Why a process cannot be traced, in its user's terms.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use nix::errno::Errno;
+use nix::unistd::{Pid, Uid, User, geteuid};
+use procfs::process::{Process, Status};
+
+const CAP_SYS_PTRACE: u64 = 1 << 19;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PtraceError {
+    #[error("PID {0} does not exist, or has ended")]
+    Gone(Pid),
+    #[error("cannot watch PID {pid}: it is already traced by {name} (PID {tracer})")]
+    AlreadyTraced { pid: Pid, tracer: Pid, name: String },
+    #[error("cannot watch PID {pid}: {why}")]
+    Denied { pid: Pid, why: String },
+    #[error("PID {0} did not stop: it is waiting in the kernel, perhaps for a disk or a server")]
+    Unresponsive(Pid),
+    #[error("{request} failed on PID {pid}: {}", errno.desc())]
+    Request { request: &'static str, pid: Pid, errno: Errno },
+}
+
+impl PtraceError {
+    pub(super) fn of(request: &'static str, pid: Pid, errno: Errno) -> Self {
+        match errno {
+            Errno::ESRCH | Errno::ECHILD => Self::Gone(pid),
+            _ => Self::Request { request, pid, errno },
+        }
+    }
+
+    /// Works out why the kernel refused access to `pid`, which it never says itself.
+    pub fn refusal(pid: Pid) -> Self {
+        let Some(status) = status(pid).filter(|status| !has_ended(status)) else {
+            return Self::Gone(pid);
+        };
+        if status.tracerpid == 0 {
+            return Self::Denied { pid, why: why_denied(pid, &status) };
+        }
+        let thread = Pid::from_raw(status.tracerpid);
+        let tracer = self::status(thread).map_or(thread, |status| Pid::from_raw(status.tgid));
+        let name = self::status(tracer)
+            .map_or("another process".into(), |status| status.name.escape_debug().to_string());
+        Self::AlreadyTraced { pid, tracer, name }
+    }
+}
+
+pub(super) fn status(tid: Pid) -> Option<Status> {
+    Process::new(tid.as_raw()).and_then(|process| process.status()).ok()
+}
+
+pub(super) fn has_ended(status: &Status) -> bool {
+    status.state.starts_with(['Z', 'X'])
+}
+
+fn why_denied(pid: Pid, target: &Status) -> String {
+    const SCOPE: &str = "kernel.yama.ptrace_scope";
+    let capable = status(Pid::this()).is_some_and(|own| own.capeff & CAP_SYS_PTRACE != 0);
+    let own = geteuid().as_raw();
+    let stranger = [target.ruid, target.euid, target.suid].into_iter().find(|&uid| uid != own);
+    // The kernel gives the /proc files of a process that is not dumpable to root.
+    let hidden = fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() != own);
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match (stranger, scope.trim()) {
+        _ if target.tgid == Pid::this().as_raw() => "it is Probe itself".into(),
+        _ if target.vmsize.is_none() => "it is a kernel thread".into(),
+        (_, "3") => format!("{SCOPE} is 3, which forbids all tracing until the next boot"),
+        (Some(uid), _) if !capable => {
+            let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+            let owner = user.map_or(format!("user {uid}"), |user| user.name);
+            format!("it belongs to {owner}; run Probe as that user or as root")
+        }
+        _ if hidden && !capable => {
+            "it is set-id, or has made itself non-dumpable; run Probe as root".into()
+        }
+        (_, scope @ ("1" | "2")) if !capable => {
+            let allowed = if scope == "1" { "only programs that Probe starts" } else { "nothing" };
+            format!(
+                "{SCOPE} is {scope}, which lets a user trace {allowed}; \
+                 run Probe as root, or run `sysctl {SCOPE}=0`"
+            )
+        }
+        _ => {
+            "a security policy forbids ptrace; in a container, add the SYS_PTRACE capability".into()
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Reads and writes another process's memory.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::unix::fs::FileExt;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::unistd::Pid;
+
+use super::{PtraceError, Result};
+use crate::model::Address;
+
+/// The address space of a process that this one may trace. Any thread can use it.
+#[derive(Debug)]
+pub struct RemoteMemory {
+    tid: Pid,
+    file: File,
+}
+
+impl RemoteMemory {
+    /// `tid` is any live thread of the process.
+    pub fn open(tid: Pid) -> Result<Self> {
+        let file = File::open(format!("/proc/{tid}/mem")).map_err(|_| PtraceError::refusal(tid))?;
+        Ok(Self { tid, file })
+    }
+
+    /// Fills `into`, even from pages that the process itself may not read.
+    pub fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
+        // The call copies once where the file copies twice, but it respects page protections.
+        let remote = [RemoteIoVec { base: address.0 as usize, len: into.len() }];
+        let done = process_vm_readv(self.tid, &mut [IoSliceMut::new(into)], &remote).unwrap_or(0);
+        self.file.read_exact_at(&mut into[done..], (address + done as u64).0)
+    }
+
+    pub fn read_vec(&self, address: Address, bytes: usize) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; bytes];
+        self.read(address, &mut buffer).map(|()| buffer)
+    }
+
+    pub fn read_u64(&self, address: Address) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    /// Stores `bytes` in pages that the process itself may write.
+    pub fn write(&self, address: Address, bytes: &[u8]) -> io::Result<()> {
+        let remote = [RemoteIoVec { base: address.0 as usize, len: bytes.len() }];
+        let done = process_vm_writev(self.tid, &[IoSlice::new(bytes)], &remote)?;
+        if done == bytes.len() { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
+    }
+}
