@@ -1,1 +1,17 @@
-fn main() {}
+//! `cargo xtask`: the project's own tasks.
+
+use clap::Parser;
+use xtask::bench;
+
+/// Build, packaging and benchmark tasks for Probe
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    Bench(bench::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Bench(options) => bench::run(options),
+    }
+}

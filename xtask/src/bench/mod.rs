@@ -1,0 +1,91 @@
+//! `cargo xtask bench`: measures every figure that the project claims, beside its target.
+//!
+//! A suite is a function from [`Bench`] to tables. To add one, add its file and a row to [`SUITES`].
+
+mod context;
+pub mod job;
+pub mod journal;
+pub mod machine;
+pub mod stats;
+pub mod table;
+pub mod timing;
+pub mod workloads;
+
+mod plain;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+pub use context::Bench;
+
+struct Suite {
+    name: &'static str,
+    about: &'static str,
+    run: fn(&Bench) -> Result<()>,
+}
+
+#[rustfmt::skip]
+const SUITES: &[Suite] = &[
+    Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
+];
+
+/// Measure Probe's figures, and print them as Markdown beside their targets
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask bench --quick --only xz,lua -- gzip -9c big.tar")]
+pub struct Options {
+    /// The suites to run [default: all]
+    #[arg(value_name = "SUITE", value_parser = suite_names())]
+    suites: Vec<String>,
+    /// Use a few workloads, short runs and few repeats
+    #[arg(long)]
+    quick: bool,
+    /// Use only these workloads
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Use only these of the other machines
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    machines: Vec<machine::Machine>,
+    /// Measure this binary [default: a release build of this checkout]
+    #[arg(long, value_name = "PATH")]
+    probe: Option<PathBuf>,
+    /// The workloads' size: at 1 each runs for about 10 s [default: 1, or 0.25 with --quick]
+    #[arg(long, value_parser = positive)]
+    scale: Option<f64>,
+    /// Stop repeating after this long, shared among the suites, and report what has been measured
+    #[arg(long, value_name = "N", value_parser = positive)]
+    minutes: Option<f64>,
+    /// Keep raw results and tables here, and reuse the results [default: in ~/.cache/probe-bench]
+    #[arg(long, value_name = "DIR")]
+    results: Option<PathBuf>,
+    /// Further workloads: one command and its arguments, or several commands, each in quotes
+    #[arg(last = true, value_name = "COMMAND")]
+    commands: Vec<String>,
+}
+
+fn suite_names() -> PossibleValuesParser {
+    SUITES.iter().map(|suite| PossibleValue::new(suite.name).help(suite.about)).into()
+}
+
+fn positive(text: &str) -> Result<f64> {
+    let number: f64 = text.parse()?;
+    ensure!(number > 0.0 && number <= 1e4, "it must be above 0 and at most 10000");
+    Ok(number)
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let wanted = |name| options.suites.is_empty() || options.suites.iter().any(|s| s == name);
+    let suites: Vec<_> = SUITES.iter().filter(|suite| wanted(suite.name)).collect();
+    let mut bench = Bench::new(options)?;
+    let mut failed = Vec::new();
+    for (done, suite) in suites.iter().enumerate() {
+        bench.begin(suite.name, suites.len() - done)?;
+        if let Err(error) = (suite.run)(&bench) {
+            bench.report(format_args!("The suite {} failed: {error:#}", suite.name))?;
+            failed.push(suite.name);
+        }
+    }
+    ensure!(failed.is_empty(), "these suites failed: {}", failed.join(", "));
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! The list of workloads. Every third of a kind is held out from tuning.
+
+use super::Group::{HeldOut, Tuning};
+use super::Input::{Functions, Text, Video};
+use super::Shape::{OneThread, Processes, Threads};
+use super::{Input, SIZE, Workload};
+
+macro_rules! source {
+    ($name:literal) => {
+        ($name, Input::Source(include_str!(concat!("../../../workloads/", $name))))
+    };
+}
+
+pub(super) const BASE: Workload = Workload {
+    name: "",
+    shape: OneThread,
+    group: Tuning,
+    packages: "",
+    command: &[],
+    environment: &[],
+    inputs: &[],
+    setup: "",
+    size: 1,
+    growth: 1.0,
+    result_file: None,
+    result_lines: None,
+    rewrites_little: false,
+    least_quality: 0.9,
+};
+
+const STENCIL: Workload = Workload {
+    shape: Threads,
+    packages: "gcc",
+    command: &["./stencil", SIZE],
+    inputs: &[source!("stencil.c")],
+    setup: "cc -O2 -fopenmp -o stencil stencil.c",
+    size: 20_000,
+    rewrites_little: true,
+    ..BASE
+};
+
+/// Debian's own Python, which is the one that finds Debian's NumPy.
+const PYTHON: &str = "/usr/bin/python3";
+
+pub const WORKLOADS: &[Workload] = &[
+    Workload {
+        name: "bzip2",
+        packages: "bzip2",
+        command: &["bzip2", "-9", "--stdout", "words.txt"],
+        inputs: &[("words.txt", Text)],
+        size: 150_000,
+        rewrites_little: true,
+        ..BASE
+    },
+    Workload {
+        name: "xz",
+        packages: "xz-utils",
+        command: &["xz", "-6", "--threads=1", "--stdout", "words.txt"],
+        inputs: &[("words.txt", Text)],
+        size: 16_000,
+        ..BASE
+    },
+    Workload {
+        name: "sqlite",
+        group: HeldOut,
+        packages: "sqlite3",
+        command: &["sqlite3", "orders.db", ".read orders.sql"],
+        inputs: &[source!("orders.sql")],
+        size: 2_000_000,
+        rewrites_little: true,
+        ..BASE
+    },
+    Workload {
+        name: "cc1",
+        packages: "gcc",
+        command: &["./cc1", "-quiet", "-nostdinc", "-O2", "-frandom-seed=0", "steps.c", "-o", "-"],
+        inputs: &[("steps.c", Functions)],
+        setup: "ln -s \"$(gcc -print-prog-name=cc1)\" cc1",
+        size: 800,
+        ..BASE
+    },
+    Workload {
+        name: "lua",
+        packages: "lua5.4",
+        command: &["lua5.4", "stages.lua", SIZE],
+        inputs: &[source!("stages.lua")],
+        size: 100,
+        rewrites_little: true,
+        ..BASE
+    },
+    Workload {
+        name: "perl",
+        group: HeldOut,
+        packages: "perl",
+        command: &["perl", "concordance.pl", "words.txt"],
+        inputs: &[source!("concordance.pl"), ("words.txt", Text)],
+        size: 30_000,
+        ..BASE
+    },
+    Workload {
+        name: "python",
+        packages: "python3",
+        command: &[PYTHON, "search.py", "words.txt"],
+        inputs: &[source!("search.py"), ("words.txt", Text)],
+        size: 20_000,
+        ..BASE
+    },
+    Workload {
+        name: "x264",
+        packages: "x264",
+        command: &[
+            "x264",
+            "--quiet",
+            "--no-progress",
+            "--threads=1",
+            "--preset=slower",
+            "--input-res=640x360",
+            "--output=-",
+            "bands.yuv",
+        ],
+        inputs: &[("bands.yuv", Video)],
+        size: 160,
+        rewrites_little: true,
+        ..BASE
+    },
+    Workload {
+        name: "stockfish",
+        shape: Threads,
+        group: HeldOut,
+        packages: "stockfish",
+        // The arguments are the table's megabytes, the threads, and the nodes for each position.
+        command: &["/usr/games/stockfish", "bench", "64", "1", SIZE, "default", "nodes"],
+        size: 150_000,
+        result_lines: Some("bestmove"),
+        ..BASE
+    },
+    Workload {
+        name: "lammps",
+        shape: Threads,
+        packages: "lammps",
+        command: &["lmp", "-log", "none", "-in", "argon.lammps"],
+        inputs: &[source!("argon.lammps")],
+        size: 1000,
+        result_lines: Some("energy"),
+        rewrites_little: true,
+        ..BASE
+    },
+    Workload {
+        name: "zstd",
+        shape: Threads,
+        packages: "zstd",
+        command: &["zstd", "-15", "-T2", "-B2M", "--force", "--quiet", "--stdout", "words.txt"],
+        inputs: &[("words.txt", Text)],
+        size: 50_000,
+        ..BASE
+    },
+    Workload {
+        name: "numpy",
+        shape: Threads,
+        packages: "python3-numpy libopenblas0-pthread",
+        command: &[PYTHON, "algebra.py", SIZE],
+        environment: &[("OPENBLAS_NUM_THREADS", "2")],
+        inputs: &[source!("algebra.py")],
+        size: 30,
+        ..BASE
+    },
+    Workload {
+        name: "node",
+        shape: Threads,
+        group: HeldOut,
+        packages: "nodejs",
+        command: &["node", "routes.js", SIZE],
+        inputs: &[source!("routes.js")],
+        size: 40,
+        ..BASE
+    },
+    Workload {
+        name: "java",
+        shape: Threads,
+        packages: "default-jdk-headless",
+        command: &["java", "-Xmx1g", "-cp", ".", "Ledger", SIZE],
+        inputs: &[source!("Ledger.java")],
+        setup: "javac Ledger.java",
+        size: 40,
+        ..BASE
+    },
+    Workload {
+        name: "stencil-spin",
+        environment: &[("OMP_NUM_THREADS", "2"), ("OMP_WAIT_POLICY", "active")],
+        ..STENCIL
+    },
+    Workload {
+        name: "stencil-sleep",
+        group: HeldOut,
+        environment: &[("OMP_NUM_THREADS", "2"), ("OMP_WAIT_POLICY", "passive")],
+        ..STENCIL
+    },
+    Workload {
+        name: "pipeline",
+        shape: Processes,
+        packages: "coreutils gzip",
+        command: &[
+            "sh",
+            "-c",
+            "tr -s ' ' '\\n' < words.txt | sort --parallel=1 -S 64M | uniq -c | sort -n | gzip -n",
+        ],
+        inputs: &[("words.txt", Text)],
+        size: 150_000,
+        ..BASE
+    },
+    Workload {
+        name: "hpcc",
+        shape: Processes,
+        group: HeldOut,
+        packages: "hpcc openmpi-bin",
+        command: &["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", "hpcc"],
+        environment: &[("OPENBLAS_NUM_THREADS", "1")],
+        inputs: &[source!("hpccinf.txt")],
+        size: 3000,
+        growth: 2.0,
+        result_file: Some("hpccoutf.txt"),
+        result_lines: Some("Success="),
+        least_quality: 0.5,
+        ..BASE
+    },
+];
+
+/// A tenth of a second of loads that must wait for earlier stores when bypass is off.
+pub const STORE_CANARY: Workload = Workload {
+    name: "canary",
+    packages: "gcc",
+    command: &["./canary", "stores"],
+    inputs: &[source!("canary.c")],
+    setup: "cc -O2 -o canary canary.c",
+    ..BASE
+};
+
+/// A tenth of a second of loads from a table that fits the last cache unless that is crowded.
+pub const CACHE_CANARY: Workload = Workload { command: &["./canary", "cache"], ..STORE_CANARY };

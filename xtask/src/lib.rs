@@ -1,0 +1,7 @@
+//! Build, packaging and benchmark tasks for Probe.
+
+pub mod bench;
+pub mod shell;
+#[allow(unsafe_code)]
+mod sys;
+pub mod workspace;

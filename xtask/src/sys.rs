@@ -1,0 +1,38 @@
+//! The few system calls that have no safe wrapper.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
+
+/// Makes the command and its children run without speculative store bypass.
+pub fn disable_store_bypass(command: &mut Command) {
+    let disable = || {
+        let (feature, mode) = (libc::PR_SPEC_STORE_BYPASS, libc::PR_SPEC_DISABLE);
+        // SAFETY: this prctl takes integers only.
+        let result = unsafe {
+            libc::prctl(libc::PR_SET_SPECULATION_CTRL, feature as u64, mode as u64, 0u64, 0u64)
+        };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    // SAFETY: between fork and exec the closure makes one system call, and does not allocate.
+    unsafe { command.pre_exec(disable) };
+}
+
+/// Makes the command start in the cgroup whose `cgroup.procs` is open as `members`.
+pub fn join_cgroup(command: &mut Command, members: File) {
+    // SAFETY: between fork and exec the closure makes one system call, and does not allocate.
+    unsafe { command.pre_exec(move || (&members).write_all(b"0")) };
+}
+
+/// Waits for a child, and returns what it and the children that it waited for have used.
+pub fn wait_with_usage(child: Child) -> io::Result<(ExitStatus, libc::rusage)> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, for which zero is valid.
+    let mut usage = unsafe { std::mem::zeroed() };
+    // SAFETY: both pointers are to live locals of the types that the call writes.
+    if unsafe { libc::wait4(child.id().cast_signed(), &mut status, 0, &mut usage) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok((ExitStatus::from_raw(status), usage))
+}
