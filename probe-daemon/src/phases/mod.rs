@@ -1,1 +1,22 @@
 //! Clusters intervals into phases, by SimPoint's method. Pure: no I/O, no kernel.
+//!
+//! Vectors are projected at random to a few dimensions (`points`), clustered for several k (`kmeans`),
+//! and the Bayesian information criterion picks one k (`search`). Sampled vectors need more: clusters
+//! that sampling noise could explain are joined again (`mix`, `sampled`).
+
+mod kmeans;
+mod mix;
+mod points;
+mod run;
+mod sampled;
+mod search;
+#[cfg(test)]
+mod synthetic;
+mod tracker;
+
+pub use run::{RunPhases, of_run};
+pub use search::{Candidates, Search};
+pub use tracker::{Change, Tracker};
+
+/// The most phases that a run is divided into, unless the user asks for more.
+pub const MAX_PHASES: usize = 30;

@@ -2,4 +2,5 @@
 
 pub mod interrupted;
 pub mod registers;
+pub mod vector;
 pub mod xsave;

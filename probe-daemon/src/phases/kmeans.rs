@@ -1,0 +1,178 @@
+//! Weighted k-means for one k, and the score of its result.
+
+use std::f64::consts::TAU;
+
+use super::points::{LANES, Lanes, Points};
+
+/// Iteration stops once a round lowers the distortion by less than this share.
+const TOLERANCE: f64 = 1e-3;
+
+#[derive(Debug, Clone)]
+pub struct Clustering {
+    /// One centre after another.
+    pub centres: Vec<f32>,
+    pub labels: Vec<u32>,
+    /// Each point's squared distance from its centre.
+    pub distances: Vec<f32>,
+    /// The weighted sum of `distances`.
+    pub distortion: f64,
+}
+
+#[inline(always)]
+fn nearest_in_tile(tile: &[Lanes<f32>], centres: &[f32]) -> (Lanes<u32>, Lanes<f32>) {
+    let (mut labels, mut least) = ([0; LANES], [f32::INFINITY; LANES]);
+    for (label, centre) in (0..).zip(centres.chunks_exact(tile.len())) {
+        let mut distances = [0.0; LANES];
+        for (lanes, coordinate) in tile.iter().zip(centre) {
+            for lane in 0..LANES {
+                let difference = lanes[lane] - coordinate;
+                distances[lane] += difference * difference;
+            }
+        }
+        for lane in 0..LANES {
+            let nearer = distances[lane] < least[lane];
+            labels[lane] = if nearer { label } else { labels[lane] };
+            least[lane] = if nearer { distances[lane] } else { least[lane] };
+        }
+    }
+    (labels, least)
+}
+
+impl Clustering {
+    /// Gives each point to the nearest of `centres`.
+    pub fn around(points: &Points, centres: Vec<f32>) -> Self {
+        let room = points.len() + LANES;
+        let (mut labels, mut distances) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        crate::arch::vector::with_wide_vectors(
+            #[inline(always)]
+            || {
+                for tile in points.tiles() {
+                    let nearest = nearest_in_tile(tile, &centres);
+                    labels.extend_from_slice(&nearest.0);
+                    distances.extend_from_slice(&nearest.1);
+                }
+            },
+        );
+        labels.truncate(points.len());
+        distances.truncate(points.len());
+        let distortion = distances.iter().zip(points.weights()).map(|(&d, w)| f64::from(d) * w);
+        Self { distortion: distortion.sum(), centres, labels, distances }
+    }
+
+    /// Chooses up to `k` far-flung points as centres (k-means++): fewer when fewer points differ.
+    pub fn seeded(points: &Points, k: usize, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut centres = Vec::new();
+        let mut chances = points.weights().to_vec();
+        for round in 0..k {
+            let Some(point) = draw(&chances, &mut random) else { break };
+            centres.extend(points.coordinates(point));
+            let distances = Self::around(points, points.coordinates(point).collect()).distances;
+            for ((chance, distance), weight) in
+                chances.iter_mut().zip(distances).zip(points.weights())
+            {
+                let by_this_centre = f64::from(distance) * weight;
+                *chance = if round == 0 { by_this_centre } else { by_this_centre.min(*chance) };
+            }
+        }
+        Self::around(points, centres)
+    }
+
+    /// Lloyd's iteration. Only points that changed sides are summed again.
+    pub fn refined(mut self, points: &Points, iterations: usize) -> Self {
+        let mut sums = Sums::new(points, self.centres.len());
+        for (point, &label) in self.labels.iter().enumerate() {
+            sums.add(point, label, 1);
+        }
+        for _ in 0..iterations {
+            let next = Self::around(points, sums.means_or(&self.centres));
+            for (point, (&from, &to)) in self.labels.iter().zip(&next.labels).enumerate() {
+                if from != to {
+                    sums.add(point, from, -1);
+                    sums.add(point, to, 1);
+                }
+            }
+            let settled = next.distortion >= self.distortion * (1.0 - TOLERANCE);
+            self = next;
+            if settled {
+                break;
+            }
+        }
+        self
+    }
+
+    /// The weight of each cluster's points.
+    pub fn weights(&self, points: &Points) -> Vec<f64> {
+        let mut weights = vec![0.0; self.centres.len() / points.dimensions()];
+        for (&label, weight) in self.labels.iter().zip(points.weights()) {
+            weights[label as usize] += weight;
+        }
+        weights
+    }
+
+    /// The Bayesian information criterion of a mixture of spherical Gaussians: higher is better.
+    ///
+    /// A fit tighter than `least_variance` earns nothing, or identical points would score infinity.
+    pub fn score(&self, points: &Points, least_variance: f64) -> f64 {
+        let (count, dimensions) = (points.len() as f64, points.dimensions() as f64);
+        let weights = self.weights(points);
+        let total: f64 = weights.iter().sum();
+        let variance = (self.distortion / total / dimensions).max(least_variance);
+        let shares = weights.iter().filter(|&&weight| weight > 0.0).map(|weight| weight / total);
+        let entropy: f64 = shares.map(|share| -share * share.ln()).sum();
+        let likelihood = -count * (entropy + dimensions * ((TAU * variance).ln() + 1.0) / 2.0);
+        let parameters = weights.len() as f64 * (dimensions + 1.0);
+        likelihood - parameters / 2.0 * count.ln()
+    }
+}
+
+/// An index, with a probability in proportion to its chance. None when nothing has a chance.
+fn draw(chances: &[f64], random: &mut fastrand::Rng) -> Option<usize> {
+    let target = random.f64() * chances.iter().sum::<f64>();
+    let mut passed = 0.0;
+    chances.iter().position(|chance| {
+        passed += chance;
+        passed > target
+    })
+}
+
+/// The running totals from which the clusters' means follow.
+struct Sums<'a> {
+    points: &'a Points,
+    coordinates: Vec<f64>,
+    weights: Vec<f64>,
+    members: Vec<i64>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(points: &'a Points, coordinates: usize) -> Self {
+        let k = coordinates / points.dimensions();
+        Self {
+            points,
+            coordinates: vec![0.0; coordinates],
+            weights: vec![0.0; k],
+            members: vec![0; k],
+        }
+    }
+
+    fn add(&mut self, point: usize, label: u32, times: i8) {
+        let (label, weight) = (label as usize, self.points.weights()[point] * f64::from(times));
+        self.members[label] += i64::from(times);
+        self.weights[label] += weight;
+        let sums = &mut self.coordinates[label * self.points.dimensions()..];
+        for (sum, coordinate) in sums.iter_mut().zip(self.points.coordinates(point)) {
+            *sum += weight * f64::from(coordinate);
+        }
+    }
+
+    /// An empty cluster keeps its centre from `previous`.
+    fn means_or(&self, previous: &[f32]) -> Vec<f32> {
+        let mean = |(index, &previous)| {
+            let label = index / self.points.dimensions();
+            let (members, weight): (i64, f64) = (self.members[label], self.weights[label]);
+            let sum: f64 = self.coordinates[index];
+            if members > 0 && weight > 0.0 { (sum / weight) as f32 } else { previous }
+        };
+        previous.iter().enumerate().map(mean).collect()
+    }
+}
