@@ -1,0 +1,173 @@
+//! Sorts the timed windows by phase, and gives each the share of its phase that it speaks for.
+
+use super::PredictError;
+use crate::model::{Manifest, Measurement, Verification, WindowEntry, WindowTiming};
+
+const FILE_ENDS_EARLY: &str = "the file ends early";
+const NO_WINDOW: &str = "the probe holds no window for it";
+
+/// A window that verified.
+#[derive(Debug, Clone, Copy)]
+pub struct Verified {
+    /// Its share of its phase.
+    pub share: f64,
+    /// `T_new / T_off`.
+    pub ratio: f64,
+    /// The standard error of `ratio`, as a share of it.
+    pub error: f64,
+    pub verification: Verification,
+}
+
+/// A window that did not.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// The share of its phase that it would have spoken for.
+    pub share: f64,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct PhaseEvidence {
+    pub weight: f64,
+    /// How many windows the manifest lists.
+    pub windows: usize,
+    /// In the order of the run.
+    pub verified: Vec<Verified>,
+    pub failures: Vec<Failure>,
+    /// Why no window verified, when none did.
+    pub gap: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Evidence {
+    pub phases: Vec<PhaseEvidence>,
+    /// How many of the manifest's windows never arrived.
+    pub missing_windows: usize,
+}
+
+fn positive(number: f64) -> bool {
+    number.is_finite() && number > 0.0
+}
+
+fn check(manifest: &Manifest) -> Result<(), PredictError> {
+    let require = |holds: bool, fault| holds.then_some(()).ok_or(PredictError::Inconsistent(fault));
+    let amount = |number: f64| number.is_finite() && number >= 0.0;
+    let split = manifest.time_split;
+    let weights = || manifest.phases.iter().map(|phase| phase.weight.0);
+    require(positive(manifest.origin_seconds), "the run took no time")?;
+    require([split.user, split.kernel, split.waiting].into_iter().all(amount), "a negative time")?;
+    require(weights().all(amount) && positive(weights().sum()), "its phases have no weights")?;
+    require(
+        manifest
+            .concurrency
+            .iter()
+            .all(|level| positive(level.threads) && amount(level.cpu_seconds)),
+        "CPU time without a thread",
+    )?;
+    require(
+        manifest.windows.iter().all(|w| w.phase < manifest.phases.len() && w.position.is_finite()),
+        "a window lies in no phase",
+    )
+}
+
+impl Evidence {
+    pub fn gather(manifest: &Manifest, measurement: &Measurement) -> Result<Self, PredictError> {
+        check(manifest)?;
+        let mut timings = vec![None; manifest.windows.len()];
+        for timing in &measurement.windows {
+            let unlisted = PredictError::Inconsistent("it holds a window that it does not list");
+            *timings.get_mut(timing.window).ok_or(unlisted)? = Some(timing);
+        }
+        let total: f64 = manifest.phases.iter().map(|phase| phase.weight.0).sum();
+        let phases = manifest.phases.iter().enumerate().map(|(index, phase)| {
+            let listed = manifest.windows.iter().zip(&timings).filter(|(w, _)| w.phase == index);
+            let arrived = listed.clone().filter_map(|(entry, &timing)| Some((entry, timing?)));
+            let mut seen =
+                PhaseEvidence::new(phase.weight.0 / total, listed.count(), arrived.collect());
+            seen.gap = seen.verified.is_empty().then(|| match seen.failures.first() {
+                Some(failure) => failure.reason.clone(),
+                None if seen.windows > 0 => FILE_ENDS_EARLY.into(),
+                None => phase.gap.clone().unwrap_or_else(|| NO_WINDOW.into()),
+            });
+            seen
+        });
+        let missing_windows = timings.iter().filter(|timing| timing.is_none()).count();
+        Ok(Self { phases: phases.collect(), missing_windows })
+    }
+
+    /// The weight of the phases that have a verified window.
+    pub fn covered(&self) -> f64 {
+        self.phases.iter().filter(|phase| phase.gap.is_none()).map(|phase| phase.weight).sum()
+    }
+
+    /// The weight of the other phases, and of what failed windows stood for in the covered ones.
+    pub fn unseen(&self) -> f64 {
+        let unseen = |phase: &PhaseEvidence| match phase.gap {
+            Some(_) => phase.weight,
+            None => phase.weight * phase.failures.iter().map(|failure| failure.share).sum::<f64>(),
+        };
+        self.phases.iter().map(unseen).sum()
+    }
+
+    /// Every verified window's ratio.
+    pub fn ratios(&self) -> impl Iterator<Item = f64> {
+        self.phases.iter().flat_map(|phase| &phase.verified).map(|window| window.ratio)
+    }
+}
+
+impl PhaseEvidence {
+    fn new(weight: f64, windows: usize, mut arrived: Vec<(&WindowEntry, &WindowTiming)>) -> Self {
+        arrived.sort_by(|a, b| a.0.position.total_cmp(&b.0.position));
+        let failures =
+            arrived.iter().zip(shares(&arrived)).filter_map(|(&(entry, timing), share)| {
+                Some(Failure { share, reason: fault(entry, timing)?.into() })
+            });
+        let failures = failures.collect();
+        arrived.retain(|(entry, timing)| fault(entry, timing).is_none());
+        let verified = arrived.iter().zip(shares(&arrived)).map(|((entry, timing), share)| {
+            let error = timing.error.hypot(entry.origin_error);
+            Verified {
+                share,
+                ratio: timing.seconds / entry.origin_seconds,
+                // A single repeat has no standard error; the scatter among windows still shows it.
+                error: if error.is_finite() { error } else { 0.0 },
+                verification: timing.verification,
+            }
+        });
+        Self { weight, windows, verified: verified.collect(), failures, gap: None }
+    }
+
+    /// The mean `T_new / T_off`, if a window verified.
+    pub fn ratio(&self) -> Option<f64> {
+        self.verified.iter().map(|window| window.share * window.ratio).reduce(|a, b| a + b)
+    }
+
+    pub fn verification(&self) -> Verification {
+        self.verified.iter().map(|window| window.verification).min().unwrap_or(Verification::Failed)
+    }
+}
+
+/// Why a window's time cannot be used, if it cannot.
+fn fault<'a>(entry: &WindowEntry, timing: &'a WindowTiming) -> Option<&'a str> {
+    if timing.verification == Verification::Failed {
+        Some(timing.reason.as_deref().unwrap_or("the replay did not match the recording"))
+    } else if !(positive(entry.origin_seconds) && positive(timing.seconds / entry.origin_seconds)) {
+        Some("the window took no measurable time")
+    } else {
+        None
+    }
+}
+
+/// For windows sorted by position: the part of the phase nearest to each. Windows at one position share theirs.
+fn shares(windows: &[(&WindowEntry, &WindowTiming)]) -> Vec<f64> {
+    let positions: Vec<_> =
+        windows.iter().map(|(entry, _)| entry.position.clamp(0.0, 1.0)).collect();
+    let (mut shares, mut start) = (Vec::new(), 0.0);
+    for together in positions.chunk_by(|a, b| a == b) {
+        let next = positions.get(shares.len() + together.len());
+        let end = next.map_or(1.0, |next| next.midpoint(together[0]));
+        shares.extend(together.iter().map(|_| (end - start) / together.len() as f64));
+        start = end;
+    }
+    shares
+}
