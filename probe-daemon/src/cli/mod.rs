@@ -8,7 +8,7 @@ mod points;
 mod replay;
 mod service;
 pub mod subscribers;
-mod watch;
+pub mod watch;
 
 use std::process::ExitCode;
 

@@ -1,1 +1,23 @@
-//! Watches a running program and cuts its run into intervals, each with a basic-block vector.
+//! Watches a running program at native speed, and describes each interval by the code that ran in it.
+//!
+//! A [`Target`] is the program. `sampling` interrupts it on one of three tiers, `code` turns the
+//! sampled addresses into basic blocks, and `usage` accounts for its time. An [`Observer`] joins them.
+
+mod admission;
+mod code;
+mod error;
+mod history;
+mod observer;
+mod sampling;
+mod session;
+mod target;
+mod usage;
+
+pub use error::{Error, Refusal};
+pub use observer::{Observation, Observer, Options};
+pub use sampling::Tier;
+pub use target::{Exit, Target};
+pub use usage::Process;
+
+/// Our exit status when watching failed, whatever became of the program.
+pub const FAILURE_STATUS: u8 = 125;

@@ -1,5 +1,6 @@
 //! x86-64: registers, signal frames and instruction decoding.
 
+pub mod blocks;
 pub mod interrupted;
 pub mod registers;
 pub mod vector;

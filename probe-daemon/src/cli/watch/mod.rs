@@ -1,6 +1,10 @@
 //! Commands that only observe: `profile` and `doctor`.
 
+mod target;
+
 use std::process::ExitCode;
+
+pub use target::TargetArgs;
 
 use crate::events::Subscriber;
 

@@ -1,0 +1,72 @@
+//! What the eBPF program counts, and the arithmetic on branch stacks that it shares with the perf-ring tier.
+
+/// The weight of one whole sample, which a branch stack shares among its straight runs.
+pub const SAMPLE_WEIGHT: u64 = 1 << 16;
+/// The deepest branch stack of any CPU so far.
+pub const MAX_BRANCHES: usize = 32;
+/// A longer run means that the stack has a gap, such as a signal or a context switch.
+const MAX_RUN_BYTES: u64 = 4096;
+
+/// Code that one thread ran: the instructions that start from `first` to `last`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Site {
+    pub process: u32,
+    pub thread: u32,
+    pub first: u64,
+    pub last: u64,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tally {
+    /// In parts of [`SAMPLE_WEIGHT`].
+    pub weight: u64,
+    /// When the site was first sampled, in nanoseconds of the monotonic clock.
+    pub time: u64,
+}
+
+/// A taken branch: the kernel's `perf_branch_entry`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Branch {
+    pub from: u64,
+    pub to: u64,
+    pub flags: u64,
+}
+
+/// The length of the straight run from where `older` landed to where `newer` left, or 0 if there is none.
+#[inline(always)]
+fn run_bytes(newer: &Branch, older: &Branch) -> u64 {
+    let distance = newer.from.wrapping_sub(older.to);
+    let in_user_space = older.to as i64 > 0;
+    // The branch that ends the run takes at least two bytes, but for `ret`.
+    if in_user_space && distance < MAX_RUN_BYTES { distance + 2 } else { 0 }
+}
+
+/// Shares one sample among the straight runs of a stack's first `depth` branches, newest first, by their lengths.
+///
+/// Calls `count` with each run's first address, last address and weight. Returns false if there was no run.
+#[inline(always)]
+pub fn share_among_runs(
+    stack: &[Branch; MAX_BRANCHES],
+    depth: usize,
+    mut count: impl FnMut(u64, u64, u64),
+) -> bool {
+    let depth = depth.min(MAX_BRANCHES);
+    let mut total = 0;
+    for older in 1..depth {
+        total += run_bytes(&stack[older - 1], &stack[older]);
+    }
+    if total == 0 {
+        return false;
+    }
+    for older in 1..depth {
+        let (newer, older) = (&stack[older - 1], &stack[older]);
+        let bytes = run_bytes(newer, older);
+        if bytes != 0 {
+            count(older.to, newer.from, SAMPLE_WEIGHT * bytes / total);
+        }
+    }
+    true
+}

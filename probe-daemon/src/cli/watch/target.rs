@@ -1,0 +1,61 @@
+//! The arguments that name a program to watch, and the exit status of a command that watches one.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::{Status, output};
+use crate::observe::{Exit, FAILURE_STATUS, Target};
+use crate::sys::relay;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct TargetArgs {
+    /// Watch this live process and its children; Ctrl-C stops watching and keeps the result
+    #[arg(long, value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "command")]
+    pub pid: Option<i32>,
+    /// With --pid, stop watching after this long, such as 60s or 5m
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "command")]
+    pub duration: Option<Duration>,
+    /// The command to run, and its arguments
+    #[arg(last = true, value_name = "CMD", required_unless_present = "pid")]
+    pub command: Vec<OsString>,
+}
+
+/// Reads a time with a unit. A bare number is seconds, as for `sleep`.
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    bare.or_else(|| humantime::parse_duration(text).ok())
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "give a time above zero, such as 60s or 5m".into())
+}
+
+impl TargetArgs {
+    /// Runs `job` on the program, lets a launched one run to its end whatever happens, and ends as it ended.
+    ///
+    /// If `job` fails, the status is 125, or 126 or 127 when the command could not be run.
+    pub fn watch(
+        &self,
+        extra_env: &[(OsString, OsString)],
+        job: impl FnOnce(&Target) -> anyhow::Result<()>,
+    ) -> anyhow::Result<ExitCode> {
+        let target = match self.pid {
+            Some(pid) => Target::attach(pid),
+            None => Target::launch(&self.command, extra_env),
+        };
+        let target =
+            target.map_err(|error| Status { code: FAILURE_STATUS, what: error.to_string() })?;
+        let outcome = job(&target);
+        if let Err(error) = &outcome {
+            // Said at once, since the program may have hours to go.
+            output::say(format_args!("{error:#}"));
+        }
+        let exit = if target.is_launched() { target.wait_to_end() } else { Exit::Unknown };
+        let failure = if target.failed_to_launch() { exit.status() } else { FAILURE_STATUS };
+        drop(target);
+        if let (Ok(()), Exit::Signal(signal)) = (&outcome, exit) {
+            relay::die_by(signal);
+        }
+        Ok(ExitCode::from(outcome.map_or(failure, |()| exit.status())))
+    }
+}

@@ -1,0 +1,165 @@
+//! Cuts a run into intervals of elapsed time, each with its times and its basic-block vector.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::history::{History, whole_samples};
+use super::session::Session;
+use super::usage::{Process, Times};
+use super::{Error, Target, Tier};
+use crate::model::{Block, BlockId, Interval};
+use crate::sys::perf::Source;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The length of the first intervals. It doubles whenever the run has grown twice as long.
+    pub interval: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { interval: Duration::from_millis(50) }
+    }
+}
+
+/// Everything seen of a run. Times are seconds, and the intervals' times add up to the totals.
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub intervals: Vec<Interval>,
+    pub blocks: Vec<Block>,
+    pub elapsed: f64,
+    pub user: f64,
+    pub kernel: f64,
+    pub delay: f64,
+    /// Of the whole tree; pages that processes share count for each.
+    pub peak_memory_bytes: u64,
+    /// How many processes did a noticeable part of the work.
+    pub processes: u32,
+    pub tier: Tier,
+    pub source: Source,
+}
+
+/// Use it from one thread, the one that takes snapshots: the last tier uses ptrace too.
+pub struct Observer<'a> {
+    target: &'a Target,
+    session: Session,
+    first_length: Duration,
+    history: History,
+    /// The open interval: its start, the tree's times then, and its samples.
+    opened: Instant,
+    times_at_opening: Times,
+    weights: BTreeMap<BlockId, f64>,
+}
+
+impl<'a> Observer<'a> {
+    /// Starts sampling on the best tier that works, or the one in `PROBE_TIER`, and lets a launched program start.
+    pub fn attach(target: &'a Target, options: &Options) -> Result<Self, Error> {
+        let session = Session::start(target, None)?;
+        Ok(Self {
+            target,
+            first_length: options.interval.max(session.sampler.tier().shortest_interval()),
+            history: History::default(),
+            opened: session.started,
+            times_at_opening: Times::default(),
+            weights: BTreeMap::new(),
+            session,
+        })
+    }
+
+    /// How long to [`wait`](Target::wait) between polls. The ptrace tier takes one sample a poll, so wants more of them.
+    pub fn poll_period(&self) -> Duration {
+        self.session.sampler.tier().poll_period()
+    }
+
+    /// Gathers samples, and returns the intervals that have closed.
+    pub fn poll(&mut self) -> Result<Vec<Interval>, Error> {
+        let closing = self.target.now() - self.opened >= self.first_length * self.history.stretch();
+        self.gather(closing);
+        Ok(closing.then(|| self.close()).into_iter().collect())
+    }
+
+    fn gather(&mut self, thoroughly: bool) {
+        for hit in self.session.poll(thoroughly) {
+            *self.weights.entry(hit.block).or_default() += hit.samples;
+        }
+    }
+
+    fn close(&mut self) -> Interval {
+        let (now, times) = (self.target.now(), self.session.tree.times());
+        let Times { user, kernel, delay } = times - self.times_at_opening;
+        let interval = Interval {
+            start: (self.opened - self.session.started).as_secs_f64(),
+            elapsed: (now - self.opened).as_secs_f64(),
+            user,
+            kernel,
+            delay,
+            counts: whole_samples(&std::mem::take(&mut self.weights)),
+        };
+        (self.opened, self.times_at_opening) = (now.max(self.opened), times);
+        self.session.tree.mark();
+        self.history.push(interval.clone());
+        interval
+    }
+
+    /// Indexed by [`BlockId`]. It only grows.
+    pub fn blocks(&self) -> &[Block] {
+        self.session.sampler.blocks()
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        self.session.tree.processes()
+    }
+
+    /// User and kernel time of the whole tree so far.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.session.tree.times().cpu() + self.session.tree.unscanned_cpu_seconds()
+    }
+
+    /// On the clock of [`Interval::start`].
+    pub fn elapsed_seconds(&self) -> f64 {
+        (self.target.now() - self.session.started).as_secs_f64()
+    }
+
+    /// Stops sampling. The program may have ended or not.
+    pub fn finish(mut self) -> Observation {
+        self.gather(true);
+        self.close();
+        let (tree, sampler) = (self.session.tree, self.session.sampler);
+        let (mut times, mut peak_memory_bytes) = (tree.times(), tree.peak_memory_bytes());
+        let mut intervals = self.history.into_intervals();
+        if let Some(ending) = self.target.ending() {
+            peak_memory_bytes = peak_memory_bytes.max(ending.peak_memory_bytes);
+            // The kernel's account is exact, but leaves out children that nobody waited for.
+            let exact = Times { user: ending.user_seconds, kernel: ending.kernel_seconds, ..times };
+            if exact.cpu() >= times.cpu() - ROUNDING_SECONDS {
+                rescale(&mut intervals, times, exact);
+                times = exact;
+            }
+        }
+        Observation {
+            intervals,
+            elapsed: (self.opened - self.session.started).as_secs_f64(),
+            user: times.user,
+            kernel: times.kernel,
+            delay: times.delay,
+            peak_memory_bytes,
+            processes: tree.noticeable_processes(),
+            tier: sampler.tier(),
+            source: sampler.source(),
+            blocks: sampler.blocks().to_vec(),
+        }
+    }
+}
+
+/// How far the tree's account may exceed the kernel's through rounding alone.
+const ROUNDING_SECONDS: f64 = 0.03;
+
+/// Makes the intervals' user and kernel times, which add up to `counted`, add up to `exact`.
+fn rescale(intervals: &mut [Interval], counted: Times, exact: Times) {
+    let even_share = 1.0 / intervals.len() as f64;
+    let share = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { even_share };
+    for interval in intervals {
+        interval.user = exact.user * share(interval.user, counted.user);
+        interval.kernel = exact.kernel * share(interval.kernel, counted.kernel);
+    }
+}

@@ -1,0 +1,11 @@
+//! Follows the program's threads and child processes, and accounts for their time and memory.
+
+mod ledger;
+mod orphans;
+mod readings;
+mod tree;
+
+pub use ledger::Times;
+pub use orphans::adopt_orphans;
+pub use readings::{Status, is_running, schedule_of, threads_in_tree, threads_of};
+pub use tree::{Process, Tree};

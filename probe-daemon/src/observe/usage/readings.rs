@@ -1,0 +1,93 @@
+//! The few files of `/proc` that are read many times a second. A process may vanish between any two reads.
+
+use std::io::Read;
+
+use nix::unistd::{Pid, Uid, getpid};
+use procfs::FromRead;
+use procfs::process::Stat;
+
+/// A process names itself, and the name need not be UTF-8.
+fn read(path: String) -> Option<String> {
+    let mut bytes = Vec::with_capacity(2048);
+    // `take` hides the file, whose own `read_to_end` first asks for a size that `/proc` does not know.
+    std::fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn stat_of(pid: Pid) -> Option<Stat> {
+    Stat::from_read(read(format!("/proc/{pid}/stat"))?.as_bytes()).ok()
+}
+
+/// Whether the thread is on a core or waiting for one.
+pub fn is_running(pid: Pid, thread: Pid) -> bool {
+    read(format!("/proc/{pid}/task/{thread}/stat"))
+        .is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
+}
+
+pub fn threads_of(pid: Pid) -> Vec<Pid> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid::from_raw)
+        .collect()
+}
+
+pub fn children_of(pid: Pid, thread: Pid) -> Vec<Pid> {
+    let list = read(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw).collect()
+}
+
+/// Every thread of `root` and its descendants, but ours.
+pub fn threads_in_tree(root: Pid) -> Vec<Pid> {
+    let (mut found, mut pending) = (Vec::new(), vec![root]);
+    while let Some(pid) = pending.pop() {
+        for thread in threads_of(pid) {
+            found.push(thread);
+            pending.extend(children_of(pid, thread).into_iter().filter(|&child| child != getpid()));
+        }
+    }
+    found
+}
+
+/// Seconds that a thread has spent on a core, and waiting for one.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Schedule {
+    pub run: f64,
+    pub delay: f64,
+}
+
+pub fn schedule_of(pid: Pid, thread: Pid) -> Option<Schedule> {
+    let text = read(format!("/proc/{pid}/task/{thread}/schedstat"))?;
+    let mut seconds = text.split(' ').map(|field| Some(field.parse::<u64>().ok()? as f64 * 1e-9));
+    Some(Schedule { run: seconds.next()??, delay: seconds.next()?? })
+}
+
+pub struct Status {
+    pub process: Pid,
+    pub owner: Uid,
+    pub tracer: Option<Pid>,
+}
+
+impl Status {
+    pub fn of(thread: Pid) -> Option<Self> {
+        let text = read(format!("/proc/{thread}/status"))?;
+        let number = |name: &str| -> Option<u32> {
+            let values = text.lines().find_map(|line| line.strip_prefix(name))?;
+            values.split_whitespace().next()?.parse().ok()
+        };
+        let pid = |name| number(name).filter(|&pid| pid != 0).map(|pid| Pid::from_raw(pid as i32));
+        Some(Self {
+            process: pid("Tgid:")?,
+            owner: Uid::from_raw(number("Uid:")?),
+            tracer: pid("TracerPid:"),
+        })
+    }
+
+    /// A snapshot's frozen copy looks like one of the program's children, except that we trace it.
+    pub fn is_snapshot(pid: Pid) -> bool {
+        let tracer = Self::of(pid).and_then(|status| status.tracer);
+        tracer.is_some_and(|tracer| {
+            std::fs::exists(format!("/proc/self/task/{tracer}")).is_ok_and(|is| is)
+        })
+    }
+}

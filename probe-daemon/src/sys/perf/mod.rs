@@ -1,0 +1,15 @@
+//! Performance events: sampling a process tree, and counting one thread's instructions.
+
+mod cores;
+mod counted;
+mod records;
+mod sampling;
+
+pub use counted::{CountedEvent, Overflow, instructions_count_here};
+pub use records::{Mapping, Record, What};
+pub use sampling::{Events, Source};
+
+/// `kernel.perf_event_paranoid`, if this kernel has performance events.
+pub fn paranoia() -> Option<i32> {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()
+}

@@ -1,0 +1,161 @@
+//! Sampling events on a set of threads and all that they start, with one ring for each core.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use perf_event::events::{Raw, Software};
+use perf_event::{Builder, Clock, Counter, SampleBranchFlag, SampleFlag, Sampler};
+
+use super::records::{self, Record, What};
+use super::{cores, counted};
+use crate::model::PAGE_SIZE;
+
+/// `_IO('$', 5)`: sends an event's records to another event's ring.
+const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
+const AMD_RETIRED_TAKEN_BRANCHES: u64 = 0xc4;
+
+/// What triggers a sample, and what it holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// The branch stack (Intel LBR, AMD LbrExtV2), every so many instructions.
+    BranchStack,
+    /// The branch stack of AMD's BRS, every so many taken branches.
+    BranchSampling,
+    Instructions,
+    TaskClock,
+}
+
+impl Source {
+    /// The best source that really gives samples here.
+    pub fn best() -> Self {
+        if !counted::instructions_count_here() {
+            return Self::TaskClock;
+        }
+        let amd = cores::has_amd_branch_sampling();
+        let branches = if amd { Self::BranchSampling } else { Self::BranchStack };
+        let works = |source: &Self| source.gives_samples().unwrap_or(false);
+        [branches, Self::Instructions].into_iter().find(works).unwrap_or(Self::TaskClock)
+    }
+
+    /// Samples this thread briefly. A hypervisor may count but never interrupt, or leave the stack empty.
+    fn gives_samples(self) -> io::Result<bool> {
+        const PERIOD: u64 = 100_003;
+        let mut builder = self.builder(nix::sched::sched_getcpu()?, PERIOD);
+        let mut ring = builder.enabled(true).build()?.sampled(2 * PAGE_SIZE)?;
+        counted::spin(5 * PERIOD);
+        let mut records = Vec::new();
+        drain(&mut ring, &mut records);
+        Ok(records.iter().any(|record| {
+            matches!(record.what, What::Ran { first, last, .. } if first != last || !self.has_branches())
+        }))
+    }
+
+    pub fn has_branches(self) -> bool {
+        matches!(self, Self::BranchStack | Self::BranchSampling)
+    }
+
+    pub fn counts_instructions(self) -> bool {
+        matches!(self, Self::BranchStack | Self::Instructions)
+    }
+
+    /// Events between samples: one or two samples a millisecond, and prime, so as not to beat with a loop or the tick.
+    pub fn period(self) -> u64 {
+        match self {
+            Self::BranchStack | Self::Instructions => 4_000_037,
+            Self::BranchSampling => 400_009,
+            Self::TaskClock => 800_011,
+        }
+    }
+
+    fn builder(self, core: usize, period: u64) -> Builder<'static> {
+        let mut builder = match self {
+            Self::BranchStack | Self::Instructions => cores::instructions(core),
+            Self::BranchSampling => Builder::new(Raw::new(AMD_RETIRED_TAKEN_BRANCHES)),
+            Self::TaskClock => Builder::new(Software::TASK_CLOCK),
+        };
+        builder.sample(SampleFlag::IP | SampleFlag::TID | SampleFlag::TIME).sample_period(period);
+        builder.sample_id_all(true).clockid(Clock::MONOTONIC);
+        if self.has_branches() {
+            builder.sample(SampleFlag::BRANCH_STACK);
+            builder.branch_sample_type(SampleBranchFlag::USER | SampleBranchFlag::ANY);
+        }
+        builder
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::BranchStack | Self::BranchSampling => "branch stack",
+            Self::Instructions => "instructions",
+            Self::TaskClock => "task clock",
+        })
+    }
+}
+
+/// The kernel gives no ring to an event that is inherited and follows every core, so there is an event for each core.
+pub struct Events {
+    cores: Vec<(Builder<'static>, Sampler)>,
+    counters: Vec<Counter>,
+}
+
+impl Events {
+    /// Opens the rings. No thread is sampled yet.
+    pub fn open(source: Source, period: u64) -> io::Result<Self> {
+        let mut data_pages = if source.has_branches() { 64 } else { 16 };
+        loop {
+            let open = |core| {
+                let mut builder = source.builder(core, period);
+                builder.one_cpu(core).inherit(true).mmap(true).mmap2(true).comm(true).task(true);
+                // The ring's owner is an event that is never enabled.
+                let mut owner = source.builder(core, period);
+                let ring = owner.one_cpu(core).build()?.sampled((1 + data_pages) * PAGE_SIZE)?;
+                Ok((builder, ring))
+            };
+            match cores::online().into_iter().map(open).collect::<io::Result<_>>() {
+                // Rings count as locked memory.
+                Err(error) if error.raw_os_error() == Some(libc::EPERM) && data_pages > 2 => {
+                    data_pages /= 2;
+                }
+                cores => return Ok(Self { cores: cores?, counters: Vec::new() }),
+            }
+        }
+    }
+
+    /// Samples `thread` from now, or from its next `exec`. A sample reaches the ring only if `filter`, an eBPF program, lets it.
+    pub fn follow(
+        &mut self,
+        thread: Pid,
+        from_exec: bool,
+        filter: Option<BorrowedFd>,
+    ) -> io::Result<()> {
+        for (builder, ring) in &mut self.cores {
+            builder.observe_pid(thread.as_raw()).enabled(!from_exec).enable_on_exec(from_exec);
+            let mut counter = builder.build()?;
+            // SAFETY: the argument is a descriptor, not a pointer.
+            Errno::result(unsafe {
+                libc::ioctl(counter.as_raw_fd(), PERF_EVENT_IOC_SET_OUTPUT, ring.as_raw_fd())
+            })?;
+            if let Some(program) = filter {
+                counter.set_bpf(program.as_raw_fd())?;
+            }
+            self.counters.push(counter);
+        }
+        Ok(())
+    }
+
+    /// Appends what the rings hold, one ring after another.
+    pub fn drain(&mut self, records: &mut Vec<Record>) {
+        for (_, ring) in &mut self.cores {
+            drain(ring, records);
+        }
+    }
+}
+
+fn drain(ring: &mut Sampler, records: &mut Vec<Record>) {
+    while let Some(record) = ring.next_record() {
+        records::parse(record.ty(), record.misc(), &record.to_contiguous(), records);
+    }
+}

@@ -1,0 +1,80 @@
+//! A pidfd: a handle on one process that a reused PID cannot confuse.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::unistd::Pid;
+
+pub struct ProcessHandle {
+    pid: Pid,
+    fd: OwnedFd,
+}
+
+/// How a child ended, and what it and the children that it waited for used.
+#[derive(Debug, Clone, Copy)]
+pub struct Ending {
+    pub status: ExitStatus,
+    pub user_seconds: f64,
+    pub kernel_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+impl ProcessHandle {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        // SAFETY: `pidfd_open` takes no pointers.
+        let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
+        Ok(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as i32) } })
+    }
+
+    /// Sleeps until every thread has ended, the time is up or a signal comes. True in the first case.
+    pub fn has_ended_within(&self, timeout: Option<Duration>) -> bool {
+        let mut fds = [PollFd::new(self.fd.as_fd(), PollFlags::POLLIN)];
+        ppoll(&mut fds, timeout.map(Into::into), None) == Ok(1)
+    }
+
+    /// For a child that has ended. It stays a zombie, so its PID is not reused.
+    pub fn ending(&self) -> Option<Ending> {
+        // SAFETY: all zeroes is valid for both structures, and the kernel writes nothing else.
+        // The C library's `waitid` has no argument for the usage.
+        let (code, value, usage) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let mut usage: libc::rusage = std::mem::zeroed();
+            let flags = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG;
+            let pid = self.pid.as_raw();
+            libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage);
+            (info.si_code, info.si_status(), usage)
+        };
+        let status = match code {
+            libc::CLD_EXITED => libc::W_EXITCODE(value, 0),
+            libc::CLD_KILLED | libc::CLD_DUMPED => value,
+            _ => return None,
+        };
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 * 1e-6;
+        Some(Ending {
+            status: ExitStatus::from_raw(status),
+            user_seconds: seconds(usage.ru_utime),
+            kernel_seconds: seconds(usage.ru_stime),
+            peak_memory_bytes: usage.ru_maxrss as u64 * 1024,
+        })
+    }
+
+    /// The status of a process that has been reaped, which Linux 6.15 and later remember.
+    pub fn remembered_status(&self) -> Option<ExitStatus> {
+        // SAFETY: all zeroes is a valid `pidfd_info`, and the request encodes its size.
+        let (result, info) = unsafe {
+            let mut info: libc::pidfd_info = std::mem::zeroed();
+            info.mask = libc::PIDFD_INFO_EXIT.into();
+            (libc::ioctl(self.fd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info), info)
+        };
+        (result == 0 && info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0)
+            .then(|| ExitStatus::from_raw(info.exit_code))
+    }
+}
