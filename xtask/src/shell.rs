@@ -1,6 +1,6 @@
 //! Runs other programs, and turns their failures into errors that name them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +29,12 @@ pub fn output(command: &mut Command) -> Result<String> {
 pub fn json<T: serde::de::DeserializeOwned>(command: &mut Command) -> Result<T> {
     serde_json::from_str(&output(command)?)
         .with_context(|| format!("{} printed unexpected JSON", name(command)))
+}
+
+/// The last line of a file that a command's stderr went to, which is usually why it failed.
+pub fn last_line(file: &Path) -> String {
+    let bytes = std::fs::read(file).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).trim_end().lines().last().unwrap_or_default().into()
 }
 
 /// Finds a program on the `PATH`.

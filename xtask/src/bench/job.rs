@@ -13,6 +13,7 @@ use super::timing::Timing;
 use super::workloads::{ENVIRONMENT, Group, Workload};
 use crate::{shell, workspace};
 
+const SECONDS_AT_FULL_SCALE: f64 = 10.0;
 const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
 
@@ -22,6 +23,7 @@ pub struct Job {
     pub words: Vec<String>,
     /// Changes whenever the work does. It belongs in the key of any saved result.
     pub id: String,
+    pub scale: f64,
     scratch: TempDir,
 }
 
@@ -46,13 +48,18 @@ impl Job {
             let input = input?;
             std::os::unix::fs::symlink(input.path(), scratch.path().join(input.file_name()))?;
         }
-        let job = Self { workload, words: workload.words(size), id, scratch };
+        let job = Self { workload, words: workload.words(size), id, scale, scratch };
         job.find_program().with_context(advice)?;
         Ok(job)
     }
 
     pub fn name(&self) -> &'static str {
         self.workload.name
+    }
+
+    /// About how long it runs, for planning. A given command is assumed to be like the others.
+    pub fn expected_seconds(&self) -> f64 {
+        SECONDS_AT_FULL_SCALE * self.scale
     }
 
     /// The folder in which the job runs.
@@ -93,8 +100,11 @@ impl Job {
 
     /// The last line that the last run wrote to stderr.
     pub fn last_words(&self) -> String {
-        let stderr = fs::read(self.file(STDERR)).unwrap_or_default();
-        String::from_utf8_lossy(&stderr).trim_end().lines().last().unwrap_or_default().into()
+        shell::last_line(&self.file(STDERR))
+    }
+
+    pub fn stdout(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.file(STDOUT))?)
     }
 
     /// A fingerprint of the last run's results. It leaves out timings that the program prints.

@@ -6,12 +6,20 @@ mod context;
 pub mod job;
 pub mod journal;
 pub mod machine;
+pub mod pairs;
+pub mod prediction;
+pub mod recording;
 pub mod stats;
 pub mod table;
 pub mod timing;
 pub mod workloads;
 
+mod accuracy;
+mod early;
+mod long;
+mod pause;
 mod plain;
+mod valgrind;
 
 use std::path::PathBuf;
 
@@ -29,6 +37,10 @@ struct Suite {
 #[rustfmt::skip]
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
+    Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
+    Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
+    Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
 ];
 
 /// Measure Probe's figures, and print them as Markdown beside their targets

@@ -1,5 +1,9 @@
 //! Summaries of repeated measurements. Each is NaN when there is too little to summarise.
 
+use std::fmt;
+
+use super::table::Unit;
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
@@ -46,6 +50,16 @@ impl Ratio {
     pub fn of(ratios: impl IntoIterator<Item = f64>) -> Self {
         let logs: Vec<f64> = ratios.into_iter().map(f64::ln).collect();
         Self { value: mean(&logs).exp(), error: standard_error(&logs), pairs: logs.len() }
+    }
+}
+
+impl fmt::Display for Ratio {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", Unit::Ratio.show(self.value))?;
+        if self.pairs > 1 {
+            write!(f, " ± {}", Unit::Share.show(self.error))?;
+        }
+        write!(f, " ({})", self.pairs)
     }
 }
 

@@ -8,13 +8,15 @@ use anyhow::{Context, Result};
 
 use crate::{shell, sys};
 
+const RESET_PEAK: &str = "5";
+
 #[derive(Debug, Clone, Copy)]
 pub struct Timing {
     pub status: ExitStatus,
     pub seconds: f64,
     /// User and kernel time, with that of the children that it waited for.
     pub cpu_seconds: f64,
-    /// The peak resident memory of the command or of its largest child.
+    /// The peak resident memory of the command or of its largest child; at least the bench's own.
     pub peak_bytes: u64,
 }
 
@@ -29,6 +31,8 @@ pub fn time_watching(
     command: &mut Command,
     mut look: impl FnMut(u32, f64) -> Option<Duration> + Send,
 ) -> Result<Timing> {
+    // A child's peak starts at its parent's, so ours is first lowered to what we hold now.
+    std::fs::write("/proc/self/clear_refs", RESET_PEAK)?;
     let start = Instant::now();
     let child = command.spawn().with_context(|| shell::cannot_start(command))?;
     let pid = child.id();

@@ -34,7 +34,7 @@ const STENCIL: Workload = Workload {
     command: &["./stencil", SIZE],
     inputs: &[source!("stencil.c")],
     setup: "cc -O2 -fopenmp -o stencil stencil.c",
-    size: 20_000,
+    size: 12_000,
     rewrites_little: true,
     ..BASE
 };
@@ -48,7 +48,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "bzip2",
         command: &["bzip2", "-9", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
-        size: 150_000,
+        size: 90_000,
         rewrites_little: true,
         ..BASE
     },
@@ -57,7 +57,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "xz-utils",
         command: &["xz", "-6", "--threads=1", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
-        size: 16_000,
+        size: 10_000,
         ..BASE
     },
     Workload {
@@ -66,7 +66,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "sqlite3",
         command: &["sqlite3", "orders.db", ".read orders.sql"],
         inputs: &[source!("orders.sql")],
-        size: 2_000_000,
+        size: 1_400_000,
         rewrites_little: true,
         ..BASE
     },
@@ -76,7 +76,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["./cc1", "-quiet", "-nostdinc", "-O2", "-frandom-seed=0", "steps.c", "-o", "-"],
         inputs: &[("steps.c", Functions)],
         setup: "ln -s \"$(gcc -print-prog-name=cc1)\" cc1",
-        size: 800,
+        size: 170,
         ..BASE
     },
     Workload {
@@ -84,7 +84,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "lua5.4",
         command: &["lua5.4", "stages.lua", SIZE],
         inputs: &[source!("stages.lua")],
-        size: 100,
+        size: 40,
         rewrites_little: true,
         ..BASE
     },
@@ -94,7 +94,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "perl",
         command: &["perl", "concordance.pl", "words.txt"],
         inputs: &[source!("concordance.pl"), ("words.txt", Text)],
-        size: 30_000,
+        size: 25_000,
         ..BASE
     },
     Workload {
@@ -102,7 +102,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "python3",
         command: &[PYTHON, "search.py", "words.txt"],
         inputs: &[source!("search.py"), ("words.txt", Text)],
-        size: 20_000,
+        size: 11_000,
         ..BASE
     },
     Workload {
@@ -113,13 +113,13 @@ pub const WORKLOADS: &[Workload] = &[
             "--quiet",
             "--no-progress",
             "--threads=1",
-            "--preset=slower",
+            "--preset=slow",
             "--input-res=640x360",
             "--output=-",
             "bands.yuv",
         ],
         inputs: &[("bands.yuv", Video)],
-        size: 160,
+        size: 120,
         rewrites_little: true,
         ..BASE
     },
@@ -130,7 +130,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "stockfish",
         // The arguments are the table's megabytes, the threads, and the nodes for each position.
         command: &["/usr/games/stockfish", "bench", "64", "1", SIZE, "default", "nodes"],
-        size: 150_000,
+        size: 130_000,
         result_lines: Some("bestmove"),
         ..BASE
     },
@@ -140,7 +140,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "lammps",
         command: &["lmp", "-log", "none", "-in", "argon.lammps"],
         inputs: &[source!("argon.lammps")],
-        size: 1000,
+        size: 700,
         result_lines: Some("energy"),
         rewrites_little: true,
         ..BASE
@@ -151,7 +151,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "zstd",
         command: &["zstd", "-15", "-T2", "-B2M", "--force", "--quiet", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
-        size: 50_000,
+        size: 27_000,
         ..BASE
     },
     Workload {
@@ -161,7 +161,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &[PYTHON, "algebra.py", SIZE],
         environment: &[("OPENBLAS_NUM_THREADS", "2")],
         inputs: &[source!("algebra.py")],
-        size: 30,
+        size: 18,
         ..BASE
     },
     Workload {
@@ -171,7 +171,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "nodejs",
         command: &["node", "routes.js", SIZE],
         inputs: &[source!("routes.js")],
-        size: 40,
+        size: 12,
         ..BASE
     },
     Workload {
@@ -181,7 +181,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["java", "-Xmx1g", "-cp", ".", "Ledger", SIZE],
         inputs: &[source!("Ledger.java")],
         setup: "javac Ledger.java",
-        size: 40,
+        size: 13,
         ..BASE
     },
     Workload {
@@ -205,7 +205,7 @@ pub const WORKLOADS: &[Workload] = &[
             "tr -s ' ' '\\n' < words.txt | sort --parallel=1 -S 64M | uniq -c | sort -n | gzip -n",
         ],
         inputs: &[("words.txt", Text)],
-        size: 150_000,
+        size: 100_000,
         ..BASE
     },
     Workload {
@@ -216,7 +216,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", "hpcc"],
         environment: &[("OPENBLAS_NUM_THREADS", "1")],
         inputs: &[source!("hpccinf.txt")],
-        size: 3000,
+        size: 3300,
         growth: 2.0,
         result_file: Some("hpccoutf.txt"),
         result_lines: Some("Success="),
@@ -237,3 +237,14 @@ pub const STORE_CANARY: Workload = Workload {
 
 /// A tenth of a second of loads from a table that fits the last cache unless that is crowded.
 pub const CACHE_CANARY: Workload = Workload { command: &["./canary", "cache"], ..STORE_CANARY };
+
+/// Holds as many megabytes as its size, and prints the longest time for which it did not run.
+pub const STOPWATCH: Workload = Workload {
+    name: "stopwatch",
+    packages: "gcc",
+    command: &["./stopwatch", SIZE],
+    inputs: &[source!("stopwatch.c")],
+    setup: "cc -O2 -o stopwatch stopwatch.c",
+    size: 1024,
+    ..BASE
+};

@@ -1,0 +1,79 @@
+//! The main suite: records each workload, predicts it on each machine, and runs it there for the truth.
+
+mod cases;
+mod costs;
+mod errors;
+
+use anyhow::Result;
+
+use super::Bench;
+use super::job::Job;
+use super::machine::Machine;
+use super::pairs::{self, Treatment, WANTED_ERROR};
+use super::table::Unit;
+use cases::Case;
+use costs::Cost;
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let machines = bench.machines()?;
+    let jobs = measure(bench, bench.jobs()?, machines)?;
+    let costs = jobs.iter().map(|job| Cost::load(bench, job)).collect::<Result<Vec<_>>>()?;
+    let mut cases = Vec::new();
+    for &machine in machines {
+        cases.extend(jobs.iter().map(|job| Case::load(bench, job, machine)));
+    }
+    bench.report(format_args!(
+        "Workloads at scale {}. Each ratio is to a plain run right beside it, and is repeated until \
+         its standard error is at most {}, or {} times, or time is up.",
+        bench.scale,
+        Unit::Share.show(WANTED_ERROR),
+        pairs::most_pairs(bench),
+    ))?;
+    bench.report("### Recording")?;
+    bench.report(costs::table(&costs))?;
+    bench.report(costs::figures(&costs))?;
+    bench.report("### Prediction")?;
+    bench.report(cases::table(&cases))?;
+    bench.report(errors::by_group(&cases))?;
+    bench.report(errors::figures(&cases))
+}
+
+/// Fills the journal, and returns the jobs that run here.
+fn measure(bench: &Bench, mut jobs: Vec<Job>, machines: &[Machine]) -> Result<Vec<Job>> {
+    // Noise and the other core design come first in each round: they cost least and tell most.
+    let (mut first, rest): (Vec<_>, Vec<_>) = (machines.iter().map(|&on| Treatment::On(on)))
+        .partition(|&treatment| treatment == Treatment::On(Machine::StoreBypass));
+    first.insert(0, Treatment::Recorded);
+    for round in 0..pairs::most_pairs(bench) {
+        for treatments in [&first, &rest] {
+            for job in std::mem::take(&mut jobs) {
+                match advance(bench, &job, machines, treatments, round) {
+                    Ok(()) => jobs.push(job),
+                    Err(why) => bench.report(format_args!("**{} failed**: {why:#}", job.name()))?,
+                }
+            }
+        }
+    }
+    Ok(jobs)
+}
+
+fn advance(
+    bench: &Bench,
+    job: &Job,
+    machines: &[Machine],
+    treatments: &[Treatment],
+    round: usize,
+) -> Result<()> {
+    let ran = pairs::extend(bench, job, treatments, round)?;
+    // Predictions follow the recording at once, before the host's own speed has drifted.
+    for &machine in [Machine::Origin].iter().chain(machines) {
+        cases::predict(bench, job, machine)?;
+    }
+    for treatment in treatments.iter().filter(|_| ran) {
+        match *treatment {
+            Treatment::Recorded => eprintln!("{}", Cost::load(bench, job)?.summary()),
+            Treatment::On(machine) => eprintln!("{}", Case::load(bench, job, machine).summary()),
+        }
+    }
+    Ok(())
+}

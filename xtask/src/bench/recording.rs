@@ -1,0 +1,132 @@
+//! Runs a job under `probe record`, and measures from outside what the program and the recorder did.
+
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::job::Job;
+use super::workloads::Group;
+use super::{Bench, timing};
+use crate::sys;
+
+/// The target for the recorder's own memory, beside its snapshots.
+pub const MOST_RECORDER_BYTES: f64 = 100e6;
+const SEARCH_POLL: Duration = Duration::from_millis(1);
+const MEMORY_POLL_MILLISECONDS: u8 = 50;
+/// A recorder that runs this much longer than twenty plain runs is taken to hang.
+const PATIENCE_SECONDS: f64 = 120.0;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Recording {
+    /// From the program's start to its end.
+    pub program_seconds: f64,
+    /// From the program's end to the recorder's.
+    pub finishing_seconds: f64,
+    /// The recorder's own peak memory while the program ran, and over its whole life.
+    pub watching_bytes: u64,
+    pub peak_bytes: u64,
+    pub exit_code: Option<i32>,
+    /// A fingerprint of the program's results.
+    pub output: Option<String>,
+    /// Why there is no probe, when there is none.
+    pub failure: Option<String>,
+}
+
+/// Where the first probe that this build makes of a job is kept.
+pub fn probe_file(bench: &Bench, job: &Job) -> Result<PathBuf> {
+    let folder = bench.results.join("probes").join(bench.build());
+    fs::create_dir_all(&folder)?;
+    Ok(folder.join(format!("{}.probe", job.id)))
+}
+
+/// Records a job into `file`, which must not exist yet.
+pub fn record(bench: &Bench, job: &Job, file: &Path) -> Result<Recording> {
+    let mut recorder = bench.probe();
+    recorder.args(["record", "-o"]).arg(file).arg("--");
+    let mut watch = Watch::new(bench, job);
+    let look = |pid, seconds| watch.look(pid, seconds);
+    let timing = timing::time_watching(&mut job.command_under(recorder)?, look)?;
+    let end = watch.end.unwrap_or(timing.seconds);
+    Ok(Recording {
+        program_seconds: end - watch.start,
+        finishing_seconds: (timing.seconds - end).max(0.0),
+        watching_bytes: watch.watching_bytes,
+        peak_bytes: watch.peak_bytes,
+        exit_code: timing.status.code(),
+        output: job.output().ok(),
+        failure: (!file.exists()).then(|| format!("{}: {}", timing.status, job.last_words())),
+    })
+}
+
+#[derive(Default)]
+struct Watch {
+    recorder: PathBuf,
+    limit: Option<f64>,
+    program: Option<(u32, OwnedFd)>,
+    start: f64,
+    end: Option<f64>,
+    watching_bytes: u64,
+    peak_bytes: u64,
+}
+
+impl Watch {
+    fn new(bench: &Bench, job: &Job) -> Self {
+        let known = job.workload.group != Group::Given;
+        let limit = known.then(|| PATIENCE_SECONDS + 20.0 * job.expected_seconds());
+        Self { recorder: bench.probe_path().into(), limit, ..Self::default() }
+    }
+
+    fn look(&mut self, pid: u32, seconds: f64) -> Option<Duration> {
+        self.peak_bytes = self.peak_bytes.max(peak_bytes(pid).unwrap_or(0));
+        if self.limit.is_some_and(|limit| seconds > limit) {
+            let program = self.program.iter().filter(|_| self.end.is_none());
+            for pid in program.map(|program| program.0).chain([pid]) {
+                let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+            }
+            return None;
+        }
+        let Some((_, program)) = &self.program else {
+            let found = self.find_program(pid);
+            self.program = found.and_then(|pid| Some((pid, sys::pidfd_open(pid).ok()?)));
+            self.start = if self.program.is_some() { seconds } else { 0.0 };
+            return Some(SEARCH_POLL);
+        };
+        if self.end.is_some() {
+            return Some(Duration::from_millis(MEMORY_POLL_MILLISECONDS.into()));
+        }
+        self.watching_bytes = self.peak_bytes;
+        let waiting = std::time::Instant::now();
+        let mut ended = [PollFd::new(program.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut ended, MEMORY_POLL_MILLISECONDS) == Ok(1) {
+            self.end = Some(seconds + waiting.elapsed().as_secs_f64());
+        }
+        Some(Duration::ZERO)
+    }
+
+    /// The first descendant that runs something other than `probe`.
+    fn find_program(&self, pid: u32) -> Option<u32> {
+        children(pid).into_iter().find_map(|child| {
+            let executable = fs::read_link(format!("/proc/{child}/exe")).ok()?;
+            if executable == self.recorder { self.find_program(child) } else { Some(child) }
+        })
+    }
+}
+
+fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+fn peak_bytes(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(peak.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
