@@ -10,7 +10,7 @@ use super::error::{Error, ensure};
 use super::group::{GROUP_PAGES, Stored, Streams};
 use super::table::{self, ENTRY_BYTES, Entry, POOL_SLOTS, Slot};
 use super::{Contents, CurvePoint, Extent, FORMAT_VERSION, limits, quality_of};
-use crate::model::{Manifest, Page, Pages, Script, Window, zero_page};
+use crate::model::{Manifest, Page, Pages, Region, Script, Window, zero_page};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -77,6 +77,11 @@ fn identify<R: Read>(mut input: Input<R>) -> Result<(Source<Input<R>>, u32), Err
     }
 }
 
+fn in_order(regions: &[Region]) -> bool {
+    let edges = || regions.iter().flat_map(|region| [region.span.start, region.span.end]);
+    edges().is_sorted() && edges().all(|edge| edge.offset_in_page() == 0)
+}
+
 impl<R: Read> Reader<R> {
     /// Reads as far as the end of the manifest, and checks all that the file declares against the [`limits`].
     pub fn open(input: R) -> Result<Self, Error> {
@@ -111,6 +116,11 @@ impl<R: Read> Reader<R> {
 
     pub fn contents(&self) -> &Contents {
         &self.contents
+    }
+
+    /// The bytes before the first window.
+    pub fn head_bytes(&self) -> u64 {
+        self.head_bytes
     }
 
     /// A point for each window, in file order. The last one is the whole file, before any outer gzip.
@@ -177,6 +187,10 @@ impl<R: Read> Reader<R> {
             script.process.regions.len() as u64 == extent.mappings
                 && script.process.threads.len() as u64 == extent.threads,
             "a window has other mappings or threads than it declares",
+        )?;
+        ensure(
+            in_order(&script.process.regions),
+            "a window's mappings overlap or are not whole pages",
         )?;
         Ok(script)
     }

@@ -79,9 +79,13 @@ impl Trial {
         if run[0].thinned {
             return Ok((Layout::Thinned, self.cost(sample, Layout::Thinned)?));
         }
-        let plain = PLAIN_ADVANTAGE * self.cost(sample, Layout::Plain)?;
+        let plain = self.cost(sample, Layout::Plain)?;
         let split = self.cost(sample, Layout::Split)?;
-        Ok(if split < plain { (Layout::Split, split) } else { (Layout::Plain, plain) })
+        Ok(if split < PLAIN_ADVANTAGE * plain {
+            (Layout::Split, split)
+        } else {
+            (Layout::Plain, plain)
+        })
     }
 
     fn cost(&mut self, sample: &[Candidate], layout: Layout) -> io::Result<f64> {

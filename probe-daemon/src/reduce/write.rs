@@ -2,8 +2,10 @@
 
 use std::io::{Read, Write};
 
+use super::Options;
 use super::costs::Costs;
-use super::{Options, select};
+use super::select::{self, Plan};
+use crate::events::{Silent, Subscriber};
 use crate::image::{self, Dropped, Reader, Size, Spool, SpoolId, Writer, quality_of};
 use crate::model::Manifest;
 
@@ -44,8 +46,7 @@ pub fn write(
     options: &Options,
     out: impl Write,
 ) -> Result<Summary, Error> {
-    assert_eq!(manifest.windows.len(), windows.len(), "each window needs its manifest entry");
-    Recording::new(manifest, spool, windows, Dropped::default())?.write(options, out)
+    Recording::new(manifest.clone(), spool, windows.into())?.write(options, &Silent, out)
 }
 
 /// Reduces a probe that has just been opened. Of one that ends early, the windows that arrive are used.
@@ -54,13 +55,7 @@ pub fn rewrite(
     options: &Options,
     out: impl Write,
 ) -> Result<Summary, Error> {
-    let spool = Spool::new()?;
-    let mut windows = Vec::new();
-    while let Some((_, window)) = reader.next_window()? {
-        windows.push(spool.put(&window)?);
-    }
-    let manifest = keeping(reader.manifest(), &Vec::from_iter(0..windows.len()), CUT_OFF);
-    Recording::new(&manifest, &spool, &windows, reader.contents().dropped)?.write(options, out)
+    Recording::read(reader, &Spool::new()?, &Silent)?.write(options, &Silent, out)
 }
 
 /// The manifest with only `windows`, in their order. Phases that lose their last window say `why`.
@@ -78,61 +73,90 @@ fn covered_phases(manifest: &Manifest) -> usize {
     (0..manifest.phases.len()).filter(|&p| manifest.windows.iter().any(|w| w.phase == p)).count()
 }
 
-struct Recording<'a> {
-    manifest: &'a Manifest,
+/// A manifest and its parked windows, from which probes of any size can be written.
+pub struct Recording<'a> {
+    manifest: Manifest,
     spool: &'a Spool,
-    ids: &'a [SpoolId],
+    ids: Vec<SpoolId>,
     costs: Costs,
     dropped_before: Dropped,
 }
 
+/// A file with all but its head.
+struct Attempt<'a> {
+    writer: Writer<'a>,
+    kept: Vec<usize>,
+    /// By how much the estimates fell short, when that lost a phase that the plan had room for.
+    shortfall: Option<u64>,
+}
+
 impl<'a> Recording<'a> {
-    fn new(
-        manifest: &'a Manifest,
-        spool: &'a Spool,
-        ids: &'a [SpoolId],
-        dropped_before: Dropped,
-    ) -> Result<Self, Error> {
+    pub fn new(manifest: Manifest, spool: &'a Spool, ids: Vec<SpoolId>) -> Result<Self, Error> {
+        assert_eq!(manifest.windows.len(), ids.len(), "each window needs its manifest entry");
         if ids.is_empty() {
             return Err(Error::NoWindows);
         }
         let sketches: Result<Vec<_>, _> = ids.iter().map(|&id| spool.sketch(id)).collect();
-        Ok(Self { manifest, spool, ids, costs: Costs::of(&sketches?), dropped_before })
+        let costs = Costs::of(&sketches?);
+        Ok(Self { manifest, spool, ids, costs, dropped_before: Dropped::default() })
     }
 
-    fn write(&self, options: &Options, out: impl Write) -> Result<Summary, Error> {
-        let plan = select::plan(self.manifest, &self.costs, options);
-        let expected = &plan.order[..plan.order.len().min(plan.fitting + MOST_MISSES)];
-        let expected: Vec<_> = expected.iter().map(|&window| self.ids[window]).collect();
-        let mut writer = Writer::new(self.spool, &expected, options.compression)?;
-        let kept = match options.max_size {
-            Some(bound) => self.pack_within(bound, &plan.order, &mut writer)?,
-            None => {
-                for &window in &plan.order {
-                    let packed = writer.pack(self.ids[window])?;
-                    writer.push(packed)?;
-                }
-                plan.order
-            }
-        };
-        let (manifest, dropped) = self.head(&kept);
+    /// Parks the windows of a probe that has just been opened.
+    pub fn read(
+        reader: &mut Reader<impl Read>,
+        spool: &'a Spool,
+        events: &dyn Subscriber,
+    ) -> Result<Self, Error> {
+        let (mut ids, listed) = (Vec::new(), reader.manifest().windows.len() as u64);
+        while let Some((_, window)) = reader.next_window()? {
+            ids.push(spool.put(&window)?);
+            events.progress("reading windows", ids.len() as u64, Some(listed));
+        }
+        let manifest = keeping(reader.manifest(), &Vec::from_iter(0..ids.len()), CUT_OFF);
+        Ok(Self { dropped_before: reader.contents().dropped, ..Self::new(manifest, spool, ids)? })
+    }
+
+    pub fn write(
+        &self,
+        options: &Options,
+        events: &dyn Subscriber,
+        out: impl Write,
+    ) -> Result<Summary, Error> {
+        let mut best = self.attempt(options, 0, events)?;
+        if let Some(shortfall) = best.shortfall {
+            let quality = |attempt: &Attempt| {
+                let manifest = keeping(&self.manifest, &attempt.kept, DROPPED);
+                quality_of(&manifest, &manifest.windows)
+            };
+            let again = self.attempt(options, shortfall, events).into_iter();
+            best = again.fold(best, |a, b| if quality(&b) > quality(&a) { b } else { a });
+        }
+        let (manifest, dropped) = self.head(&best.kept);
         let (quality, phases) =
             (quality_of(&manifest, &manifest.windows), covered_phases(&manifest));
-        let bytes = writer.finish(manifest, dropped, out)?;
-        Ok(Summary { bytes, quality, windows: kept.len(), phases })
+        let bytes = best.writer.finish(manifest, dropped, out)?;
+        Ok(Summary { bytes, quality, windows: best.kept.len(), phases })
     }
 
-    /// Packs each window of `order` that really fits, and returns those.
-    fn pack_within(
+    /// Plans with `margin` bytes less than the bound, and packs each window of the plan that really fits.
+    fn attempt(
         &self,
-        bound: u64,
-        order: &[usize],
-        writer: &mut Writer,
-    ) -> Result<Vec<usize>, Error> {
+        options: &Options,
+        margin: u64,
+        events: &dyn Subscriber,
+    ) -> Result<Attempt<'a>, Error> {
+        let max_size = options.max_size.map(|bound| bound.saturating_sub(margin));
+        let Plan { order, fitting } =
+            select::plan(&self.manifest, &self.costs, &Options { max_size, ..*options });
+        let expected =
+            Vec::from_iter(order.iter().take(fitting + MOST_MISSES).map(|&w| self.ids[w]));
+        let mut writer = Writer::new(self.spool, &expected, options.compression)?;
+        let bound = options.max_size.unwrap_or(u64::MAX);
         let smallest = order.iter().copied().min_by_key(|&window| self.costs.added_by(window));
         let mut costs = self.costs.clone();
-        let (mut kept, mut bytes, mut misses) = (Vec::new(), 0, Vec::new());
-        for &window in order {
+        let (mut kept, mut bytes, mut misses, mut shortfall) = (Vec::new(), 0, Vec::new(), None);
+        for (place, &window) in order.iter().enumerate() {
+            events.progress("packing windows", place as u64, Some(order.len() as u64));
             let hopeless = costs.added_by(window) / HOPELESS > bound - bytes;
             let last_hope = kept.is_empty() && Some(window) == smallest;
             if (hopeless || misses.len() >= MOST_MISSES) && !last_hope {
@@ -140,27 +164,32 @@ impl<'a> Recording<'a> {
             }
             let packed = writer.pack(self.ids[window])?;
             let (manifest, dropped) = self.head(&[&kept[..], &[window]].concat());
-            match writer.bytes_with(&packed, manifest, dropped)? {
-                total if total > bound => misses.push(total),
-                total => {
-                    writer.push(packed)?;
-                    costs.pay(window);
-                    kept.push(window);
-                    bytes = total;
-                }
+            let total = writer.bytes_with(&packed, manifest, dropped)?;
+            if total <= bound {
+                writer.push(packed)?;
+                costs.pay(window);
+                kept.push(window);
+                bytes = total;
+                continue;
+            }
+            misses.push(total);
+            let phase = |window: usize| self.manifest.windows[window].phase;
+            if place < fitting && kept.iter().all(|&other| phase(other) != phase(window)) {
+                let estimate = self.costs.rest() - costs.rest() + costs.added_by(window);
+                shortfall.get_or_insert(total.saturating_sub(estimate));
             }
         }
         match misses.into_iter().min() {
             Some(needed) if kept.is_empty() => Err(Error::TooSmall { bound, needed }),
-            _ => Ok(kept),
+            _ => Ok(Attempt { writer, kept, shortfall }),
         }
     }
 
     fn head(&self, kept: &[usize]) -> (Manifest, Dropped) {
-        let manifest = keeping(self.manifest, kept, DROPPED);
+        let manifest = keeping(&self.manifest, kept, DROPPED);
         let mut costs = self.costs.clone();
         kept.iter().for_each(|&window| costs.pay(window));
-        let phases = covered_phases(self.manifest) - covered_phases(&manifest);
+        let phases = covered_phases(&self.manifest) - covered_phases(&manifest);
         let before = self.dropped_before;
         let dropped = Dropped {
             phases: before.phases.saturating_add(phases as u32),
