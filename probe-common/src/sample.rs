@@ -4,6 +4,8 @@
 pub const SAMPLE_WEIGHT: u64 = 1 << 16;
 /// The deepest branch stack of any CPU so far.
 pub const MAX_BRANCHES: usize = 32;
+/// The size of the kernel's table, which is emptied many times a second.
+pub const MAX_SITES: u32 = 8192;
 /// A longer run means that the stack has a gap, such as a signal or a context switch.
 const MAX_RUN_BYTES: u64 = 4096;
 
@@ -24,6 +26,24 @@ pub struct Tally {
     pub weight: u64,
     /// When the site was first sampled, in nanoseconds of the monotonic clock.
     pub time: u64,
+}
+
+/// The `index`th word of a structure that was read from the kernel as bytes.
+fn word(bytes: &[u8], index: usize) -> u64 {
+    u64::from_le_bytes(bytes.as_chunks().0[index])
+}
+
+impl Site {
+    pub fn from_bytes(bytes: [u8; size_of::<Self>()]) -> Self {
+        let [ids, first, last] = [0, 1, 2].map(|index| word(&bytes, index));
+        Self { process: ids as u32, thread: (ids >> 32) as u32, first, last }
+    }
+}
+
+impl Tally {
+    pub fn from_bytes(bytes: [u8; size_of::<Self>()]) -> Self {
+        Self { weight: word(&bytes, 0), time: word(&bytes, 1) }
+    }
 }
 
 /// A taken branch: the kernel's `perf_branch_entry`.

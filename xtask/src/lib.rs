@@ -1,6 +1,7 @@
 //! Build, packaging and benchmark tasks for Probe.
 
 pub mod bench;
+pub mod build_ebpf;
 pub mod shell;
 #[allow(unsafe_code)]
 mod sys;

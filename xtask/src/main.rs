@@ -1,17 +1,19 @@
 //! `cargo xtask`: the project's own tasks.
 
 use clap::Parser;
-use xtask::bench;
+use xtask::{bench, build_ebpf};
 
 /// Build, packaging and benchmark tasks for Probe
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
     Bench(bench::Options),
+    BuildEbpf(build_ebpf::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
+        Task::BuildEbpf(options) => build_ebpf::run(&options),
     }
 }

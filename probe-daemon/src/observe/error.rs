@@ -20,6 +20,12 @@ pub enum Error {
         "this machine has no instruction counter that counts; give the interval as a time, such as 50ms"
     )]
     NoCounter,
+    #[error(
+        "nothing was sampled in the program's {user_seconds:.2} s of user CPU time: it ended too soon, only waited, or is set-uid"
+    )]
+    NoSamples { user_seconds: f64 },
+    #[error(transparent)]
+    Write(#[from] io::Error),
     #[error("cannot {what}: {cause}")]
     System { what: &'static str, cause: io::Error },
 }

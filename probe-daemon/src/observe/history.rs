@@ -55,6 +55,11 @@ pub fn whole_samples(weights: &BTreeMap<BlockId, f64>) -> Vec<(BlockId, u32)> {
     let total: f64 = weights.values().sum();
     let crowded = weights.len() > MAX_BLOCKS_PER_INTERVAL;
     let scale = if crowded { (MAX_BLOCKS_PER_INTERVAL as f64 / total).min(1.0) } else { 1.0 };
+    rounded(weights, scale)
+}
+
+/// Multiplies by `scale` and rounds, carrying each remainder on to the next block.
+pub fn rounded(weights: &BTreeMap<BlockId, f64>, scale: f64) -> Vec<(BlockId, u32)> {
     let mut remainder = 0.5;
     let mut counts = Vec::new();
     for (&block, weight) in weights {

@@ -1,13 +1,15 @@
 //! Watches a running program at native speed, and describes each interval by the code that ran in it.
 //!
 //! A [`Target`] is the program. `sampling` interrupts it on one of three tiers, `code` turns the
-//! sampled addresses into basic blocks, and `usage` accounts for its time. An [`Observer`] joins them.
+//! sampled addresses into basic blocks, and `usage` accounts for its time. An [`Observer`] joins them
+//! for the recorder, and [`profile`] for SimPoint.
 
 mod admission;
 mod code;
 mod error;
 mod history;
 mod observer;
+pub mod profile;
 mod sampling;
 mod session;
 mod target;
@@ -15,7 +17,7 @@ mod usage;
 
 pub use error::{Error, Refusal};
 pub use observer::{Observation, Observer, Options};
-pub use sampling::Tier;
+pub use sampling::{Tier, try_tier};
 pub use target::{Exit, Target};
 pub use usage::Process;
 

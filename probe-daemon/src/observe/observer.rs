@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::history::{History, whole_samples};
+use super::sampling::Trigger;
 use super::session::Session;
 use super::usage::{Process, Times};
 use super::{Error, Target, Tier};
 use crate::model::{Block, BlockId, Interval};
-use crate::sys::perf::Source;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -36,7 +36,6 @@ pub struct Observation {
     /// How many processes did a noticeable part of the work.
     pub processes: u32,
     pub tier: Tier,
-    pub source: Source,
 }
 
 /// Use it from one thread, the one that takes snapshots: the last tier uses ptrace too.
@@ -54,7 +53,7 @@ pub struct Observer<'a> {
 impl<'a> Observer<'a> {
     /// Starts sampling on the best tier that works, or the one in `PROBE_TIER`, and lets a launched program start.
     pub fn attach(target: &'a Target, options: &Options) -> Result<Self, Error> {
-        let session = Session::start(target, None)?;
+        let session = Session::start(target, &Tier::candidates()?, Trigger::best())?;
         Ok(Self {
             target,
             first_length: options.interval.max(session.sampler.tier().shortest_interval()),
@@ -79,7 +78,8 @@ impl<'a> Observer<'a> {
     }
 
     fn gather(&mut self, thoroughly: bool) {
-        for hit in self.session.poll(thoroughly) {
+        self.session.scan(thoroughly);
+        for hit in self.session.sampler.poll(&self.session.tree, thoroughly) {
             *self.weights.entry(hit.block).or_default() += hit.samples;
         }
     }
@@ -145,7 +145,6 @@ impl<'a> Observer<'a> {
             peak_memory_bytes,
             processes: tree.noticeable_processes(),
             tier: sampler.tier(),
-            source: sampler.source(),
             blocks: sampler.blocks().to_vec(),
         }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-use super::sampling::{Hit, Sampler};
+use super::sampling::{Sampler, Subject, Tier, Trigger};
 use super::usage::Tree;
 use super::{Error, Target};
 
@@ -21,24 +21,23 @@ pub struct Session {
 }
 
 impl Session {
-    /// With `instructions_per_sample`, only an instruction counter will do as the source.
-    pub fn start(target: &Target, instructions_per_sample: Option<u64>) -> Result<Self, Error> {
-        let sampler = Sampler::attach(target, instructions_per_sample)?;
+    pub fn start(target: &Target, tiers: &[Tier], trigger: Trigger) -> Result<Self, Error> {
+        let sampler =
+            Sampler::attach(Subject { pid: target.pid(), held: target.is_held() }, tiers, trigger)?;
         let tree = Tree::new(target.pid(), target.is_launched());
         let started = Instant::now();
         target.release()?;
         Ok(Self { sampler, tree, started, next_scan: started })
     }
 
-    /// Returns new samples, oldest first. Polled `thoroughly`, it leaves none behind, and the tree is up to date.
-    pub fn poll(&mut self, thoroughly: bool) -> Vec<Hit> {
-        if thoroughly || Instant::now() >= self.next_scan {
+    /// Brings the tree up to date, if that is `urgent` or it has rested.
+    pub fn scan(&mut self, urgent: bool) {
+        if urgent || Instant::now() >= self.next_scan {
             let before = own_cpu_time();
             self.tree.scan();
             let rest = own_cpu_time().saturating_sub(before) * REST_PER_SCAN;
             self.next_scan = Instant::now() + rest.clamp(SHORTEST_REST, LONGEST_REST);
         }
-        self.sampler.poll(&self.tree, thoroughly)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod cpu_clock;
 pub mod descriptor;
+pub mod features;
 pub mod launch;
 pub mod perf;
 pub mod process_handle;

@@ -1,5 +1,8 @@
 //! Commands that only observe: `profile` and `doctor`.
 
+mod checks;
+mod doctor;
+mod profile;
 mod target;
 
 use std::process::ExitCode;
@@ -9,10 +12,16 @@ pub use target::TargetArgs;
 use crate::events::Subscriber;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Profile(profile::Args),
+    Doctor(doctor::Args),
+}
 
 impl Command {
-    pub fn run(self, _events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Profile(args) => profile::run(args, events),
+            Self::Doctor(args) => doctor::run(&args),
+        }
     }
 }

@@ -49,7 +49,7 @@ impl CodeMap {
                 What::Started { parent } if parent != process => {
                     self.spaces.forked(parent, process)
                 }
-                What::Started { .. } | What::Ended => {}
+                What::Started { .. } => {}
                 What::Executed => self.spaces.executed(process),
                 What::Lost => self.spaces.forget(),
             }

@@ -6,29 +6,54 @@ use std::os::fd::BorrowedFd;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::observe::Target;
+use super::{Subject, Trigger};
 use crate::observe::usage::threads_in_tree;
-use crate::sys::perf::{Events, Record, What};
+use crate::sys::perf::{Events, MOST_PARANOIA, Record, What, paranoia};
 
 /// A thread that starts during a pass is found by the next, unless it has inherited the events.
 const MAX_PASSES: usize = 8;
 
 /// Records that arrive meanwhile are appended to `records`.
 pub fn follow_tree(
+    subject: Subject,
+    trigger: Trigger,
+    filter: Option<BorrowedFd>,
+    records: &mut Vec<Record>,
+) -> Result<Events, String> {
+    let mut events = Events::open(trigger.source, trigger.period).map_err(explain)?;
+    follow(&mut events, subject, filter, records).map_err(explain)?;
+    Ok(events)
+}
+
+fn explain(error: io::Error) -> String {
+    match (error.raw_os_error(), paranoia()) {
+        (_, None) => "this kernel has no performance events".into(),
+        (Some(libc::EACCES), Some(level)) if level > MOST_PARANOIA => format!(
+            "kernel.perf_event_paranoid is {level}; `sysctl kernel.perf_event_paranoid={MOST_PARANOIA}` allows it"
+        ),
+        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), _) => {
+            "a security policy forbids performance events; in a container, add the PERFMON capability".into()
+        }
+        (Some(libc::EMFILE), _) => "it takes a descriptor for each thread on each core; raise `ulimit -n`".into(),
+        _ => error.to_string(),
+    }
+}
+
+fn follow(
     events: &mut Events,
-    target: &Target,
+    subject: Subject,
     filter: Option<BorrowedFd>,
     records: &mut Vec<Record>,
 ) -> io::Result<()> {
-    if target.is_held() {
-        return events.follow(target.pid(), true, filter);
+    if subject.held {
+        return events.follow(subject.pid, true, filter);
     }
     // It takes a descriptor for each thread on each core.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
     let mut followed = HashSet::new();
     for _ in 0..MAX_PASSES {
-        let mut threads = threads_in_tree(target.pid());
+        let mut threads = threads_in_tree(subject.pid);
         events.drain(records);
         let heirs = records.iter().filter(|record| matches!(record.what, What::Started { .. }));
         followed.extend(heirs.map(|record| record.thread));
@@ -40,7 +65,7 @@ pub fn follow_tree(
             let Err(error) = events.follow(thread, false, filter) else { continue };
             let ended = error.raw_os_error() == Some(libc::ESRCH);
             let privileged_child =
-                error.kind() == io::ErrorKind::PermissionDenied && thread != target.pid();
+                error.kind() == io::ErrorKind::PermissionDenied && thread != subject.pid;
             if !ended && !privileged_child {
                 return Err(error);
             }

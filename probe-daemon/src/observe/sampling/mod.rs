@@ -1,16 +1,19 @@
 //! Samples the program on the best tier that the machine allows. Every tier gives the same records.
 
+mod ebpf;
 mod events;
+mod ptrace;
 mod tier;
 
 use nix::unistd::Pid;
 pub use tier::Tier;
 
+use super::Error;
 use super::code::CodeMap;
 use super::usage::Tree;
-use super::{Error, Target};
 use crate::model::{Block, BlockId};
-use crate::sys::perf::{Events, Record, Source};
+use crate::sys::launch;
+use crate::sys::perf::{Events, Record, Source, What};
 
 /// A thread was seen in a block. A branch stack shares one sample among many blocks.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,40 +23,137 @@ pub struct Hit {
     pub samples: f64,
 }
 
+/// What triggers a sample, and how many of those events lie between two samples.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Trigger {
+    pub source: Source,
+    pub period: u64,
+}
+
+impl Trigger {
+    pub fn best() -> Self {
+        let source = Source::best();
+        Self { source, period: source.period() }
+    }
+}
+
+/// The process at the root of what is sampled.
+#[derive(Clone, Copy)]
+pub struct Subject {
+    pub pid: Pid,
+    /// True while it waits to `exec` the program.
+    pub held: bool,
+}
+
+enum Method {
+    Ebpf(Events, Box<ebpf::Counting>),
+    Ring(Events),
+    Ptrace,
+}
+
 pub struct Sampler {
-    events: Events,
-    source: Source,
+    method: Method,
+    trigger: Trigger,
     records: Vec<Record>,
     code: CodeMap,
+    has_gaps: bool,
 }
 
 impl Sampler {
-    pub fn attach(target: &Target, instructions_per_sample: Option<u64>) -> Result<Self, Error> {
-        let source = Source::best();
-        let failed =
-            |cause: std::io::Error| Error::Sampling { tier: Tier::Ring, cause: cause.to_string() };
-        let mut events = Events::open(source, instructions_per_sample.unwrap_or(source.period()))
-            .map_err(failed)?;
-        let mut records = Vec::new();
-        events::follow_tree(&mut events, target, None, &mut records).map_err(failed)?;
-        Ok(Self { events, source, records, code: CodeMap::new(true) })
+    /// Takes the first of `tiers` that works. The error is the last one's.
+    pub fn attach(subject: Subject, tiers: &[Tier], trigger: Trigger) -> Result<Self, Error> {
+        let mut failure = Error::NoCounter;
+        for &tier in tiers {
+            let mut records = Vec::new();
+            match Method::start(tier, subject, trigger, &mut records) {
+                Ok(method) => {
+                    let code = CodeMap::new(tier != Tier::Ptrace);
+                    return Ok(Self { method, trigger, records, code, has_gaps: false });
+                }
+                Err(cause) => {
+                    tracing::debug!(%tier, cause, "cannot sample");
+                    failure = Error::Sampling { tier, cause };
+                }
+            }
+        }
+        Err(failure)
     }
 
     pub fn tier(&self) -> Tier {
-        Tier::Ring
+        match self.method {
+            Method::Ebpf(..) => Tier::Ebpf,
+            Method::Ring(_) => Tier::Ring,
+            Method::Ptrace => Tier::Ptrace,
+        }
     }
 
-    pub fn source(&self) -> Source {
-        self.source
+    /// `None` on the ptrace tier, where each poll takes a sample.
+    pub fn trigger(&self) -> Option<Trigger> {
+        (self.tier() != Tier::Ptrace).then_some(self.trigger)
     }
 
     pub fn blocks(&self) -> &[Block] {
         self.code.blocks()
     }
 
-    pub fn poll(&mut self, _: &Tree, _: bool) -> Vec<Hit> {
-        self.events.drain(&mut self.records);
-        self.records.sort_by_key(|record| record.time);
-        self.code.resolve(self.records.drain(..))
+    /// True if the kernel has dropped samples, because a ring was full or they came too fast.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps
     }
+
+    /// Returns new hits, oldest first. Unless polled `thoroughly`, the eBPF tier lets its tallies grow.
+    pub fn poll(&mut self, tree: &Tree, thoroughly: bool) -> Vec<Hit> {
+        let records = &mut self.records;
+        match &mut self.method {
+            Method::Ebpf(events, counting) => {
+                events.drain(records);
+                // Tallies must be placed among the mappings of their own time.
+                let remapped =
+                    records.iter().any(|r| matches!(r.what, What::Mapped(_) | What::Executed));
+                if thoroughly || remapped {
+                    counting.drain(records);
+                    events.drain(records);
+                }
+            }
+            Method::Ring(events) => events.drain(records),
+            Method::Ptrace => ptrace::sample(tree, records),
+        }
+        self.has_gaps |= records.iter().any(|record| record.what == What::Lost);
+        records.sort_by_key(|record| record.time);
+        self.code.resolve(records.drain(..))
+    }
+}
+
+impl Method {
+    fn start(
+        tier: Tier,
+        subject: Subject,
+        trigger: Trigger,
+        records: &mut Vec<Record>,
+    ) -> Result<Self, String> {
+        match tier {
+            Tier::Ebpf => {
+                let counting = ebpf::Counting::load().map_err(|error| error.to_string())?;
+                let events =
+                    events::follow_tree(subject, trigger, Some(counting.program()), records)?;
+                Ok(Self::Ebpf(events, counting.into()))
+            }
+            Tier::Ring => events::follow_tree(subject, trigger, None, records).map(Self::Ring),
+            Tier::Ptrace => {
+                ptrace::check(subject.pid).map_err(|error| error.to_string())?;
+                Ok(Self::Ptrace)
+            }
+        }
+    }
+}
+
+/// Tries a tier on a child of our own, and says why it does not work.
+pub fn try_tier(tier: Tier) -> Result<(), String> {
+    // A folder cannot be executed, so the child ends as soon as its gate is dropped.
+    let (pid, gate) = launch::fork_held(&[c"/".into()], &[]).map_err(|error| error.to_string())?;
+    let trial = Method::start(tier, Subject { pid, held: true }, Trigger::best(), &mut Vec::new());
+    drop(gate);
+    // Its status says nothing.
+    let _ = nix::sys::wait::waitpid(pid, None);
+    trial.map(drop)
 }

@@ -1,6 +1,7 @@
 //! The live processes under the watched one, found and read by scanning `/proc`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
@@ -12,6 +13,8 @@ use super::readings::{Schedule, Status, children_of, schedule_of, stat_of, threa
 use crate::model::PAGE_BYTES;
 use crate::sys::cpu_clock::CpuClock;
 
+/// Longer than the longest rest between scans.
+const LATELY: Duration = Duration::from_millis(250);
 /// A process did noticeable work if it used this share of the tree's CPU time.
 const NOTICEABLE_SHARE: f64 = 0.02;
 /// The CPU times of only so many ended processes are kept; no more than this can be noticeable.
@@ -41,7 +44,12 @@ struct Member {
     /// `own` when watching began, and at the last two interval ends.
     baseline: Times,
     user_marks: [f64; 2],
-    threads: HashMap<Pid, Schedule>,
+    threads: HashMap<Pid, Thread>,
+}
+
+struct Thread {
+    schedule: Schedule,
+    ran_at: Instant,
 }
 
 impl Member {
@@ -75,15 +83,18 @@ impl Member {
         let before = std::mem::take(&mut self.threads);
         let mut children = Vec::new();
         for thread in threads {
-            let was = before.get(&thread).copied();
-            let now = schedule_of(pid, thread);
-            if thread == pid || now.is_none() || now != was {
+            let known = before.get(&thread);
+            let (was, now) = (known.map(|known| known.schedule), schedule_of(pid, thread));
+            let ran = now.is_none() || now != was;
+            // The first thread inherits the children of those that end.
+            if ran || thread == pid {
                 children.extend(children_of(pid, thread));
             }
             let (was, now) = (was.unwrap_or_default(), now.or(was).unwrap_or_default());
             found.run_with_known_delay += (now.run - was.run).max(0.0);
             found.own.delay += (now.delay - was.delay).max(0.0);
-            self.threads.insert(thread, now);
+            let ran_at = known.filter(|_| !ran).map_or_else(Instant::now, |known| known.ran_at);
+            self.threads.insert(thread, Thread { schedule: now, ran_at });
         }
         children
     }
@@ -108,6 +119,7 @@ pub struct Tree {
     members: BTreeMap<Pid, Member>,
     ledger: Ledger,
     largest_departed: Vec<f64>,
+    departed: usize,
     peak_memory_bytes: u64,
 }
 
@@ -120,6 +132,7 @@ impl Tree {
             members: BTreeMap::from([(root, Member::default())]),
             ledger: Ledger::default(),
             largest_departed: Vec::new(),
+            departed: 0,
             peak_memory_bytes: 0,
         };
         tree.scan();
@@ -182,6 +195,7 @@ impl Tree {
     /// Returns all that has been counted of the process.
     fn remove(&mut self, pid: Pid) -> Times {
         let Some(mut member) = self.members.remove(&pid) else { return Times::default() };
+        self.departed += 1;
         self.largest_departed.push(member.watched().cpu());
         self.largest_departed.sort_by(|a, b| b.total_cmp(a));
         self.largest_departed.truncate(LARGEST_KEPT);
@@ -234,10 +248,11 @@ impl Tree {
         self.members.iter().filter(|(_, member)| !member.is_zombie()).map(describe).collect()
     }
 
-    /// Each thread's process, the thread, and its run time at the last scan.
-    pub fn threads(&self) -> impl Iterator<Item = (Pid, Pid, f64)> {
+    /// The threads that have run lately, each after its process.
+    pub fn busy_threads(&self) -> impl Iterator<Item = (Pid, Pid)> {
         self.members.iter().flat_map(|(&pid, member)| {
-            member.threads.iter().map(move |(&thread, schedule)| (pid, thread, schedule.run))
+            let busy = member.threads.iter().filter(|(_, thread)| thread.ran_at.elapsed() < LATELY);
+            busy.map(move |(&thread, _)| (pid, thread))
         })
     }
 
@@ -255,6 +270,6 @@ impl Tree {
             .filter(|&cpu| cpu >= threshold)
             .collect();
         let small = (total - large.iter().sum::<f64>()) / threshold;
-        (large.len() as u32 + small as u32).max(1)
+        (large.len() + small as usize).min(self.members.len() + self.departed).max(1) as u32
     }
 }

@@ -9,6 +9,9 @@ pub use counted::{CountedEvent, Overflow, instructions_count_here};
 pub use records::{Mapping, Record, What};
 pub use sampling::{Events, Source};
 
+/// The strictest [`paranoia`] that lets users sample their own programs.
+pub const MOST_PARANOIA: i32 = 2;
+
 /// `kernel.perf_event_paranoid`, if this kernel has performance events.
 pub fn paranoia() -> Option<i32> {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()

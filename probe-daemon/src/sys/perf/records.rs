@@ -11,7 +11,7 @@ use crate::model::{Address, Span};
 
 const RECORD_LOST: u32 = 2;
 const RECORD_COMM: u32 = 3;
-const RECORD_EXIT: u32 = 4;
+const RECORD_THROTTLE: u32 = 5;
 const RECORD_FORK: u32 = 7;
 const RECORD_SAMPLE: u32 = 9;
 const RECORD_MMAP2: u32 = 10;
@@ -40,8 +40,7 @@ pub enum What {
         parent: Pid,
     },
     Executed,
-    Ended,
-    /// The ring was full, and records are missing.
+    /// Records are missing: the ring was full, or samples came too fast.
     Lost,
 }
 
@@ -83,13 +82,13 @@ pub fn parse(kind: u32, misc: u16, body: &[u8], records: &mut Vec<Record>) -> Op
     let mut trailer = Fields(body.last_chunk::<16>()?);
     let (mut process, mut thread, time) = (trailer.pid()?, trailer.pid()?, trailer.word()?);
     let what = match kind {
-        RECORD_LOST => What::Lost,
+        RECORD_LOST | RECORD_THROTTLE => What::Lost,
         RECORD_COMM if misc & MISC_COMM_EXEC != 0 => What::Executed,
         RECORD_MMAP2 => What::Mapped(parse_mapping(fields)?),
-        RECORD_FORK | RECORD_EXIT => {
+        RECORD_FORK => {
             let parent;
             (process, parent, thread) = (fields.pid()?, fields.pid()?, fields.pid()?);
-            if kind == RECORD_FORK { What::Started { parent } } else { What::Ended }
+            What::Started { parent }
         }
         _ => return None,
     };

@@ -9,11 +9,12 @@ use perf_event::events::{Raw, Software};
 use perf_event::{Builder, Clock, Counter, SampleBranchFlag, SampleFlag, Sampler};
 
 use super::records::{self, Record, What};
-use super::{cores, counted};
+use super::{CountedEvent, cores, counted};
 use crate::model::PAGE_SIZE;
 
 /// `_IO('$', 5)`: sends an event's records to another event's ring.
 const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
+const FEWEST_DATA_PAGES: usize = 2;
 const AMD_RETIRED_TAKEN_BRANCHES: u64 = 0xc4;
 
 /// What triggers a sample, and what it holds.
@@ -39,6 +40,18 @@ impl Source {
         [branches, Self::Instructions].into_iter().find(works).unwrap_or(Self::TaskClock)
     }
 
+    /// The best source whose period is a number of instructions, or the stand-in of `PROBE_COUNTED_EVENT`.
+    pub fn counting_instructions() -> Option<Self> {
+        if CountedEvent::here() == Some(CountedEvent::TaskClock) {
+            return Some(Self::TaskClock);
+        }
+        match Self::best() {
+            Self::TaskClock => None,
+            Self::BranchSampling => Some(Self::Instructions),
+            source => Some(source),
+        }
+    }
+
     /// Samples this thread briefly. A hypervisor may count but never interrupt, or leave the stack empty.
     fn gives_samples(self) -> io::Result<bool> {
         const PERIOD: u64 = 100_003;
@@ -54,10 +67,6 @@ impl Source {
 
     pub fn has_branches(self) -> bool {
         matches!(self, Self::BranchStack | Self::BranchSampling)
-    }
-
-    pub fn counts_instructions(self) -> bool {
-        matches!(self, Self::BranchStack | Self::Instructions)
     }
 
     /// Events between samples: one or two samples a millisecond, and prime, so as not to beat with a loop or the tick.
@@ -102,26 +111,26 @@ pub struct Events {
 }
 
 impl Events {
-    /// Opens the rings. No thread is sampled yet.
+    /// Opens the rings, as large as the limit of locked memory allows. No thread is sampled yet.
     pub fn open(source: Source, period: u64) -> io::Result<Self> {
         let mut data_pages = if source.has_branches() { 64 } else { 16 };
-        loop {
-            let open = |core| {
+        while data_pages >= FEWEST_DATA_PAGES {
+            let mut cores = Vec::new();
+            let online = cores::online();
+            for &core in &online {
                 let mut builder = source.builder(core, period);
-                builder.one_cpu(core).inherit(true).mmap(true).mmap2(true).comm(true).task(true);
                 // The ring's owner is an event that is never enabled.
-                let mut owner = source.builder(core, period);
-                let ring = owner.one_cpu(core).build()?.sampled((1 + data_pages) * PAGE_SIZE)?;
-                Ok((builder, ring))
-            };
-            match cores::online().into_iter().map(open).collect::<io::Result<_>>() {
-                // Rings count as locked memory.
-                Err(error) if error.raw_os_error() == Some(libc::EPERM) && data_pages > 2 => {
-                    data_pages /= 2;
-                }
-                cores => return Ok(Self { cores: cores?, counters: Vec::new() }),
+                let owner = builder.one_cpu(core).build()?;
+                let Ok(ring) = owner.sampled((1 + data_pages) * PAGE_SIZE) else { break };
+                builder.inherit(true).mmap(true).mmap2(true).comm(true).task(true);
+                cores.push((builder, ring));
             }
+            if cores.len() == online.len() {
+                return Ok(Self { cores, counters: Vec::new() });
+            }
+            data_pages /= 2;
         }
+        Err(io::Error::other("its rings exceed the limit of locked memory; raise `ulimit -l`"))
     }
 
     /// Samples `thread` from now, or from its next `exec`. A sample reaches the ring only if `filter`, an eBPF program, lets it.

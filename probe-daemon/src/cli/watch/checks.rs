@@ -1,0 +1,163 @@
+//! What `probe doctor` finds out: the tier that each job gets here, and the settings that matter.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use serde::Serialize;
+
+use crate::observe::{self, Tier};
+use crate::sys::features;
+use crate::sys::perf::{self, CountedEvent, Source};
+
+const NO_COUNTER: &str =
+    "use a machine with hardware counters, or a virtual machine with a virtual PMU";
+
+#[derive(Serialize)]
+pub struct Row {
+    /// The row's key in JSON, and its name for people.
+    pub key: &'static str,
+    pub name: &'static str,
+    /// The tier of a job, or the value of a setting.
+    pub here: String,
+    pub best: bool,
+    /// How to get better, or what is lost.
+    pub advice: Option<String>,
+}
+
+impl Row {
+    fn new(
+        key: &'static str,
+        name: &'static str,
+        here: impl ToString,
+        advice: Option<String>,
+    ) -> Self {
+        Self { key, name, here: here.to_string(), best: advice.is_none(), advice }
+    }
+}
+
+pub struct Findings {
+    pub jobs: Vec<Row>,
+    pub settings: Vec<Row>,
+    /// Why this machine cannot do something at all.
+    pub problems: Vec<String>,
+}
+
+pub fn examine() -> anyhow::Result<Findings> {
+    let [ebpf, ring, ptrace] =
+        [Tier::Ebpf, Tier::Ring, Tier::Ptrace].map(|tier| (tier, observe::try_tier(tier)));
+    let candidates = Tier::candidates()?;
+    let usable =
+        |(tier, trial): &&(Tier, Result<(), String>)| candidates.contains(tier) && trial.is_ok();
+    let tier = [&ebpf, &ring, &ptrace].into_iter().find(usable).map(|(tier, _)| *tier);
+    let why_not =
+        |trial: &Result<(), String>| trial.clone().err().unwrap_or("unset PROBE_TIER".into());
+    let mut problems = Vec::new();
+    if tier.is_none() {
+        problems.push("no program can be sampled here".into());
+    }
+    if let Err(why) = &ptrace.1 {
+        problems.push(format!("record and checkpoint need ptrace: {why}"));
+    }
+    let jobs = vec![
+        samples(tier, why_not(&ring.1)),
+        aggregation(tier, why_not(&ebpf.1)),
+        window_end(),
+        dirty_pages(),
+    ];
+    Ok(Findings {
+        jobs,
+        settings: vec![paranoia(), yama(), user_namespaces(), locked_memory()],
+        problems,
+    })
+}
+
+fn samples(tier: Option<Tier>, why_no_events: String) -> Row {
+    let (here, advice) = match (tier, Source::best()) {
+        (None, _) => ("none".into(), Some(why_no_events)),
+        (Some(Tier::Ptrace), _) => ("ptrace interrupts".into(), Some(why_no_events)),
+        (_, source @ Source::TaskClock) => (source.to_string(), Some(NO_COUNTER.into())),
+        (_, source @ Source::Instructions) => (
+            source.to_string(),
+            Some("use a CPU with a branch stack: Intel LBR, AMD BRS or LbrExtV2".into()),
+        ),
+        (_, source) => (source.to_string(), None),
+    };
+    Row::new("samples", "BBV samples", here, advice)
+}
+
+fn aggregation(tier: Option<Tier>, why_no_ebpf: String) -> Row {
+    let here = tier.map_or("none".into(), |tier| tier.to_string());
+    Row::new("aggregation", "aggregation", here, (tier != Some(Tier::Ebpf)).then_some(why_no_ebpf))
+}
+
+fn window_end() -> Row {
+    let (here, advice) = match CountedEvent::here() {
+        Some(CountedEvent::Instructions) => ("instruction overflow", None),
+        Some(CountedEvent::TaskClock) => ("task-clock overflow", Some("unset PROBE_COUNTED_EVENT")),
+        None if perf::instructions_count_here() => (
+            "marker",
+            Some(
+                "unset PROBE_COUNTED_EVENT, or on a hybrid CPU, keep to one kind of core with `taskset`",
+            ),
+        ),
+        None => ("marker", Some(NO_COUNTER)),
+    };
+    Row::new("window_end", "end of a timed window", here, advice.map(String::from))
+}
+
+fn dirty_pages() -> Row {
+    let advice = (!features::has_soft_dirty())
+        .then(|| "use a kernel built with CONFIG_MEM_SOFT_DIRTY".into());
+    Row::new(
+        "dirty_pages",
+        "dirty pages",
+        if advice.is_none() { "soft-dirty" } else { "hashes" },
+        advice,
+    )
+}
+
+fn paranoia() -> Row {
+    let level = perf::paranoia();
+    let advice = level.filter(|&level| level > perf::MOST_PARANOIA).map(|_| {
+        format!(
+            "users sample by ptrace; run `sysctl kernel.perf_event_paranoid={}`",
+            perf::MOST_PARANOIA
+        )
+    });
+    let here = level.map_or("absent".into(), |level| level.to_string());
+    Row::new("perf_event_paranoid", "perf_event_paranoid", here, advice)
+}
+
+fn yama() -> Row {
+    let scope =
+        std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or("absent".into());
+    let advice = match scope.trim() {
+        "1" => Some("only root can record with --pid; run `sysctl kernel.yama.ptrace_scope=0`"),
+        "2" => Some("only root can record; run `sysctl kernel.yama.ptrace_scope=0`"),
+        "3" => Some("nobody can record until the machine boots with a lower value"),
+        _ => None,
+    };
+    Row::new("yama_ptrace_scope", "Yama ptrace_scope", scope.trim(), advice.map(String::from))
+}
+
+fn user_namespaces() -> Row {
+    let advice = (!features::has_user_namespaces()).then(|| {
+        "only root can restart a job under its old PIDs; see the sysctls user.max_user_namespaces, \
+         kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns"
+            .into()
+    });
+    Row::new(
+        "user_namespaces",
+        "user namespaces",
+        if advice.is_none() { "allowed" } else { "denied" },
+        advice,
+    )
+}
+
+fn locked_memory() -> Row {
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
+    let here =
+        if limit == RLIM_INFINITY { "unlimited".into() } else { format!("{} KiB", limit / 1024) };
+    let advice = (limit == 0).then(|| {
+        "perf rings have kernel.perf_event_mlock_kb alone, and past it sampling uses ptrace; raise `ulimit -l`".into()
+    });
+    Row::new("locked_memory", "locked memory", here, advice)
+}

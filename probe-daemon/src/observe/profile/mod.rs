@@ -1,0 +1,195 @@
+//! Writes a run's basic-block vectors for SimPoint, in intervals of equal work, as the run goes.
+
+mod cutter;
+mod length;
+mod output;
+mod streams;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use length::Length;
+use output::TextFile;
+use streams::{MAX_THREAD_FILES, Streams};
+
+use super::sampling::{Hit, Trigger};
+use super::session::Session;
+use super::{Error, Target, Tier};
+use crate::events::Subscriber;
+use crate::sys::perf::Source;
+
+/// The sampling rate rises for short intervals, to give each this many samples if it can.
+const WANTED_SAMPLES: u64 = 50;
+const SHORTEST_PERIOD: u64 = 100_003;
+/// The eBPF tier blurs the order of the samples within one poll.
+const EBPF_POLL_PERIOD: Duration = Duration::from_millis(10);
+/// Where samples are not a clock, they share the user time of a stretch at least this long.
+const SHARED_SECONDS: f64 = 0.02;
+/// The user is told when samples account for less of the user time than this, and for this many seconds less.
+const LEAST_COVERAGE: f64 = 0.8;
+const NOTICEABLE_SECONDS: f64 = 0.2;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub vectors: PathBuf,
+    /// By default, beside the vectors.
+    pub map: Option<PathBuf>,
+    pub length: Length,
+    pub per_thread: bool,
+    /// Stop after this long, though the program goes on.
+    pub duration: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Written {
+    pub intervals: usize,
+    pub blocks: usize,
+    pub map: Option<PathBuf>,
+    pub thread_files: usize,
+}
+
+/// Watches until the program ends, the duration has passed, or we are asked to stop. A failure leaves no file.
+pub fn write(
+    target: &Target,
+    request: &Request,
+    events: &dyn Subscriber,
+) -> Result<Written, Error> {
+    let (tiers, trigger) = plan(request.length)?;
+    let mut session = Session::start(target, &tiers, trigger)?;
+    let map_path = request.map.clone().or_else(|| output::map_beside(&request.vectors));
+    let mut map = map_path.as_deref().map(TextFile::create).transpose()?;
+    let header = header(target, request.length, &session);
+    let mut streams = Streams::create(&request.vectors, header, request.per_thread)?;
+    let samples = watch(target, request, &mut session, &mut streams, events)?;
+
+    let mut finished = streams.finish()?;
+    if finished.intervals == 0 {
+        return Err(Error::NoSamples { user_seconds: session.tree.times().user });
+    }
+    let blocks = session.sampler.blocks();
+    if let Some(file) = &mut map {
+        file.write(output::MAP_HEADER)?;
+        for (index, block) in blocks.iter().enumerate() {
+            file.write(&output::map_line(index, block))?;
+        }
+    }
+    finished.files.extend(map.map(TextFile::finish).transpose()?);
+    finished.files.into_iter().try_for_each(|file| file.commit())?;
+    for warning in warnings(request.length, &session, samples, finished.thread_files) {
+        events.notice(warning);
+    }
+    Ok(Written {
+        intervals: finished.intervals,
+        blocks: blocks.len(),
+        map: map_path,
+        thread_files: finished.thread_files,
+    })
+}
+
+fn plan(length: Length) -> Result<(Vec<Tier>, Trigger), Error> {
+    let mut tiers = Tier::candidates()?;
+    let (source, events_per_interval) = match length {
+        Length::Time(time) => {
+            let source = Source::best();
+            (source, if source == Source::TaskClock { time.as_nanos() as u64 } else { u64::MAX })
+        }
+        Length::Instructions(count) => {
+            tiers.retain(|&tier| tier != Tier::Ptrace);
+            (Source::counting_instructions().ok_or(Error::NoCounter)?, count)
+        }
+    };
+    let period =
+        ((events_per_interval / WANTED_SAMPLES) | 1).clamp(SHORTEST_PERIOD, source.period());
+    Ok((tiers, Trigger { source, period }))
+}
+
+/// SimPoint passes over lines that do not start with `T`. `probe phases` reads these.
+fn header(target: &Target, length: Length, session: &Session) -> String {
+    let sampled = match session.sampler.trigger() {
+        Some(Trigger { source, period }) => format!("{source}, period {period}"),
+        None => "interrupts".into(),
+    };
+    let cut = match length {
+        Length::Time(_) => "cut by time, so they give no instruction offsets",
+        Length::Instructions(_) => "cut by instructions",
+    };
+    format!(
+        "# probe profile: counts are samples ({sampled}; tier {})\n# intervals of {length}, {cut}\n# command: {}\n",
+        session.sampler.tier(),
+        output::one_field(&target.command().join(" ")),
+    )
+}
+
+/// Returns the number of samples.
+fn watch(
+    target: &Target,
+    request: &Request,
+    session: &mut Session,
+    streams: &mut Streams,
+    events: &dyn Subscriber,
+) -> Result<f64, Error> {
+    let tier = session.sampler.tier();
+    let pause = if tier == Tier::Ebpf { EBPF_POLL_PERIOD } else { tier.poll_period() };
+    let (mut waiting, mut shared_until, mut samples) = (Vec::<Hit>::new(), 0.0, 0.0);
+    loop {
+        let ended = target.wait(pause).is_some();
+        let elapsed = session.started.elapsed();
+        let last = ended
+            || target.interrupted()
+            || events.cancelled()
+            || request.duration.is_some_and(|most| elapsed >= most);
+        session.scan(last);
+        waiting.extend(session.sampler.poll(&session.tree, true));
+        let count: f64 = waiting.iter().map(|hit| hit.samples).sum();
+        let user = session.tree.times().user;
+        let work_per_sample = match (request.length, session.sampler.trigger()) {
+            (Length::Instructions(_), Some(trigger)) => Some(trigger.period as f64),
+            (_, Some(Trigger { source: Source::TaskClock, period })) => Some(period as f64 * 1e-9),
+            _ => (last || user - shared_until >= SHARED_SECONDS)
+                .then(|| (user - shared_until) / count),
+        };
+        if let Some(work) = work_per_sample.filter(|_| count > 0.0) {
+            let unordered = if tier == Tier::Ebpf { waiting.len() } else { 1 };
+            for hits in waiting.chunks_mut(unordered) {
+                streams.add(hits, work / request.length.amount())?;
+            }
+            (shared_until, samples) = (user, samples + count);
+            waiting.clear();
+        }
+        if !target.is_launched() {
+            // A launched program has the terminal to itself.
+            let most = request.duration.map(|most| most.as_millis() as u64);
+            events.progress("watching", elapsed.as_millis() as u64, most);
+        }
+        if last {
+            return Ok(samples);
+        }
+    }
+}
+
+fn warnings(length: Length, session: &Session, samples: f64, thread_files: usize) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Length::Time(_) = length {
+        warnings.push(
+            "the intervals are cut by time, so they give a simulator no instruction offsets; with an instruction counter, use --interval 100M".into(),
+        );
+    }
+    if session.sampler.has_gaps() {
+        warnings.push("the kernel dropped some samples, so later intervals lie later in the run than their numbers say".into());
+    }
+    if let Some(Trigger { source: Source::TaskClock, period }) = session.sampler.trigger() {
+        let (sampled, user) = (samples * period as f64 * 1e-9, session.tree.times().user);
+        if sampled < user * LEAST_COVERAGE && user - sampled > NOTICEABLE_SECONDS {
+            warnings.push(format!(
+                "the samples cover {:.0} % of the user time; set-uid programs and very brief processes give none",
+                100.0 * sampled / user
+            ));
+        }
+    }
+    if thread_files == MAX_THREAD_FILES {
+        warnings.push(format!(
+            "only the first {MAX_THREAD_FILES} busy threads have files of their own"
+        ));
+    }
+    warnings
+}

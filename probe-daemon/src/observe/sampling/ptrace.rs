@@ -1,0 +1,43 @@
+//! Samples by stopping a running thread for a moment, where performance events are denied.
+
+use nix::unistd::Pid;
+use probe_common::sample::SAMPLE_WEIGHT;
+
+use crate::model::Address;
+use crate::observe::usage::{Tree, is_running};
+use crate::sys::cpu_clock::monotonic_nanoseconds;
+use crate::sys::perf::{Record, What};
+use crate::sys::ptrace::{PtraceError, Running, Stop};
+
+/// Each stop is waited for, so a poll takes a few threads at random rather than all.
+const THREADS_PER_POLL: usize = 4;
+
+/// Fails, saying why, if the process may not be traced.
+pub fn check(process: Pid) -> Result<(), PtraceError> {
+    match Running::seize(process) {
+        // Its first thread may have ended before the others.
+        Ok(_) | Err(PtraceError::Gone(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn sample(tree: &Tree, records: &mut Vec<Record>) {
+    let mut threads: Vec<_> = tree.busy_threads().collect();
+    fastrand::shuffle(&mut threads);
+    // A sleeping thread is left alone: it has nothing to show, and a stop could end its call early.
+    let running = threads.into_iter().filter(|&(process, thread)| is_running(process, thread));
+    for (process, thread) in running.take(THREADS_PER_POLL) {
+        if let Some(address) = user_address(thread) {
+            let what = What::Ran { first: address, last: address, weight: SAMPLE_WEIGHT };
+            records.push(Record { time: monotonic_nanoseconds(), process, thread, what });
+        }
+    }
+}
+
+/// Where the thread is, unless that is in a system call, which the other tiers do not sample either.
+fn user_address(thread: Pid) -> Option<Address> {
+    let stopped = Running::seize(thread).and_then(Running::stop).ok()?;
+    let registers = stopped.registers().ok()?;
+    let in_call = registers.orig_rax as i64 >= 0;
+    (stopped.reason() == Stop::Interrupt && !in_call).then_some(Address(registers.rip))
+}
