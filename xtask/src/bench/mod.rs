@@ -19,6 +19,7 @@ mod early;
 mod long;
 mod pause;
 mod plain;
+mod size;
 mod valgrind;
 
 use std::path::PathBuf;
@@ -38,6 +39,7 @@ struct Suite {
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },

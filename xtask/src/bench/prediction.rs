@@ -17,6 +17,12 @@ pub struct Contents {
     pub bytes: u64,
     pub full_bytes: u64,
     pub overhead: Overhead,
+    pub windows: Vec<Window>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Window {
+    pub touched_bytes: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
