@@ -1,14 +1,70 @@
 //! Commands for many machines: `survey`, `select` and `history`.
 
-use std::process::ExitCode;
+mod history;
+mod ranking;
+mod select;
+mod survey;
+mod table;
 
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::output;
 use crate::events::Subscriber;
+use crate::fleet;
+
+/// No time that these commands take is longer.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Survey(Box<survey::Survey>),
+    Select(select::Select),
+    History(history::History),
+    /// Print the digest of stdin. A surveyed node checks its cache with this
+    #[command(hide = true)]
+    Digest,
+}
 
 impl Command {
-    pub fn run(self, _events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Survey(command) => command.run(events),
+            Self::Select(command) => command.run(events),
+            Self::History(command) => command.run(),
+            Self::Digest => output::print(fleet::digest(std::io::stdin())? + "\n"),
+        }
+        .map(|()| ExitCode::SUCCESS)
     }
+}
+
+#[derive(clap::Args)]
+struct HistoryFile {
+    /// The history [default: $PROBE_HISTORY, or ~/.local/state/probe/history.db]
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+}
+
+impl HistoryFile {
+    fn path(&self) -> Result<PathBuf, fleet::history::Error> {
+        self.history.clone().map_or_else(fleet::history::default_path, Ok)
+    }
+}
+
+fn digest_of_file(path: &Path) -> anyhow::Result<String> {
+    let digest = File::open(path).and_then(fleet::digest);
+    digest.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
+    duration.ok_or_else(|| "expected a time with its unit, such as 90s, 5m or 12h".into())
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|d| !d.is_zero()).ok_or_else(|| "it must be above zero".into())
 }

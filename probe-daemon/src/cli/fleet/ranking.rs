@@ -1,0 +1,134 @@
+//! Shows a survey, and the parts of a result that the history shows too.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::table::{Table, one_line};
+use crate::fleet::survey::{Ranked, Ranking, Summary, Survey};
+use crate::fleet::{hosts, text};
+use crate::predict::text::seconds;
+
+#[rustfmt::skip]
+pub const RESULT_COLUMNS: [&str; 12] = [
+    "node", "cluster", "cpu", "cores", "predicted_seconds", "low_seconds", "high_seconds",
+    "speed", "quality", "partial", "measured_at", "warnings",
+];
+
+pub fn result_cells(result: &Summary) -> [String; RESULT_COLUMNS.len()] {
+    let [low, high] = result.interval_seconds;
+    [
+        result.node.to_string(),
+        result.cluster.clone(),
+        result.cpu.clone(),
+        result.cores.to_string(),
+        result.predicted_seconds.to_string(),
+        low.to_string(),
+        high.to_string(),
+        result.speed.to_string(),
+        result.quality.to_string(),
+        result.partial.to_string(),
+        result.measured_at.clone(),
+        result.warnings.join("; "),
+    ]
+}
+
+pub fn interval([low, high]: [f64; 2]) -> String {
+    format!("{} to {}", seconds(low), seconds(high))
+}
+
+pub fn quality(result: &Summary) -> String {
+    format!("{:.0} %", result.quality.floor())
+}
+
+pub fn csv(survey: &Survey) -> std::io::Result<String> {
+    let header = [&["label", "rank", "tied"][..], &RESULT_COLUMNS, &["slots", "reused", "error"]];
+    let header = header.concat();
+    let mut rows = vec![header.iter().map(|&name| name.to_owned()).collect()];
+    for Ranking { label, nodes, failed, .. } in &survey.probes {
+        for Ranked { rank, tied, slots, reused, result } in nodes {
+            let before = [label.clone(), rank.to_string(), tied.to_string()];
+            let slots = slots.map(|slots| slots.to_string()).unwrap_or_default();
+            let after = [slots, reused.to_string(), String::new()];
+            rows.push([&before[..], &result_cells(result), &after].concat());
+        }
+        for failed in failed {
+            let cell = |&column: &&str| match column {
+                "label" => label.clone(),
+                "node" => failed.node.to_string(),
+                "cluster" => failed.cluster.clone(),
+                "error" => failed.error.clone(),
+                _ => String::new(),
+            };
+            rows.push(header.iter().map(cell).collect());
+        }
+    }
+    text::to_csv(&rows)
+}
+
+pub fn text(survey: &Survey) -> Result<String, std::fmt::Error> {
+    let mut page = String::new();
+    for ranking in &survey.probes {
+        let (label, origin) = (one_line(&ranking.label), seconds(ranking.origin_seconds));
+        writeln!(page, "{label}: {origin} at the origin\n\n{}", table(ranking))?;
+        let warnings = warnings(ranking);
+        for (warning, nodes) in &warnings {
+            writeln!(page, "{}: {}", hosts::compress(nodes.iter().copied()), one_line(warning))?;
+        }
+        if !warnings.is_empty() {
+            writeln!(page)?;
+        }
+    }
+    let mut nodes = survey.probes.iter().flat_map(|ranking| &ranking.nodes).peekable();
+    if nodes.peek().is_some() {
+        if nodes.any(|node| node.tied) {
+            writeln!(page, "Nodes marked = are tied: their intervals do not tell them apart.")?;
+        }
+        writeln!(page, "Predictions hold for the recorded input and thread count.")?;
+    }
+    Ok(page)
+}
+
+fn table(ranking: &Ranking) -> Table {
+    let mut table = Table::new(&[
+        ">rank",
+        "node",
+        "CPU",
+        ">predicted",
+        ">95 % interval",
+        ">speed",
+        ">quality",
+        "",
+    ]);
+    for Ranked { rank, tied, reused, result, .. } in &ranking.nodes {
+        let note = match (reused, result.partial) {
+            (true, _) => format!("measured {}", result.measured_at),
+            (_, true) => "part of the probe".into(),
+            _ => String::new(),
+        };
+        table.row([
+            &format_args!("{}{rank}", if *tied { "=" } else { "" }),
+            &result.node,
+            &result.cpu,
+            &seconds(result.predicted_seconds),
+            &interval(result.interval_seconds),
+            &format_args!("{:.2}x", result.speed),
+            &quality(result),
+            &note,
+        ]);
+    }
+    for failed in &ranking.failed {
+        table.row([&"-", &failed.node, &failed.error]);
+    }
+    table
+}
+
+/// Each warning once, with the nodes that gave it.
+fn warnings(ranking: &Ranking) -> BTreeMap<&str, Vec<&str>> {
+    let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for Ranked { result, .. } in &ranking.nodes {
+        for warning in &result.warnings {
+            nodes.entry(warning.as_str()).or_default().push(result.node.as_str());
+        }
+    }
+    nodes
+}

@@ -1,0 +1,171 @@
+//! `probe select`.
+
+use std::fmt::Write;
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::ranking::interval;
+use super::table::Table;
+use super::{HistoryFile, digest_of_file};
+use crate::cli::output;
+use crate::events::Subscriber;
+use crate::fleet::history::History;
+use crate::fleet::select::{self, Fleet, Job, MAX_TASKS, Selection, export, input, site};
+use crate::image::{self, Size};
+use crate::predict::text::{percent, seconds};
+
+/// Choose the workers for a master/worker job
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    probe select sim.probe --tasks 5000 --bytes-per-task 2M --links site.toml --min-efficiency 80\n  \
+    probe survey sim.probe --slurm --json | probe select - --tasks 5000 --print slurm")]
+pub struct Select {
+    /// A probe, whose latest results are in the history; or a survey's JSON or CSV, with - for stdin
+    #[arg(value_name = "PREDICTIONS", required_unless_present = "label")]
+    predictions: Option<PathBuf>,
+    /// Use the predictions with this label: in the file, or else of its newest probe in the history
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    label: Option<String>,
+    /// The number of tasks in the job
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_TASKS))]
+    tasks: u64,
+    /// The number of tasks that the recorded program did
+    #[arg(long, value_name = "N", default_value = "1")]
+    tasks_per_run: NonZeroU32,
+    /// What a task sends over the link, its input and result together
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = bytes)]
+    bytes_per_task: u64,
+    /// A TOML file of clusters and their links [default: as the survey measured them]
+    #[arg(long, value_name = "FILE")]
+    links: Option<PathBuf>,
+    /// Workers on each node for which no host file or --links says
+    #[arg(long, value_name = "N", default_value = "1")]
+    slots: NonZeroU32,
+    /// The least efficiency to accept: best possible time over predicted time
+    #[arg(long, value_name = "PCT", default_value = "0", value_parser = percentage)]
+    min_efficiency: f64,
+    /// Print only the chosen nodes, for another program
+    #[arg(long, value_name = "FORMAT")]
+    print: Option<Format>,
+    /// Print one JSON document
+    #[arg(long, conflicts_with = "print")]
+    json: bool,
+    #[command(flatten)]
+    history: HistoryFile,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A node list for `sbatch --nodelist`
+    Slurm,
+    /// A host request for `qsub -l`
+    GridEngine,
+    /// A host file for Open MPI
+    Mpi,
+    /// A host file for MPICH and Intel MPI
+    Mpich,
+}
+
+fn bytes(text: &str) -> Result<u64, String> {
+    if text.trim() == "0" { Ok(0) } else { text.parse().map(|Size(bytes)| bytes) }
+}
+
+/// 0.8 could be meant as 80 %, so it is refused rather than guessed at.
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches(['%', ' ']).parse().ok();
+    let usable = |&number: &f64| number == 0.0 || (number > 1.0 && number <= 100.0);
+    number.filter(usable).ok_or("expected a percentage above 1 and up to 100, such as 80")
+}
+
+impl Select {
+    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
+        let mut fleet = self.fleet()?;
+        if let Some(path) = &self.links {
+            for cluster in site::apply(path, &mut fleet)? {
+                events.notice(format!("no node of the cluster {cluster:?} has a prediction"));
+            }
+        }
+        let job = Job {
+            tasks: self.tasks,
+            tasks_per_run: self.tasks_per_run.get().into(),
+            bytes_per_task: self.bytes_per_task,
+            slots: self.slots.get(),
+            min_efficiency: self.min_efficiency,
+        };
+        let selection = select::select(&fleet, &job)?;
+        match self.print {
+            Some(Format::Slurm) => output::print(export::slurm_node_list(&selection)),
+            Some(Format::GridEngine) => output::print(export::grid_engine_request(&selection)),
+            Some(Format::Mpi) => output::print(export::mpi_host_file(&selection)),
+            Some(Format::Mpich) => output::print(export::mpich_host_file(&selection)),
+            None if self.json => output::print_json(&selection),
+            None => output::print(text(&selection)?),
+        }
+    }
+
+    fn fleet(&self) -> anyhow::Result<Fleet> {
+        let label = self.label.as_deref();
+        if let Some(path) = self.predictions.as_deref().filter(|path| !is_probe(path)) {
+            return Ok(input::read(path, label)?);
+        }
+        let history = History::open(&self.history.path()?)?;
+        let probe = match &self.predictions {
+            Some(path) => digest_of_file(path)?,
+            None => history
+                .newest_probe(label.unwrap_or_default())?
+                .context("no result has that label; `probe history` lists them")?,
+        };
+        let records = history.latest(&probe)?;
+        ensure!(
+            !records.is_empty(),
+            "the history has no result for that probe; survey with it first"
+        );
+        Ok(input::from_history(&records, history.links()?))
+    }
+}
+
+/// Only a regular file is looked into, since what is read from a pipe is gone.
+fn is_probe(path: &Path) -> bool {
+    let opens = |file| {
+        !matches!(image::Reader::open(file), Err(image::Error::Foreign | image::Error::Empty))
+    };
+    path.is_file() && File::open(path).is_ok_and(opens)
+}
+
+fn text(selection: &Selection) -> Result<String, std::fmt::Error> {
+    let Selection { used, discarded, .. } = selection;
+    let mut page = String::new();
+    writeln!(
+        page,
+        "Use {} of {} nodes.\nFinish: {} ({})\nEfficiency: {}, against a best possible {}\n",
+        used.len(),
+        used.len() + discarded.len(),
+        seconds(selection.finish_seconds),
+        interval(selection.interval_seconds),
+        percent(selection.efficiency / 100.0),
+        seconds(selection.best_possible_seconds),
+    )?;
+    let mut table =
+        Table::new(&["use", "cluster", ">slots", ">per task", ">tasks", ">share", ">done at"]);
+    for node in used {
+        table.row([
+            &node.node,
+            &node.cluster,
+            &node.slots,
+            &seconds(node.task_seconds),
+            &node.tasks,
+            &percent(node.share),
+            &seconds(node.finish_seconds),
+        ]);
+    }
+    write!(page, "{table}")?;
+    if !discarded.is_empty() {
+        let mut table = Table::new(&["discard", "because"]);
+        discarded.iter().for_each(|node| table.row([&node.node, &node.reason]));
+        write!(page, "\n{table}")?;
+    }
+    Ok(page)
+}

@@ -1,0 +1,193 @@
+//! Where the predictions come from: a survey's JSON, a CSV file, or the history.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use super::{Error, Fleet, Node};
+use crate::fleet::history::Record;
+use crate::fleet::hosts::NodeName;
+use crate::fleet::link::Link;
+use crate::fleet::survey::{Summary, Survey};
+use crate::fleet::text;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const MAX_SLOTS: f64 = 1e6;
+/// The range of a believable time, in seconds.
+const TIMES: std::ops::RangeInclusive<f64> = 1e-9..=1e12;
+
+/// Reads JSON or CSV from a file, or from stdin for `-`. `label` picks one probe's predictions out of several.
+pub fn read(path: &Path, label: Option<&str>) -> Result<Fleet, Error> {
+    let parse = |text: String| match text.trim_start().starts_with('{') {
+        true => from_json(&text, label),
+        false => from_csv(&text, label),
+    };
+    let fleet = text::read(path).map_err(|error| error.to_string()).and_then(parse);
+    fleet.and_then(checked).map_err(|cause| Error::File { path: path.into(), cause })
+}
+
+/// `records` hold one result for each node.
+pub fn from_history(records: &[Record], links: BTreeMap<String, Link>) -> Fleet {
+    let nodes = records.iter().map(|record| node(record.into(), None)).collect();
+    Fleet { nodes, links, unmeasured: Vec::new() }
+}
+
+fn node(summary: Summary, slots: Option<u32>) -> Node {
+    let Summary { node, cluster, predicted_seconds, interval_seconds, .. } = summary;
+    Node { name: node, cluster, slots, seconds: predicted_seconds, interval_seconds }
+}
+
+fn checked(fleet: Fleet) -> Result<Fleet, String> {
+    let mut seen = HashSet::new();
+    for Node { name, seconds, interval_seconds: [low, high], slots, .. } in &fleet.nodes {
+        if !seen.insert(name) {
+            return Err(format!("{name} has two predictions; keep one, or pick one with --label"));
+        }
+        if !(TIMES.contains(seconds) && (0.0..=*seconds).contains(low) && seconds <= high) {
+            return Err(format!("{name}'s time must be above 0 and inside its interval"));
+        }
+        if *slots == Some(0) {
+            return Err(format!("{name} has no slots"));
+        }
+    }
+    let unusable = |link: &Link| link.bytes_per_second <= 0.0 || link.round_trip_seconds < 0.0;
+    match fleet.links.iter().find(|(_, link)| unusable(link)) {
+        Some((cluster, _)) => {
+            Err(format!("the link to {cluster} has an impossible rate or latency"))
+        }
+        None => Ok(fleet),
+    }
+}
+
+fn from_json(text: &str, label: Option<&str>) -> Result<Fleet, String> {
+    let Survey { mut probes, links, .. } = serde_json::from_str(text)
+        .map_err(|error| format!("it is not the output of `probe survey --json`: {error}"))?;
+    let labels: Vec<_> = probes.iter().map(|probe| format!("{:?}", probe.label)).collect();
+    probes.retain(|probe| label.is_none_or(|label| probe.label == label));
+    let Ok([ranking]) = <[_; 1]>::try_from(probes) else {
+        return Err(format!("pick one of its probes with --label: {}", labels.join(", ")));
+    };
+    Ok(Fleet {
+        nodes: ranking.nodes.into_iter().map(|ranked| node(ranked.result, ranked.slots)).collect(),
+        unmeasured: ranking.failed.into_iter().map(|failed| (failed.node, failed.error)).collect(),
+        links,
+    })
+}
+
+fn from_csv(text: &str, label: Option<&str>) -> Result<Fleet, String> {
+    let (mut rows, header) = SEPARATORS.iter().find_map(|&s| table(text, s)).ok_or(
+        "it is neither a probe, a survey's JSON, nor CSV with the columns node and predicted_seconds",
+    )?;
+    let mut fleet = Fleet::default();
+    for cells in rows.records() {
+        let cells = cells.map_err(|error| error.to_string())?;
+        let row = Row { header: &header, cells: &cells };
+        if cells.iter().all(str::is_empty)
+            || label.is_some_and(|label| row.text("label") != Some(label))
+        {
+            continue;
+        }
+        let line = cells.position().map_or(0, csv::Position::line);
+        row.add_to(&mut fleet).map_err(|cause| format!("line {line}: {cause}"))?;
+    }
+    Ok(fleet)
+}
+
+/// The rows below the header, and the header's names, if `separator` yields one.
+fn table(text: &str, separator: u8) -> Option<(csv::Reader<&[u8]>, Vec<String>)> {
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .comment(Some(b'#'))
+        .from_reader(text.as_bytes());
+    let names = |row: csv::StringRecord| -> Vec<_> {
+        row.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect()
+    };
+    let header = reader.records().map_while(Result::ok).map(names).find(|names| {
+        ["node", "predicted_seconds"].iter().all(|needed| names.iter().any(|name| name == needed))
+    })?;
+    Some((reader, header))
+}
+
+struct Row<'a> {
+    header: &'a [String],
+    cells: &'a csv::StringRecord,
+}
+
+impl Row<'_> {
+    /// Without the apostrophe that keeps a spreadsheet from taking it for a formula.
+    fn text(&self, column: &str) -> Option<&str> {
+        let cell = self.cells.get(self.header.iter().position(|name| name == column)?)?;
+        let bare = cell.strip_prefix('\'').filter(|bare| bare.starts_with(text::FORMULA_STARTS));
+        bare.or(Some(cell)).filter(|cell| !cell.is_empty())
+    }
+
+    fn number(&self, column: &str) -> Result<Option<f64>, String> {
+        let parse = |cell: &str| {
+            let number = cell.parse().ok().filter(|number: &f64| number.is_finite());
+            number.ok_or_else(|| {
+                format!("{column} is {cell:?}; write a plain number, such as 1234.5")
+            })
+        };
+        self.text(column).map(parse).transpose()
+    }
+
+    fn add_to(&self, fleet: &mut Fleet) -> Result<(), String> {
+        if self.cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
+            return Err("it has more cells than the header; write numbers as 1234.5".into());
+        }
+        let name = self.text("node").ok_or("it names no node")?.to_owned();
+        let name = NodeName::try_from(name).map_err(|error| error.to_string())?;
+        let Some(seconds) = self.number("predicted_seconds")? else {
+            fleet.unmeasured.push((name, self.text("error").unwrap_or("its cell is empty").into()));
+            return Ok(());
+        };
+        let slots = self.number("slots")?;
+        if slots.is_some_and(|slots| slots.fract() != 0.0 || !(1.0..=MAX_SLOTS).contains(&slots)) {
+            return Err("slots must be a whole number from 1".into());
+        }
+        let end = |column| Ok::<_, String>(self.number(column)?.unwrap_or(seconds));
+        fleet.nodes.push(Node {
+            cluster: self.text("cluster").unwrap_or(name.host()).into(),
+            name,
+            slots: slots.map(|slots| slots as u32),
+            seconds,
+            interval_seconds: [end("low_seconds")?, end("high_seconds")?],
+        });
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_reads_the_same_however_it_is_saved() {
+        let clean = from_csv("node,predicted_seconds,slots\na,1.5,4\nb,2,\n", None).unwrap();
+        assert_eq!((clean.nodes[0].seconds, clean.nodes[0].slots), (1.5, Some(4)));
+        for text in [
+            "sep=;\nNode;Predicted seconds;Slots\na;1.5;4.0\n;;\nb;2\n",
+            "Our nodes\n\nslots\tnode\tpredicted_seconds\t\n4\t\"a\"\t 1.5\t\n# new\n\tb\t2e0\t\n",
+        ] {
+            assert_eq!(from_csv(text, None).unwrap().nodes, clean.nodes, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_doubtful_row_is_refused_by_name() {
+        for (rows, complaint) in [
+            ("a,\"1,5\"", "line 2: predicted_seconds is \"1,5\""),
+            ("a,1,5", "line 2: it has more cells"),
+            ("a,NaN", "line 2"),
+            ("a,0", "above 0"),
+            ("a,1\na,2", "two predictions"),
+            ("a b,1", "not a host name"),
+        ] {
+            let error =
+                from_csv(&format!("node,predicted_seconds\n{rows}"), None).and_then(checked);
+            assert!(error.unwrap_err().contains(complaint), "{rows}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Runs a short command of ssh's or a scheduler's, and reads what it prints.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::protocol::Explanation;
+
+/// The standard output of `command`, given `input`; or why it failed.
+pub async fn output(
+    command: &[impl AsRef<OsStr>],
+    input: &str,
+    limit: Duration,
+) -> Result<String, String> {
+    let program = command[0].as_ref().display();
+    let run = async {
+        let mut child = Command::new(&command[0])
+            .args(&command[1..])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            // Ctrl-C must not end a submission before it has told its job's id.
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // A command that refuses its arguments does not read, and says why.
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
+        child.wait_with_output().await
+    };
+    match tokio::time::timeout(limit, run).await {
+        Ok(Ok(output)) if output.status.success() => {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        }
+        Ok(Ok(output)) => {
+            let mut explanation = Explanation::default();
+            String::from_utf8_lossy(&output.stderr).lines().for_each(|line| explanation.add(line));
+            Err(explanation.or(&format!("{program} ended with {}", output.status)))
+        }
+        Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {
+            Err(format!("{program} is not installed here, or not on the PATH"))
+        }
+        Ok(Err(error)) => Err(format!("cannot run {program}: {error}")),
+        Err(_) => {
+            Err(format!("{program} gave no answer for {}", humantime::format_duration(limit)))
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The requests that `node.sh` takes, and the replies that it gives.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::payload::{ProbeFile, Runner};
+use crate::predict::Prediction;
+
+/// Starts every reply, so that a login banner or an error message is never taken for one.
+const MARK: &str = "@probe ";
+/// How much of a failure's explanation is kept.
+const EXPLANATION_LINES: usize = 2;
+const EXPLANATION_LINE_CHARS: usize = 300;
+const PLATFORM: &str = "Linux x86_64";
+
+/// Why a node gave no answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// The connection ended or fell silent. A new one may do better.
+    #[error("{0}")]
+    Lost(String),
+    /// A cached file was wrong, and the node has deleted it.
+    #[error("a file in its cache was damaged, and is now deleted; survey again")]
+    Damaged,
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub fn script() -> String {
+    let lines = include_str!("node.sh").lines().map(str::trim);
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .flat_map(|l| [l, "\n"])
+        .collect()
+}
+
+/// Makes `word` one word of plain text to a shell.
+pub fn quote(word: &str) -> Cow<'_, str> {
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).unwrap_or(Cow::Borrowed("''"))
+}
+
+pub fn hello(cache_dir: Option<&str>) -> String {
+    format!("hello {:032x} {}", fastrand::u128(..), quote(cache_dir.unwrap_or_default()))
+}
+
+/// Checks the answer to `platform`.
+pub fn check_platform(answer: &str) -> Result<(), Fault> {
+    if answer == PLATFORM {
+        return Ok(());
+    }
+    Err(Fault::Failed(format!("incompatible: it runs {answer}, and a probe needs {PLATFORM}")))
+}
+
+/// Replays the first `length` bytes of `probe`.
+pub fn replay(runner: &Runner, probe: &ProbeFile, length: usize, budget: Duration) -> String {
+    let digest = super::payload::digest_of(&probe.blob.bytes[..length]);
+    let (runner, probe, budget) = (&runner.name, &probe.blob.name, budget.as_millis());
+    format!("replay {runner} {probe} {length} {digest} --budget {budget}ms")
+}
+
+/// Reads the answer to `replay`.
+pub fn prediction(answer: &str) -> Result<Prediction, Fault> {
+    serde_json::from_str(answer)
+        .map_err(|error| Fault::Failed(format!("its answer is not a prediction: {error}")))
+}
+
+/// The last words of a program, which say why it failed.
+#[derive(Default)]
+pub struct Explanation(Vec<String>);
+
+impl Explanation {
+    pub fn add(&mut self, line: &str) {
+        let line = line.trim().trim_start_matches("probe: ");
+        if !line.is_empty() {
+            self.0.push(line.chars().take(EXPLANATION_LINE_CHARS).collect());
+            self.0.drain(..self.0.len().saturating_sub(EXPLANATION_LINES));
+        }
+    }
+
+    pub fn or(&self, otherwise: &str) -> String {
+        if self.0.is_empty() { otherwise.into() } else { self.0.join("; ") }
+    }
+
+    /// Takes a line of a node's output, and returns the reply if it is one.
+    pub fn read(&mut self, line: &str) -> Option<Result<String, Fault>> {
+        let Some(reply) = line.strip_prefix(MARK).map(str::trim_end) else {
+            self.add(line);
+            return None;
+        };
+        let reply = match reply.split_once(' ').unwrap_or((reply, "")) {
+            ("alive", _) => return None,
+            ("ok", text) => Ok(text.trim_start().into()),
+            ("damaged", _) => Err(Fault::Damaged),
+            _ => Err(Fault::Failed(self.or("it failed without saying why"))),
+        };
+        self.0.clear();
+        Some(reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replies_are_found_among_banners_and_carry_their_explanation() {
+        let output =
+            "Welcome!\n\n@probe ok  42\n@probe alive\nprobe: no AVX-512\n\n@probe failed\n";
+        let mut explanation = Explanation::default();
+        let replies: Vec<_> = output.lines().filter_map(|line| explanation.read(line)).collect();
+        assert_eq!(replies, [Ok("42".into()), Err(Fault::Failed("no AVX-512".into()))]);
+    }
+}

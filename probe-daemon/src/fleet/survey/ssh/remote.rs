@@ -1,0 +1,87 @@
+//! A session that is opened again whenever its link drops.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use crate::fleet::survey::Options;
+use crate::fleet::survey::protocol::Fault;
+use crate::fleet::survey::session::Session;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A host that drops this many connections in a row, with nothing gained, is given up.
+const FRUITLESS_SESSIONS: u32 = 5;
+/// How often a host that has never answered is tried again, if it turned the connection away.
+const RETRIES_WHEN_TURNED_AWAY: u32 = 5;
+
+pub struct Remote<'a> {
+    command: &'a [OsString],
+    options: &'a Options,
+    session: Option<Session>,
+    reached: bool,
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(command: &'a [OsString], options: &'a Options) -> Self {
+        Self { command, options, session: None, reached: false }
+    }
+
+    /// Does `work`, from its start again after each drop.
+    pub async fn run<T>(
+        &mut self,
+        mut work: impl AsyncFnMut(&mut Session) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut fruitless = 0;
+        loop {
+            let mut session = match self.session.take() {
+                Some(session) => session,
+                None => self.connect().await?,
+            };
+            match work(&mut session).await {
+                Err(Fault::Lost(why)) => {
+                    fruitless = if session.fruitful { 0 } else { fruitless + 1 };
+                    if fruitless == FRUITLESS_SESSIONS {
+                        return Err(Fault::Lost(format!("its connection keeps dropping: {why}")));
+                    }
+                }
+                outcome => {
+                    // After a failure, a reply may still be on its way.
+                    self.session = outcome.is_ok().then_some(session);
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Session, Fault> {
+        let start = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        let mut retries = 0;
+        loop {
+            let why = match Session::open(self.command, self.options).await {
+                Err(Fault::Lost(why)) => why,
+                outcome => {
+                    self.reached = true;
+                    return outcome;
+                }
+            };
+            if self.reached && start.elapsed() >= self.options.retry_for {
+                return Err(Fault::Lost(format!("lost: {why}")));
+            }
+            if !self.reached && (retries == RETRIES_WHEN_TURNED_AWAY || !turned_away(&why)) {
+                return Err(Fault::Lost(format!(
+                    "unreachable: {}",
+                    why.trim_start_matches("ssh: ")
+                )));
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            retries += 1;
+        }
+    }
+}
+
+/// sshd drops connections at random while many are logging in (`MaxStartups`), as they do at a gateway.
+fn turned_away(why: &str) -> bool {
+    why.contains("_exchange_identification") && !why.contains("forwarding failed")
+}
