@@ -3,6 +3,7 @@
 mod files;
 mod fleet;
 mod jobs;
+mod manual;
 pub mod output;
 mod points;
 mod replay;
@@ -43,6 +44,8 @@ enum Command {
     Jobs(jobs::Command),
     #[command(flatten)]
     Service(service::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// A failure with an exit status other than 1. Attach it to an error as its context.
@@ -62,6 +65,7 @@ impl Command {
             Self::Points(command) => command.run(events),
             Self::Fleet(command) => command.run(events),
             Self::Jobs(command) => command.run(events),
+            Self::Manual(command) => command.run(),
             Self::Service(command) => command.run(events),
         }
     }
