@@ -2,7 +2,9 @@
 
 pub mod bench;
 pub mod build_ebpf;
+pub mod dist;
 pub mod shell;
 #[allow(unsafe_code)]
 mod sys;
+pub mod vm;
 pub mod workspace;

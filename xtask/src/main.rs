@@ -1,7 +1,7 @@
 //! `cargo xtask`: the project's own tasks.
 
 use clap::Parser;
-use xtask::{bench, build_ebpf};
+use xtask::{bench, build_ebpf, dist, vm};
 
 /// Build, packaging and benchmark tasks for Probe
 #[derive(Parser)]
@@ -9,11 +9,15 @@ use xtask::{bench, build_ebpf};
 enum Task {
     Bench(bench::Options),
     BuildEbpf(build_ebpf::Options),
+    Dist(dist::Options),
+    Vm(vm::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(&options),
+        Task::Dist(options) => dist::run(options),
+        Task::Vm(options) => vm::run(options),
     }
 }

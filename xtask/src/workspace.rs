@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::shell;
+
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
@@ -40,4 +42,17 @@ pub fn cargo() -> Command {
         }
     }
     command
+}
+
+/// The checkout's files that match a git pattern.
+pub fn files(pattern: &str) -> Result<Vec<PathBuf>> {
+    let list =
+        shell::output(Command::new("git").args(["ls-files", "-z", pattern]).current_dir(root()))?;
+    Ok(list.split_terminator('\0').map(|file| root().join(file)).collect())
+}
+
+/// Builds `probe` with optimisation, and returns its path.
+pub fn release_build() -> Result<PathBuf> {
+    shell::run(cargo().args(["build", "--release", "--locked"]))?;
+    Ok(target().join("release/probe"))
 }

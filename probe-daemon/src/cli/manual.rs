@@ -15,7 +15,9 @@ use super::{Cli, output};
 #[derive(Subcommand)]
 pub enum Command {
     /// Print a shell's completions for probe
-    #[command(after_help = "Example:\n  source <(probe completions bash)")]
+    #[command(
+        after_help = "Example:\n  probe completions bash > ~/.local/share/bash-completion/completions/probe"
+    )]
     Completions {
         /// The shell that will read them
         shell: Shell,

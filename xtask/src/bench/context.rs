@@ -16,7 +16,7 @@ use super::job::Job;
 use super::journal::Journal;
 use super::machine::Machine;
 use super::workloads::{self, Workload};
-use crate::{shell, workspace};
+use crate::workspace;
 
 pub(super) const CACHE: &str = "probe-bench";
 const QUICK_SCALE: f64 = 0.25;
@@ -44,7 +44,7 @@ pub struct Bench {
 impl Bench {
     pub(super) fn new(options: Options) -> Result<Self> {
         let workloads = workloads::select(&options.only, options.quick, &options.commands)?;
-        let probe = options.probe.map_or_else(release_build, Ok)?;
+        let probe = options.probe.map_or_else(workspace::release_build, Ok)?;
         let binary =
             fs::read(&probe).with_context(|| format!("cannot read {}", probe.display()))?;
         let results = match options.results {
@@ -137,11 +137,6 @@ impl Bench {
         }
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }
-}
-
-fn release_build() -> Result<PathBuf> {
-    shell::run(workspace::cargo().args(["build", "--release", "--locked"]))?;
-    Ok(workspace::target().join("release/probe"))
 }
 
 /// A short name for a value, to tell cached things apart.

@@ -1,0 +1,128 @@
+//! `cargo xtask dist`: static binaries, packed with their manual as a tarball and a Debian package.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::stat::{Mode, umask};
+
+use crate::{shell, workspace};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+const BINARIES: [&str; 4] = ["probe", "cr_run", "cr_checkpoint", "cr_restart"];
+const MOST_BYTES: u64 = 12_000_000;
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/probe"),
+    ("zsh", "share/zsh/vendor-completions/_probe"),
+    ("fish", "share/fish/vendor_completions.d/probe.fish"),
+];
+/// Files of the checkout, by pattern, and the folders that they go to.
+const COPIES: [(&str, &str); 3] = [
+    ("packaging/*.service", "lib/systemd/system"),
+    ("README.md", "share/doc/probe"),
+    ("docs/*", "share/doc/probe/docs"),
+];
+
+/// Build static binaries, a tarball and a Debian package, in target/dist
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask dist && target/dist/bin/probe doctor")]
+pub struct Options {}
+
+pub fn run(_: Options) -> Result<()> {
+    let built = build()?;
+    // What is packed must be readable by everyone who installs it.
+    umask(Mode::from_bits_truncate(0o022));
+    let dist = workspace::target().join("dist");
+    if dist.exists() {
+        fs::remove_dir_all(&dist)?;
+    }
+    fs::create_dir_all(&dist)?;
+    let root = tempfile::tempdir_in(&dist)?;
+    let prefix = root.path().join("usr");
+    stage(&built, &prefix)?;
+
+    let mut products = vec![tarball(root.path(), &dist)?];
+    match shell::find("dpkg-deb") {
+        Some(_) => products.push(debian_package(root.path(), &dist)?),
+        None => eprintln!("There is no .deb, since dpkg-deb is not installed."),
+    }
+    fs::rename(prefix.join("bin"), dist.join("bin"))?;
+    let probe = dist.join("bin/probe");
+    for product in products.iter().chain([&probe]) {
+        println!("{:5.1} MB  {}", product.metadata()?.len() as f64 / 1e6, product.display());
+    }
+    ensure!(probe.metadata()?.len() <= MOST_BYTES, "probe is over its {MOST_BYTES} bytes");
+    Ok(())
+}
+
+/// Returns the folder of the binaries.
+fn build() -> Result<PathBuf> {
+    // Naming the target keeps the flag away from procedural macros, which cannot be static.
+    shell::run(
+        workspace::cargo()
+            .args(["build", "--release", "--locked", "--target", TARGET])
+            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
+    )?;
+    Ok(workspace::target().join(TARGET).join("release"))
+}
+
+/// Lays the files out as they are installed under a prefix such as `/usr`.
+fn stage(built: &Path, prefix: &Path) -> Result<()> {
+    for name in BINARIES {
+        install(&read(&built.join(name))?, &prefix.join("bin").join(name), 0o755)?;
+    }
+    let probe = || Command::new(built.join("probe"));
+    for (name, path) in COMPLETIONS {
+        let script = shell::output(probe().args(["completions", name]))?;
+        install(script.as_bytes(), &prefix.join(path), 0o644)?;
+    }
+    let pages = prefix.join("share/man/man1");
+    shell::run(probe().args(["man-pages", "-o"]).arg(&pages))?;
+    shell::run(Command::new("gzip").args(["-9", "--no-name", "--recursive"]).arg(&pages))?;
+
+    let copy = |from: &Path, to: PathBuf| install(&read(from)?, &to, 0o644);
+    copy(&workspace::root().join("LICENSE"), prefix.join("share/doc/probe/copyright"))?;
+    for (pattern, folder) in COPIES {
+        let base = workspace::root().join(pattern.rsplit_once('/').map_or("", |(base, _)| base));
+        for file in workspace::files(pattern)? {
+            copy(&file, prefix.join(folder).join(file.strip_prefix(&base)?))?;
+        }
+    }
+    Ok(())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn install(contents: &[u8], path: &Path, mode: u32) -> Result<()> {
+    fs::create_dir_all(path.parent().context("a file needs a folder")?)?;
+    fs::write(path, contents)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(mode))?)
+}
+
+fn tarball(root: &Path, dist: &Path) -> Result<PathBuf> {
+    let name = format!("probe-{VERSION}-x86_64-linux");
+    let path = dist.join(format!("{name}.tar.gz"));
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"]);
+    tar.arg(format!("--transform=s/^usr/{name}/")).arg("--file").arg(&path);
+    shell::run(tar.arg("usr").current_dir(root))?;
+    Ok(path)
+}
+
+fn debian_package(root: &Path, dist: &Path) -> Result<PathBuf> {
+    let usage = shell::output(Command::new("du").arg("-sk").arg(root))?;
+    let control = include_str!("../../packaging/control")
+        .replace("@VERSION@", VERSION)
+        .replace("@KIB@", usage.split_whitespace().next().unwrap_or("0"));
+    install(control.as_bytes(), &root.join("DEBIAN/control"), 0o644)?;
+    fs::set_permissions(root, fs::Permissions::from_mode(0o755))?;
+    let path = dist.join(format!("probe_{VERSION}_amd64.deb"));
+    let mut dpkg = Command::new("dpkg-deb");
+    shell::output(dpkg.args(["--root-owner-group", "-Zxz", "--build"]).arg(root).arg(&path))?;
+    Ok(path)
+}

@@ -1,0 +1,69 @@
+//! `cargo xtask vm`: Probe on another kernel and another CPU, in QEMU. It checks function, not accuracy.
+
+mod guest;
+mod kernel;
+mod probes;
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::workspace;
+use guest::Guest;
+use kernel::Kernel;
+
+/// Run tests, and probes recorded here, inside QEMU
+///
+/// With no command: a few of the tests, then probes on three guests: a recent CPU, a Nehalem, and
+/// one that counts instructions.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  cargo xtask vm\n  cargo xtask vm tests restart:: replay::\n  \
+                        cargo xtask vm probes xz lua --cpu Nehalem"
+)]
+pub struct Options {
+    #[command(subcommand)]
+    task: Option<Task>,
+    #[command(flatten)]
+    guest: Guest,
+    /// Record and run probes with this binary [default: a release build of this checkout]
+    #[arg(long, global = true, value_name = "PATH")]
+    probe: Option<PathBuf>,
+    /// Boot the kernel in this Debian package [default: the one that apt offers]
+    #[arg(long, global = true, value_name = "DEB")]
+    kernel_package: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Task {
+    /// Run the end-to-end tests inside
+    Tests {
+        /// Only tests whose names contain one of these [default: all]
+        filters: Vec<String>,
+    },
+    /// Record workloads of the bench here, and run their probes inside
+    Probes {
+        #[arg(default_values = probes::USUAL)]
+        workloads: Vec<String>,
+    },
+    /// Run a shell command inside
+    Shell { command: String },
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let Options { task, guest, probe, kernel_package } = options;
+    let kernel = Kernel::fetch(kernel_package.as_deref())?;
+    let probe = || anyhow::Ok(probe.map_or_else(workspace::release_build, Ok)?.canonicalize()?);
+    match task {
+        Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
+        Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
+        Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
+        None => {
+            let tested = tests::run(&kernel, &guest, tests::USUAL);
+            let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
+            let counting = Guest { icount: true, ..guest.clone() };
+            probes::run(&kernel, &[guest, nehalem, counting], &probe()?, probes::USUAL).and(tested)
+        }
+    }
+}
