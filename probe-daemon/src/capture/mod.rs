@@ -1,1 +1,120 @@
-//! Takes a snapshot of a live process without harming it, and logs the system calls that follow.
+//! Takes a snapshot of a running process without harming it, and logs the system calls that follow.
+//!
+//! Whatever can be learnt beforehand is (`plan`). The process is then stopped just long enough to read its
+//! registers and either copy its memory or fork it (`pause`), and runs on while its calls are logged (`log`).
+
+mod backing;
+mod copied;
+mod cost;
+mod error;
+mod fork;
+mod headroom;
+mod injection;
+mod log;
+mod maps;
+mod memory;
+mod pause;
+mod plan;
+mod sleepers;
+mod tracer;
+mod warden;
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+pub use self::cost::estimate_cost;
+pub use self::error::{CaptureError, Obstacle};
+pub use self::fork::Forker;
+pub use self::injection::{Hazard, Injection};
+pub use self::log::LogEnd;
+use self::plan::Plan;
+use self::tracer::Tracer;
+use crate::model::{Call, Memory, Process};
+
+/// How a snapshot keeps the process's memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// Copies it while the process is stopped.
+    Copy,
+    /// Forks the process, copies the fork's memory while the process runs on, and kills the fork.
+    Fork,
+    /// Forks the process, and reads pages from the fork on demand. The program pays for every page
+    /// that it writes meanwhile, so drop such a snapshot soon.
+    HeldFork,
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The CPU time that the busiest thread should spend in its own code while calls are logged.
+    /// Zero logs nothing.
+    pub log_for: Duration,
+    /// The longest that logging goes on by the wall clock, for a program that mostly waits.
+    pub patience: Duration,
+    /// The most calls for which the program is stopped, whether they are logged or not.
+    pub max_calls: usize,
+    /// The most bytes that logged calls may bring in or send out.
+    pub max_bytes: u64,
+    /// `None` picks the cheapest. A fork that is unsafe becomes a copy regardless.
+    /// The default is from `PROBE_SNAPSHOT`: `copy`, `fork` or `held-fork`.
+    pub method: Option<Method>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let method = match std::env::var("PROBE_SNAPSHOT").as_deref() {
+            Ok("copy") => Some(Method::Copy),
+            Ok("fork") => Some(Method::Fork),
+            Ok("held-fork") => Some(Method::HeldFork),
+            _ => None,
+        };
+        Self {
+            log_for: Duration::from_millis(15),
+            patience: Duration::from_secs(1),
+            max_calls: 2000,
+            max_bytes: 16 << 20,
+            method,
+        }
+    }
+}
+
+/// A process at one instant, and what the kernel told it next.
+pub struct Snapshot {
+    /// A thread other than the main one is left out if it was asleep in a call that a stop would disturb.
+    pub process: Process,
+    /// In order of completion.
+    pub calls: Vec<Call>,
+    pub log_end: LogEnd,
+    pub memory: Box<dyn Memory>,
+    pub method: Method,
+    pub resident_bytes: u64,
+    /// The longest that the program was stopped.
+    pub pause: Duration,
+    /// An estimate of all the time that the program lost, or is about to.
+    pub cost: Duration,
+}
+
+/// Takes a snapshot, and returns when its log has ended.
+///
+/// Meanwhile no other thread may collect `pid`'s status: see [`crate::sys::ptrace`].
+pub fn snapshot(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
+    let tracer = Tracer::start(Plan::new(pid, options.method)?, options.clone())?;
+    let paused = tracer.paused()?;
+    let mut memory = paused.memory;
+    // The tracer logs calls meanwhile.
+    if paused.method == Method::Fork {
+        memory.absorb_fork()?;
+    }
+    let log = tracer.logged(paused.method)?;
+    let faults = paused.faults.map_or(Duration::ZERO, |meter| meter.cost(paused.method));
+    Ok(Snapshot {
+        process: paused.process,
+        calls: log.calls,
+        log_end: log.end,
+        memory: Box::new(memory),
+        method: paused.method,
+        resident_bytes: paused.resident_bytes,
+        pause: paused.pause,
+        cost: paused.pause + log.stalled + faults,
+    })
+}

@@ -1,10 +1,15 @@
 //! Thin, safe layers over kernel interfaces. With [`crate::arch`], the only home of `unsafe`.
 
+pub mod buffer;
 pub mod cpu_clock;
 pub mod descriptor;
+pub mod fault;
 pub mod features;
 pub mod launch;
+pub mod pagemap;
 pub mod perf;
 pub mod process_handle;
 pub mod ptrace;
 pub mod relay;
+pub mod task_status;
+pub mod unprotect;

@@ -80,3 +80,22 @@ pub fn rewound(registers: &user_regs_struct) -> user_regs_struct {
 pub fn arguments(r: &user_regs_struct) -> [u64; 6] {
     [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]
 }
+
+/// The call that the thread is in, seeing through `restart_syscall`.
+///
+/// Four calls go on under that number. Their arguments stay in the registers, and nearly always tell them apart.
+pub fn original_call(registers: &user_regs_struct) -> i64 {
+    const LOWEST_POINTER: u64 = 1 << 16;
+    /// FUTEX_WAIT and FUTEX_WAIT_BITSET, with their flags.
+    const FUTEX_WAITS: [u64; 5] = [9, 128, 137, 265, 393];
+    if registers.orig_rax as i64 != libc::SYS_restart_syscall {
+        return registers.orig_rax as i64;
+    }
+    match arguments(registers) {
+        [0, 0, timeout, ..] if timeout <= i32::MAX as u64 => libc::SYS_poll,
+        [clock, ..] if clock < LOWEST_POINTER => libc::SYS_clock_nanosleep,
+        [_, operation, ..] if FUTEX_WAITS.contains(&operation) => libc::SYS_futex,
+        [_, 1..LOWEST_POINTER, ..] => libc::SYS_poll,
+        _ => libc::SYS_nanosleep,
+    }
+}

@@ -3,5 +3,6 @@
 pub mod blocks;
 pub mod interrupted;
 pub mod registers;
+pub mod signal_frame;
 pub mod vector;
 pub mod xsave;

@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, Uid, User, geteuid};
-use procfs::process::{Process, Status};
+
+use crate::sys::task_status::TaskStatus;
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 
@@ -33,39 +34,33 @@ impl PtraceError {
 
     /// Works out why the kernel refused access to `pid`, which it never says itself.
     pub fn refusal(pid: Pid) -> Self {
-        let Some(status) = status(pid).filter(|status| !has_ended(status)) else {
+        let Some(status) = TaskStatus::of_living(pid) else {
             return Self::Gone(pid);
         };
-        if status.tracerpid == 0 {
+        if status.number("TracerPid") == 0 {
             return Self::Denied { pid, why: why_denied(pid, &status) };
         }
-        let thread = Pid::from_raw(status.tracerpid);
-        let tracer = self::status(thread).map_or(thread, |status| Pid::from_raw(status.tgid));
-        let name = self::status(tracer)
-            .map_or("another process".into(), |status| status.name.escape_debug().to_string());
+        let thread = status.pid("TracerPid");
+        let tracer = TaskStatus::of(thread).map_or(thread, |status| status.pid("Tgid"));
+        let name = TaskStatus::of(tracer).map_or("another process".into(), |status| {
+            status.text("Name").escape_debug().to_string()
+        });
         Self::AlreadyTraced { pid, tracer, name }
     }
 }
 
-pub(super) fn status(tid: Pid) -> Option<Status> {
-    Process::new(tid.as_raw()).and_then(|process| process.status()).ok()
-}
-
-pub(super) fn has_ended(status: &Status) -> bool {
-    status.state.starts_with(['Z', 'X'])
-}
-
-fn why_denied(pid: Pid, target: &Status) -> String {
+fn why_denied(pid: Pid, target: &TaskStatus) -> String {
     const SCOPE: &str = "kernel.yama.ptrace_scope";
-    let capable = status(Pid::this()).is_some_and(|own| own.capeff & CAP_SYS_PTRACE != 0);
+    let capable =
+        TaskStatus::of(Pid::this()).is_some_and(|own| own.mask("CapEff") & CAP_SYS_PTRACE != 0);
     let own = geteuid().as_raw();
-    let stranger = [target.ruid, target.euid, target.suid].into_iter().find(|&uid| uid != own);
+    let stranger = target.numbers("Uid").map(|uid| uid as u32).find(|&uid| uid != own);
     // The kernel gives the /proc files of a process that is not dumpable to root.
     let hidden = fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() != own);
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match (stranger, scope.trim()) {
-        _ if target.tgid == Pid::this().as_raw() => "it is Probe itself".into(),
-        _ if target.vmsize.is_none() => "it is a kernel thread".into(),
+        _ if target.pid("Tgid") == Pid::this() => "it is Probe itself".into(),
+        _ if target.text("VmSize").is_empty() => "it is a kernel thread".into(),
         (_, "3") => format!("{SCOPE} is 3, which forbids all tracing until the next boot"),
         (Some(uid), _) if !capable => {
             let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();

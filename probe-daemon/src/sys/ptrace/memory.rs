@@ -1,6 +1,6 @@
 //! Reads and writes another process's memory.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::FileExt;
 
@@ -8,7 +8,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::{PtraceError, Result};
-use crate::model::Address;
+use crate::model::{Address, PAGE_SIZE, Span};
+use crate::sys::fault;
 
 /// The address space of a process that this one may trace. Any thread can use it.
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub struct RemoteMemory {
 }
 
 impl RemoteMemory {
+    pub const MAX_RUNS: usize = libc::UIO_MAXIOV as usize;
+
     /// `tid` is any live thread of the process.
     pub fn open(tid: Pid) -> Result<Self> {
         let file = File::open(format!("/proc/{tid}/mem")).map_err(|_| PtraceError::refusal(tid))?;
@@ -30,6 +33,27 @@ impl RemoteMemory {
         let remote = [RemoteIoVec { base: address.0 as usize, len: into.len() }];
         let done = process_vm_readv(self.tid, &mut [IoSliceMut::new(into)], &remote).unwrap_or(0);
         self.file.read_exact_at(&mut into[done..], (address + done as u64).0)
+    }
+
+    /// Like [`read`](Self::read), but slower, and never from another program should this one exec or end.
+    pub fn read_same_program(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(into, address.0)
+    }
+
+    /// Fills `into` with at most [`MAX_RUNS`](Self::MAX_RUNS) runs of pages, end to end.
+    /// A page that cannot be read, such as a guard page, is passed over.
+    pub fn read_runs(&self, runs: &[Span], into: &mut [u8]) {
+        let remote: Vec<_> = runs
+            .iter()
+            .map(|run| RemoteIoVec { base: run.start.0 as usize, len: run.len() as usize })
+            .collect();
+        let done = process_vm_readv(self.tid, &mut [IoSliceMut::new(into)], &remote).unwrap_or(0);
+        if done < into.len() {
+            let pages = runs.iter().flat_map(|run| run.pages());
+            for (page, into) in pages.zip(into.chunks_mut(PAGE_SIZE)).skip(done / PAGE_SIZE) {
+                let _ = self.read(page.address(), into);
+            }
+        }
     }
 
     pub fn read_vec(&self, address: Address, bytes: usize) -> io::Result<Vec<u8>> {
@@ -46,6 +70,13 @@ impl RemoteMemory {
     pub fn write(&self, address: Address, bytes: &[u8]) -> io::Result<()> {
         let remote = [RemoteIoVec { base: address.0 as usize, len: bytes.len() }];
         let done = process_vm_writev(self.tid, &[IoSlice::new(bytes)], &remote)?;
+        fault::step();
         if done == bytes.len() { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
+    }
+
+    /// Extends the main stack down to `address`, as a touch by the process itself would.
+    pub fn grow_stack(&self, address: Address) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(format!("/proc/{}/mem", self.tid))?;
+        file.write_all_at(&[0], address.0)
     }
 }

@@ -6,6 +6,8 @@
 //! must learn of its end from a pidfd or with `WNOWAIT`. Nothing here reaps a child of this process.
 
 mod error;
+mod frozen;
+mod inject;
 mod memory;
 mod process;
 mod request;
@@ -13,6 +15,8 @@ mod tracee;
 mod wait;
 
 pub use error::PtraceError;
+pub use frozen::FrozenCopy;
+pub use inject::{Injector, Parent};
 pub use memory::RemoteMemory;
 pub use process::{StoppedProcess, threads_of};
 pub use tracee::{Rseq, Running, Stop, Stopped};

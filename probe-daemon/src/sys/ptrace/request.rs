@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::{PtraceError, Result};
+use crate::sys::fault;
 
 const NT_PRFPREG: usize = 2;
 const NT_X86_XSTATE: usize = 0x202;
@@ -49,7 +50,7 @@ pub fn control(control: Control, tid: Pid, value: i32) -> Result<()> {
         Control::Detach => Request("PTRACE_DETACH", 17),
     };
     // SAFETY: none of these requests takes a pointer.
-    unsafe { ptrace(request, tid, 0, value as usize) }
+    unsafe { ptrace(request, tid, 0, value as usize) }.inspect(|()| fault::step())
 }
 
 /// # Safety
@@ -70,6 +71,7 @@ pub fn registers(tid: Pid) -> Result<user_regs_struct> {
 pub fn set_registers(tid: Pid, registers: &user_regs_struct) -> Result<()> {
     // SAFETY: the request reads one `user_regs_struct`.
     unsafe { ptrace(Request("PTRACE_SETREGS", 13), tid, 0, ptr::from_ref(registers) as usize) }
+        .inspect(|()| fault::step())
 }
 
 pub fn event_message(tid: Pid) -> Result<u64> {
@@ -86,12 +88,20 @@ pub fn set_signal_mask(tid: Pid, mask: u64) -> Result<()> {
     let request = Request("PTRACE_SETSIGMASK", 0x420b);
     // SAFETY: the request reads as many bytes as the address argument says.
     unsafe { ptrace(request, tid, size_of::<u64>(), &raw const mask as usize) }
+        .inspect(|()| fault::step())
 }
 
 /// `struct ptrace_rseq_configuration`, as three words.
 pub fn rseq_configuration(tid: Pid) -> Result<[u64; 3]> {
     // SAFETY: the request stores at most as many bytes as the address argument says.
     unsafe { get(Request("PTRACE_GET_RSEQ_CONFIGURATION", 0x420f), tid, size_of::<[u64; 3]>()) }
+}
+
+/// `struct ptrace_sud_config`, whose first word is the mode.
+pub fn user_dispatch(tid: Pid) -> Result<[u64; 4]> {
+    let request = Request("PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG", 0x4211);
+    // SAFETY: the request stores as many bytes as the address argument says.
+    unsafe { get(request, tid, size_of::<[u64; 4]>()) }
 }
 
 fn vector_set() -> usize {

@@ -219,9 +219,19 @@ impl Stopped {
         }
     }
 
+    /// Whether the thread has its system calls turned into signals, as Wine does.
+    pub fn dispatches_calls(&self) -> bool {
+        request::user_dispatch(self.tid()).is_ok_and(|[mode, ..]| mode != 0)
+    }
+
     /// Has the kernel kill the thread's process should the tracing thread end while still attached.
     pub fn kill_with_tracer(&self) -> Result<()> {
         request::control(Control::SetOptions, self.tid(), OPTIONS | libc::PTRACE_O_EXITKILL)
+    }
+
+    /// Has the thread stop once more after it is resumed, before it runs any of its own code.
+    pub fn interrupt_again(&self) -> Result<()> {
+        request::control(Control::Interrupt, self.tid(), 0)
     }
 
     /// Lets the thread run until a signal or an interrupt.
@@ -234,5 +244,60 @@ impl Stopped {
     pub fn resume_to_call(mut self) -> Result<Running> {
         self.0.resume(Control::Syscall)?;
         Ok(Running(self.0))
+    }
+}
+
+/// The steps of injection, which leave the thread stopped.
+impl Stopped {
+    pub(super) fn trace_clones(&self, on: bool) -> Result<()> {
+        let clones = if on { libc::PTRACE_O_TRACECLONE } else { 0 };
+        request::control(Control::SetOptions, self.tid(), OPTIONS | clones)
+    }
+
+    /// Runs the call that `calling` describes. Returns its result, and the child that it made, if any.
+    pub(super) fn run_call(&mut self, calling: &user_regs_struct) -> Result<(i64, Option<Pid>)> {
+        let mut child = None;
+        self.set_registers(calling)?;
+        loop {
+            match self.step()? {
+                Stop::Spawned(pid) => child = Some(pid),
+                Stop::CallExit => match self.registers()? {
+                    registers if interrupted::will_restart(&registers) => {
+                        self.set_registers(calling)?
+                    }
+                    registers => return Ok((registers.rax as i64, child)),
+                },
+                _ => {}
+            }
+        }
+    }
+
+    /// Goes from the end of a call to the kind of stop that seizing gives, without running an instruction.
+    pub(super) fn run_to_interrupt(&mut self) -> Result<()> {
+        while !matches!(self.reason(), Stop::Interrupt | Stop::JobControl) {
+            self.interrupt_again()?;
+            self.step()?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<Stop> {
+        // Job control holds the thread again as soon as it is let go.
+        self.0.stop.take_if(|stop| *stop == Stop::JobControl);
+        self.0.resume(Control::Syscall)?;
+        self.0.wait()?;
+        match self.reason() {
+            // Every signal that can be blocked is, so this is a fault of the injection's own making.
+            Stop::Signal(signal) if signal != libc::SIGSTOP => {
+                self.0.stop = Some(Stop::Signal(0));
+                Err(PtraceError::of("an injected call", self.tid(), Errno::EFAULT))
+            }
+            stop => Ok(stop),
+        }
+    }
+
+    pub(super) fn kill(mut self) {
+        self.0.attached = false;
+        wait::kill_and_reap(self.tid());
     }
 }

@@ -8,10 +8,11 @@ use std::ptr;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, gettid};
 
-use super::error::{has_ended, status};
 use super::{PtraceError, Result};
+use crate::sys::task_status::TaskStatus;
 
 /// How long a thread may take to stop. Forking a very large process is the slowest thing waited for.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +29,7 @@ pub(super) fn stop_code(tid: Pid) -> Result<i32> {
             Some(Report { stop: Some(code), .. }) => return Ok(code),
             Some(_) => break,
             // A dead main thread is not reported for as long as another thread remains.
-            None if status(tid).is_none_or(|status| has_ended(&status)) => break,
+            None if TaskStatus::of_living(tid).is_none() => break,
             None if start.elapsed() > PATIENCE => return Err(PtraceError::Unresponsive(tid)),
             None => {}
         }
@@ -49,8 +50,31 @@ pub fn next_event(limit: Duration) -> Result<Option<Pid>> {
     Ok(report.map(|report| report.tid))
 }
 
+/// Takes a stop's report, so that only the thread's death is reported from now on.
+pub(super) fn collect_stop(tid: Pid) {
+    if matches!(peek(Some(tid), Duration::ZERO), Ok(Some(Report { stop: Some(_), .. }))) {
+        let _ = waitid(Some(tid), libc::WNOHANG);
+    }
+}
+
+pub(super) fn until_dead(pid: Pid) {
+    while let Ok(None | Some(Report { stop: Some(_), .. })) = waitid(Some(pid), libc::WNOWAIT) {
+        collect_stop(pid);
+    }
+}
+
+/// Ends a process that injection made. Unlike the program, it is ours to reap even as our own child.
+pub(super) fn kill_and_reap(pid: Pid) {
+    // While it is our tracee, its id cannot have passed to another process.
+    if peek(Some(pid), Duration::ZERO).is_ok() && kill(pid, Signal::SIGKILL).is_ok() {
+        until_dead(pid);
+        let _ = waitid(Some(pid), libc::WNOHANG);
+    }
+}
+
 fn is_own_child(tid: Pid) -> bool {
-    status(tid).is_some_and(|task| task.tgid == task.pid && task.ppid == Pid::this().as_raw())
+    TaskStatus::of(tid)
+        .is_some_and(|task| task.pid("Tgid") == tid && task.pid("PPid") == Pid::this())
 }
 
 struct Report {

@@ -1,0 +1,96 @@
+//! Runs of pages copied out of a process, as fast as the machine's cores allow.
+
+use std::sync::{Mutex, PoisonError};
+use std::{io, thread};
+
+use crate::model::{PAGE_SIZE, PageNumber, Span};
+use crate::sys::buffer::Buffer;
+use crate::sys::ptrace::RemoteMemory;
+
+/// What one thread copies at a time: small enough to share out evenly.
+const BATCH_BYTES: u64 = 512 << 10;
+/// Less than this is copied sooner than a thread starts.
+const BYTES_PER_THREAD: usize = 2 << 20;
+
+#[derive(Debug)]
+pub struct CopiedPages {
+    /// In address order, each with its place in `buffer`.
+    runs: Vec<(Span, usize)>,
+    buffer: Buffer,
+}
+
+/// Room for about `bytes`, made ready while the program still runs.
+pub fn buffer_for(bytes: u64) -> io::Result<Buffer> {
+    let bytes = bytes as usize;
+    Buffer::new(2 * bytes + (16 << 20), bytes)
+}
+
+pub fn total_bytes(runs: &[Span]) -> u64 {
+    runs.iter().map(|run| run.len()).sum()
+}
+
+impl CopiedPages {
+    /// Copies `runs`, which are in address order, into `buffer` if they fit.
+    pub fn read(
+        memory: &RemoteMemory,
+        runs: &[Span],
+        buffer: Option<Buffer>,
+        threads: usize,
+    ) -> io::Result<Self> {
+        let bytes = total_bytes(runs) as usize;
+        let roomy = buffer.filter(|buffer| buffer.len() >= bytes);
+        let mut buffer = roomy.map_or_else(|| Buffer::new(bytes, 0), Ok)?;
+        let mut rest = &mut buffer[..];
+        let work = Mutex::new(batches(runs).into_iter().filter_map(|batch| {
+            Some((rest.split_off_mut(..total_bytes(&batch) as usize)?, batch))
+        }));
+        let next = || work.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let copy = || {
+            while let Some((into, batch)) = next() {
+                memory.read_runs(&batch, into);
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..threads.min(bytes / BYTES_PER_THREAD) {
+                let _ = thread::Builder::new().spawn_scoped(scope, copy);
+            }
+            copy();
+        });
+        let mut end = 0;
+        let placed = runs.iter().map(|&run| {
+            let start = end;
+            end += run.len() as usize;
+            (run, start)
+        });
+        Ok(Self { runs: placed.collect(), buffer })
+    }
+
+    pub fn get(&self, page: PageNumber) -> Option<&[u8; PAGE_SIZE]> {
+        let address = page.address();
+        let (run, place) =
+            self.runs.get(self.runs.partition_point(|(run, _)| run.end <= address))?;
+        let offset = run.contains(address).then(|| (address - run.start) as usize)?;
+        self.buffer[place + offset..].first_chunk()
+    }
+}
+
+/// Cuts long runs, and gathers short ones.
+fn batches(runs: &[Span]) -> Vec<Vec<Span>> {
+    let mut batches: Vec<Vec<Span>> = Vec::new();
+    let mut room = 0;
+    for mut run in runs.iter().copied() {
+        while !run.is_empty() {
+            if room == 0 {
+                batches.push(Vec::new());
+                room = BATCH_BYTES;
+            }
+            let piece = Span::at(run.start, run.len().min(room));
+            batches.last_mut().into_iter().for_each(|batch| batch.push(piece));
+            room -= piece.len();
+            run.start = piece.end;
+        }
+    }
+    batches
+}
+
+const _: () = assert!(BATCH_BYTES as usize / PAGE_SIZE <= RemoteMemory::MAX_RUNS);

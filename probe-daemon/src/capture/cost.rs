@@ -1,0 +1,120 @@
+//! What a snapshot costs the program, and so which method to use.
+//!
+//! Copying stops the program for longer than forking does. But a fork write-protects every page, and the
+//! fault on a page that the program then rewrites costs several times as much as copying that page.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use super::Method;
+use crate::model::PAGE_BYTES;
+use crate::sys::task_status::TaskStatus;
+
+// Typical of a virtual machine, where faults and wake-ups are dear.
+const COPY_PER_PAGE: Duration = Duration::from_nanos(850);
+const FORK_PER_PAGE: Duration = Duration::from_nanos(70);
+const FAULT: Duration = Duration::from_micros(4);
+const STOPPING: Duration = Duration::from_micros(500);
+const LOGGING: Duration = Duration::from_millis(1);
+/// How long a held fork is expected to live.
+const HOLDING: Duration = Duration::from_millis(150);
+
+/// The pause that a program should never see exceeded: this much, and so much more for each page.
+const PAUSE_LIMIT: (Duration, Duration) = (Duration::from_millis(5), Duration::from_nanos(76));
+/// Beyond this, copying a fork takes longer than serving a window's pages from it.
+const LARGEST_COPIED_FORK: u64 = 256 << 20;
+/// More threads than this gain little: memory is the bottleneck.
+const MOST_CORES: usize = 8;
+
+pub fn usable_cores() -> usize {
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_CORES))
+}
+
+pub fn private_bytes(status: &TaskStatus) -> u64 {
+    ["RssAnon", "VmSwap", "HugetlbPages"].iter().map(|field| status.bytes(field)).sum()
+}
+
+fn pages(bytes: u64) -> u32 {
+    u32::try_from(bytes / PAGE_BYTES).unwrap_or(u32::MAX)
+}
+
+fn copy_pause(private: u64, cores: usize) -> Duration {
+    STOPPING + COPY_PER_PAGE * pages(private) / cores as u32
+}
+
+/// Copies for as long as the pause stays within its limit.
+pub fn cheapest_method(private: u64, cores: usize) -> Method {
+    if copy_pause(private, cores) <= PAUSE_LIMIT.0 + PAUSE_LIMIT.1 * pages(private) {
+        Method::Copy
+    } else if private <= LARGEST_COPIED_FORK {
+        Method::Fork
+    } else {
+        Method::HeldFork
+    }
+}
+
+/// How long after the pause the program's pages stay write-protected.
+fn exposure(method: Method, private: u64) -> Duration {
+    let unprotecting = COPY_PER_PAGE * pages(private);
+    if method == Method::HeldFork { HOLDING + unprotecting } else { 2 * unprotecting }
+}
+
+/// Roughly what a snapshot would cost the process now. Zero if it has ended.
+pub fn estimate_cost(pid: Pid) -> Duration {
+    let Some(status) = TaskStatus::of(pid) else { return Duration::ZERO };
+    let (private, cores) = (private_bytes(&status), usable_cores());
+    LOGGING
+        + match cheapest_method(private, cores) {
+            method if method != Method::Copy && status.number("Seccomp") == 0 => {
+                // Programs range from no faults to nothing but faults.
+                STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 2
+            }
+            _ => copy_pause(private, cores),
+        }
+}
+
+/// Counts the program's page faults from the moment of a fork.
+#[derive(Debug)]
+pub struct FaultMeter {
+    pid: Pid,
+    since: Instant,
+    faults: u64,
+    private: u64,
+    busy_threads: u32,
+}
+
+impl FaultMeter {
+    pub fn start(pid: Pid, private: u64, busy_threads: usize) -> Self {
+        let (since, faults) = (Instant::now(), minor_faults(pid).unwrap_or(0));
+        Self { pid, since, faults, private, busy_threads: busy_threads.max(1) as u32 }
+    }
+
+    /// The time lost to faults so far, and to those still to come at the same rate.
+    pub fn cost(&self, method: Method) -> Duration {
+        let seen = minor_faults(self.pid).map_or(0, |now| now.saturating_sub(self.faults));
+        let exposure = exposure(method, self.private);
+        let expected = seen as f64 * exposure.div_duration_f64(self.since.elapsed()).max(1.0);
+        let faults = (expected as u32).min(pages(self.private));
+        (FAULT * faults / self.busy_threads).min(exposure.max(self.since.elapsed()))
+    }
+}
+
+fn minor_faults(pid: Pid) -> Option<u64> {
+    Some(Process::new(pid.as_raw()).and_then(|process| process.stat()).ok()?.minflt)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn larger_processes_are_forked_and_more_cores_copy_more() {
+        let method = |mib: u64, cores| cheapest_method(mib << 20, cores);
+        assert_eq!(method(16, 1), Method::Copy);
+        assert_eq!([method(64, 1), method(64, 4)], [Method::Fork, Method::Copy]);
+        assert_eq!(method(4096, MOST_CORES), Method::HeldFork);
+    }
+}

@@ -1,0 +1,165 @@
+//! Decides whether a thread can be made to run system calls, and finds the code and the memory to do it with.
+
+use memchr::memmem;
+use nix::unistd::Pid;
+
+use super::maps::{self, Mapping};
+use crate::arch::signal_frame::{
+    CALL_GADGET, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
+};
+use crate::model::{Address, PAGE_BYTES, RegionKind};
+use crate::sys::ptrace::{Injector, PtraceError, RemoteMemory, Stop, Stopped};
+use crate::sys::task_status::TaskStatus;
+
+const SEARCH_BYTES: u64 = 128 << 10;
+/// The kernel keeps this much free below a stack.
+const STACK_GAP: u64 = 1 << 20;
+
+/// Why injecting a call, or a fork, might harm the program.
+#[derive(Debug, thiserror::Error)]
+pub enum Hazard {
+    #[error(
+        "it runs under a seccomp filter, which might kill it for a call that it never makes itself"
+    )]
+    Seccomp,
+    #[error("it uses a shadow stack, or intercepts its own system calls")]
+    Guarded,
+    #[error("its code lacks the instructions that Probe borrows")]
+    NoGadgets,
+    #[error("its main stack has no room to spare")]
+    NoStack,
+    /// This one passes within microseconds.
+    #[error("it was about to take a signal, or was inside a restartable sequence")]
+    CriticalSection,
+    #[error("a fork would disturb it, because {0}")]
+    Fork(&'static str),
+    #[error(transparent)]
+    Ptrace(#[from] PtraceError),
+}
+
+/// What injection needs to know of a process. Learning it takes a while, but needs no stop.
+#[derive(Debug)]
+pub struct Injection {
+    memory: RemoteMemory,
+    gadgets: Gadgets,
+}
+
+impl Injection {
+    /// `tid` is any live thread of the process.
+    pub fn prepare(tid: Pid) -> Result<Self, Hazard> {
+        Self::among(tid, &mappings(tid)?)
+    }
+
+    pub(super) fn among(tid: Pid, mappings: &[Mapping]) -> Result<Self, Hazard> {
+        check_status(tid)?;
+        let memory = RemoteMemory::open(tid)?;
+        let mut code: Vec<_> = mappings.iter().filter(|mapping| is_fixed_code(mapping)).collect();
+        // The dynamic loader is small, and has both.
+        code.sort_by_key(|m| (!m.path.to_string_lossy().contains("/ld-"), m.span().len()));
+        let find = |patterns: &[&[u8]]| {
+            code.iter()
+                .find_map(|mapping| search(&memory, mapping, patterns))
+                .ok_or(Hazard::NoGadgets)
+        };
+        let gadgets = Gadgets { call: find(&[CALL_GADGET])?, restorer: find(&RESTORER_GADGETS)? };
+        Ok(Self { memory, gadgets })
+    }
+
+    /// Parks one thread of a process that is wholly stopped.
+    pub fn enter<'a>(&'a self, thread: &'a mut Stopped) -> Result<Injector<'a>, Hazard> {
+        let mappings = mappings(thread.tid())?;
+        self.enter_among(thread, &mappings)
+    }
+
+    pub(super) fn enter_among<'a>(
+        &'a self,
+        thread: &'a mut Stopped,
+        mappings: &[Mapping],
+    ) -> Result<Injector<'a>, Hazard> {
+        check_status(thread.tid())?;
+        let registers = thread.registers()?;
+        if thread.dispatches_calls() {
+            return Err(Hazard::Guarded);
+        } else if registers.cs != USER_CODE_64 || !self.gadgets_remain(mappings) {
+            return Err(Hazard::NoGadgets);
+        } else if !self.is_at_ease(thread)? {
+            return Err(Hazard::CriticalSection);
+        }
+        let base = self.unused_stack(mappings, Address(registers.rsp)).ok_or(Hazard::NoStack)?;
+        Ok(Injector::park(thread, &self.memory, Frames { base, gadgets: self.gadgets })?)
+    }
+
+    /// Whether the thread can leave the place where it stopped, and come back to it.
+    pub(super) fn is_at_ease(&self, thread: &Stopped) -> Result<bool, PtraceError> {
+        if !matches!(thread.reason(), Stop::Interrupt | Stop::JobControl) {
+            return Ok(false);
+        }
+        let Some(rseq) = thread.rseq()? else { return Ok(true) };
+        // `struct rseq` points at the current `struct rseq_cs`, which gives its start and length.
+        let word = |address: Address| self.memory.read_u64(address).unwrap_or(0);
+        let section = Address(word(rseq.address + 8));
+        let rip = thread.registers()?.rip;
+        Ok(section.0 == 0 || rip.wrapping_sub(word(section + 8)) >= word(section + 16))
+    }
+
+    fn gadgets_remain(&self, mappings: &[Mapping]) -> bool {
+        let holds = |address: Address, code: &[u8]| {
+            mappings
+                .iter()
+                .any(|mapping| is_fixed_code(mapping) && mapping.span().contains(address))
+                && self.memory.read_vec(address, code.len()).is_ok_and(|bytes| bytes == code)
+        };
+        holds(self.gadgets.call, CALL_GADGET)
+            && RESTORER_GADGETS.iter().any(|code| holds(self.gadgets.restorer, code))
+    }
+
+    /// Memory at the far end of the main stack, deeper than the program has ever reached.
+    ///
+    /// Just below the stack pointer will not do: beside a coroutine's small stack lies other data.
+    fn unused_stack(&self, mappings: &[Mapping], pointer: Address) -> Option<Address> {
+        let index = mappings.iter().position(|mapping| mapping.region.kind == RegionKind::Stack)?;
+        let stack = mappings[index].span();
+        let floor = mappings[..index].last().map_or(0, |below| below.span().end.0) + STACK_GAP;
+        let on_it = (floor..stack.end.0).contains(&pointer.0);
+        let in_use = if on_it { pointer.0 - RED_ZONE } else { stack.end.0 };
+        let lowest = self.memory.read_vec(stack.start, FRAMES_LIMIT as usize);
+        if stack.start.0 + FRAMES_LIMIT <= in_use
+            && lowest.is_ok_and(|b| b == [0; FRAMES_LIMIT as usize])
+        {
+            return Some(stack.start);
+        }
+        let base = in_use.min(stack.start.0) / PAGE_BYTES * PAGE_BYTES - FRAMES_LIMIT;
+        (base >= floor && self.memory.grow_stack(Address(base)).is_ok()).then_some(Address(base))
+    }
+}
+
+pub(super) fn mappings(tid: Pid) -> Result<Vec<Mapping>, PtraceError> {
+    maps::current(tid, &[]).map_err(|_| PtraceError::refusal(tid))
+}
+
+fn check_status(tid: Pid) -> Result<(), Hazard> {
+    let status = TaskStatus::of(tid).ok_or(PtraceError::Gone(tid))?;
+    if status.number("Seccomp") != 0 {
+        Err(Hazard::Seccomp)
+    } else if status.text("x86_Thread_features").contains("shstk") {
+        Err(Hazard::Guarded)
+    } else {
+        Ok(())
+    }
+}
+
+/// Generated code may be rewritten at any moment; a file's is not.
+fn is_fixed_code(mapping: &Mapping) -> bool {
+    let region = &mapping.region;
+    region.executable && !region.writable && !region.shared && mapping.file_offset().is_some()
+}
+
+fn search(memory: &RemoteMemory, mapping: &Mapping, patterns: &[&[u8]]) -> Option<Address> {
+    let span = mapping.span();
+    (span.start.0..span.end.0).step_by(SEARCH_BYTES as usize).map(Address).find_map(|start| {
+        // Pieces overlap, so that a match may straddle two.
+        let code =
+            memory.read_vec(start, (span.end - start).min(SEARCH_BYTES + 16) as usize).ok()?;
+        patterns.iter().find_map(|pattern| memmem::find(&code, pattern)).map(|at| start + at as u64)
+    })
+}

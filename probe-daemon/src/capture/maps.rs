@@ -1,0 +1,161 @@
+//! A process's mappings, from `/proc/PID/maps` and the slower but fuller `smaps`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use nix::unistd::Pid;
+
+use crate::model::{Address, Region, RegionKind, Span};
+
+#[derive(Debug, Clone)]
+pub struct Mapping {
+    pub region: Region,
+    /// The name exactly as the kernel gives it, which `region` may not be able to hold.
+    pub path: PathBuf,
+    /// The device's numbers and the inode.
+    pub file: (String, u64),
+    pub details: Details,
+}
+
+/// What only `smaps` says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Details {
+    pub resident: u64,
+    /// Bytes that are anonymous or in swap.
+    pub private: u64,
+    pub huge: u64,
+    /// A fork gets no copy of it, or a blank one.
+    pub lost_by_fork: bool,
+    /// It is a device's memory, which even a read may disturb.
+    pub device: bool,
+    /// The program handles its page faults, or it draws on the fixed pool of huge pages.
+    pub notices_fork: bool,
+}
+
+impl Mapping {
+    pub fn span(&self) -> Span {
+        self.region.span
+    }
+
+    pub fn file_offset(&self) -> Option<u64> {
+        match self.region.kind {
+            RegionKind::File { offset, .. } => Some(offset),
+            _ => None,
+        }
+    }
+}
+
+/// Walks the page tables, so it is for before the pause.
+pub fn detailed(tid: Pid) -> io::Result<Vec<Mapping>> {
+    Ok(parse(&fs::read(format!("/proc/{tid}/smaps"))?))
+}
+
+/// The mappings now, with the details of those that were in the same place `earlier`.
+pub fn current(tid: Pid, earlier: &[Mapping]) -> io::Result<Vec<Mapping>> {
+    let mut mappings = parse(&fs::read(format!("/proc/{tid}/maps"))?);
+    for mapping in &mut mappings {
+        let span = mapping.span();
+        let next = earlier.get(earlier.partition_point(|old| old.span().end <= span.start));
+        if let Some(old) =
+            next.filter(|old| old.span().start < span.end && old.file == mapping.file)
+        {
+            mapping.details = old.details;
+            mapping.region.huge = old.details.huge * 2 > old.details.resident;
+        }
+    }
+    Ok(mappings)
+}
+
+fn parse(text: &[u8]) -> Vec<Mapping> {
+    let mut mappings: Vec<Mapping> = Vec::new();
+    for line in text.split(|&byte| byte == b'\n') {
+        if !line.first().is_some_and(u8::is_ascii_uppercase) {
+            mappings.extend(parse_heading(line));
+        } else if let (Some(mapping), Ok(line)) = (mappings.last_mut(), str::from_utf8(line)) {
+            add_detail(&mut mapping.details, line);
+        }
+    }
+    mappings.retain(|mapping| mapping.path.as_os_str() != "[vsyscall]");
+    mappings
+}
+
+fn parse_heading(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut word = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = word()?.split_once('-')?;
+    let (access, offset) = (word()?.as_bytes(), hex(word()?)?);
+    let file = (word()?.to_owned(), word()?.parse().ok()?);
+    let name = fields.next().unwrap_or_default().trim_ascii_start();
+    let kind = match name {
+        b"[heap]" => RegionKind::Heap,
+        b"[stack]" => RegionKind::Stack,
+        b"[vdso]" => RegionKind::Vdso,
+        _ if name.starts_with(b"[vvar") => RegionKind::Vvar,
+        _ if file.0 == "00:00" => RegionKind::Anonymous,
+        _ => RegionKind::File { path: String::from_utf8_lossy(name).into_owned(), offset },
+    };
+    let region = Region {
+        span: Span { start: Address(hex(start)?), end: Address(hex(end)?) },
+        readable: access.contains(&b'r'),
+        writable: access.contains(&b'w'),
+        executable: access.contains(&b'x'),
+        shared: access.contains(&b's'),
+        huge: false,
+        kind,
+    };
+    Some(Mapping {
+        region,
+        path: OsStr::from_bytes(name).into(),
+        file,
+        details: Details::default(),
+    })
+}
+
+fn add_detail(details: &mut Details, line: &str) {
+    let Some((name, value)) = line.split_once(':') else { return };
+    let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
+    let flagged = |flags: &[&str]| value.split(' ').any(|flag| flags.contains(&flag));
+    match name {
+        "Rss" => details.resident += bytes(),
+        "Anonymous" | "Swap" => details.private += bytes(),
+        "AnonHugePages" | "ShmemPmdMapped" => details.huge += bytes(),
+        "Private_Hugetlb" | "Shared_Hugetlb" => {
+            details.resident += bytes();
+            details.private += bytes();
+            details.huge += bytes();
+        }
+        "VmFlags" => {
+            details.lost_by_fork = flagged(&["dc", "wf"]);
+            details.device = flagged(&["io", "pf"]);
+            details.notices_fork = flagged(&["um", "uw", "ui", "ht"]);
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_odd_names_and_flags() {
+        let mappings = parse(
+            b"00400000-00402000 r-xp 00001000 fe:00 77        /tmp/a b\xff (deleted)\n\
+              Rss:   8 kB\nAnonymous:   4 kB\nSwap:  4 kB\nSwapPss: 4 kB\nVmFlags: rd ex dc \n\
+              7f0000000000-7f0000001000 rw-p 00000000 00:00 0 \n\
+              7f0000001000-7f0000002000 rw-p 00000000 00:00 0   [anon:[stack]]\n\
+              ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0   [vsyscall]\nRss: 4 kB\n",
+        );
+        let [file, plain, named] = &mappings[..] else { panic!("{mappings:?}") };
+        assert_eq!(file.path.as_os_str().as_bytes(), b"/tmp/a b\xff (deleted)");
+        assert_eq!((file.file_offset(), file.span().len()), (Some(0x1000), 0x2000));
+        let expected =
+            Details { resident: 8192, private: 8192, lost_by_fork: true, ..Details::default() };
+        assert_eq!(file.details, expected);
+        assert_eq!([&plain.region.kind, &named.region.kind], [&RegionKind::Anonymous; 2]);
+        assert_eq!(named.details, Details::default());
+    }
+}

@@ -1,0 +1,75 @@
+//! Serves any page of a snapshot: from what was copied, from the fork, or from what backs it.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::backing::Backing;
+use super::copied::{self, CopiedPages};
+use super::warden::HeldFork;
+use super::{CaptureError, Obstacle};
+use crate::model::{Memory, PAGE_SIZE, PageNumber, Span};
+use crate::sys::buffer::Buffer;
+use crate::sys::ptrace::RemoteMemory;
+
+pub struct SnapshotMemory {
+    /// What was copied during the pause, then what was copied from the fork.
+    pub copied: Vec<CopiedPages>,
+    /// In address order. The main stack's span includes its room to grow.
+    pub backings: Vec<(Span, Backing)>,
+    pub process: RemoteMemory,
+    pub fork: Option<HeldFork>,
+    /// Made ready for the fork's pages.
+    pub spare: Option<Buffer>,
+}
+
+impl SnapshotMemory {
+    /// Copies the fork's pages and lets it go, which ends the program's copy-on-write.
+    pub fn absorb_fork(&mut self) -> Result<(), CaptureError> {
+        let Some(fork) = self.fork.take() else { return Ok(()) };
+        let runs = fork.private_pages().map_err(|_| Obstacle::CopyKilled)?;
+        let buffer = self.spare.take().map_or_else(|| copied::buffer_for(0), Ok)?;
+        self.copied.push(CopiedPages::read(
+            fork.memory(),
+            &runs,
+            Some(buffer),
+            fork.spare_cores(),
+        )?);
+        if fork.is_alive() { Ok(()) } else { Err(Obstacle::CopyKilled.into()) }
+    }
+}
+
+impl Memory for SnapshotMemory {
+    fn read_page(&self, page: PageNumber, into: &mut [u8; PAGE_SIZE]) -> io::Result<()> {
+        if let Some(bytes) = self.copied.iter().find_map(|copied| copied.get(page)) {
+            *into = *bytes;
+            return Ok(());
+        }
+        let address = page.address();
+        let next =
+            self.backings.get(self.backings.partition_point(|(span, _)| span.end <= address));
+        let unreadable = |why| io::Error::new(io::ErrorKind::NotFound, format!("{address} {why}"));
+        let (span, backing) = next
+            .filter(|(span, _)| span.contains(address))
+            .ok_or_else(|| unreadable("is not mapped"))?;
+        if let Some(fork) = self.fork.as_ref().filter(|fork| fork.holds(address)) {
+            if fork.memory().read_same_program(address, into).is_ok() {
+                return Ok(());
+            } else if !fork.is_alive() {
+                return Err(io::Error::other(Obstacle::CopyKilled));
+            }
+        }
+        into.fill(0);
+        match backing {
+            Backing::Zero => Ok(()),
+            // A short read is the file's last page.
+            Backing::File(file, offset) => {
+                file.read_at(into, offset + (address - span.start)).map(drop)
+            }
+            Backing::Process => self
+                .process
+                .read_same_program(address, into)
+                .map_err(|_| unreadable("is in a deleted file that the program no longer maps")),
+            Backing::Device => Err(unreadable("is a device's memory")),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The pause: stops every thread, reads its registers, and copies or forks the memory.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use procfs::process::Stat;
+
+use super::backing::Backing;
+use super::copied::CopiedPages;
+use super::cost::FaultMeter;
+use super::injection::Hazard;
+use super::log::{LoggedThread, Logger};
+use super::maps::{self, Mapping};
+use super::memory::SnapshotMemory;
+use super::plan::{self, Plan, SEARCHABLE, SHARED_BYTES};
+use super::sleepers::{self, Sleeper};
+use super::warden::{HeldFork, is_forked};
+use super::{CaptureError, Method, Obstacle, Options};
+use crate::arch::interrupted::{self, SYSCALL_BYTES};
+use crate::arch::registers::Registers;
+use crate::arch::signal_frame::USER_CODE_64;
+use crate::arch::xsave::VectorState;
+use crate::model::{Address, Process, RegionKind, Span, Thread};
+use crate::sys::pagemap::Pagemap;
+use crate::sys::ptrace::{FrozenCopy, RemoteMemory, Stopped, StoppedProcess};
+use crate::sys::task_status::TaskStatus;
+
+/// How far below the main stack a snapshot offers blank pages.
+const STACK_GROWTH: u64 = 1 << 30;
+
+/// What the pause has gathered.
+pub struct Paused {
+    pub process: Process,
+    pub memory: SnapshotMemory,
+    pub method: Method,
+    pub resident_bytes: u64,
+    pub pause: Duration,
+    pub faults: Option<FaultMeter>,
+}
+
+/// Pauses the program. It runs again on return, traced by the logger.
+pub fn pause(
+    mut plan: Plan,
+    options: &Options,
+) -> Result<(Paused, Logger, Option<FrozenCopy>), CaptureError> {
+    let sleepers = sleepers::find(plan.pid)?;
+    let spared: Vec<Pid> = sleepers.iter().map(|sleeper| sleeper.tid).collect();
+    let start = Instant::now();
+    let mut stopped =
+        StoppedProcess::seize_except(plan.pid, &spared).map_err(
+            |error| match CaptureError::from(error) {
+                CaptureError::Gone if !spared.is_empty() => Obstacle::Asleep.into(),
+                error => error,
+            },
+        )?;
+    if stopped.is_suspended() {
+        return Err(Obstacle::Suspended.into());
+    }
+    plan.tid = stopped.threads[0].tid();
+    let (mappings, stat) = (maps::current(plan.tid, &plan.mappings)?, read_stat(plan.tid)?);
+    let threads = read_threads(&plan, &stopped, &sleepers)?;
+    let mut copy = fork(&mut plan, &mut stopped, &mappings)?;
+    let mut memory = copy_memory(&mut plan, &mappings)?;
+    // Had the program been killed meanwhile, the copy would have holes.
+    stopped.threads[0].registers()?;
+
+    let busy = threads.iter().filter(|thread| thread.running).count();
+    let faults = copy.is_some().then(|| FaultMeter::start(plan.pid, plan.private_bytes, busy));
+    let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
+    let process = Process { regions, threads, environment: environment(&stat) };
+    let first = process.threads.len() - stopped.threads.len();
+    let logged = (first..).zip(stopped.threads.drain(..));
+    let logged =
+        logged.map(|(index, thread)| LoggedThread::new(index, &process.threads[index], thread));
+    let logger = Logger::start(
+        plan.tid,
+        logged.collect(),
+        &process,
+        Address(stat.start_brk.unwrap_or(0)),
+        options,
+    )?;
+    let pause = logger.resumed_at().duration_since(start);
+
+    if let Some(copy) = &mut copy {
+        copy.settle().map_err(|_| Obstacle::CopyKilled)?;
+        memory.fork = Some(HeldFork::new(copy.pid(), &plan, &mappings, busy)?);
+    }
+    let (method, resident_bytes) = (plan.method, plan.resident_bytes);
+    Ok((Paused { process, memory, method, resident_bytes, pause, faults }, logger, copy))
+}
+
+fn read_stat(tid: Pid) -> Result<Stat, CaptureError> {
+    let process = procfs::process::Process::new(tid.as_raw());
+    process.and_then(|process| process.stat()).map_err(|_| CaptureError::Gone)
+}
+
+fn environment(stat: &Stat) -> Span {
+    let address = |field: Option<u64>| Address(field.unwrap_or(0));
+    Span { start: address(stat.env_start), end: address(stat.env_end) }
+}
+
+fn read_threads(
+    plan: &Plan,
+    stopped: &StoppedProcess,
+    sleepers: &[Sleeper],
+) -> Result<Vec<Thread>, CaptureError> {
+    let main = sleepers.iter().find(|sleeper| sleeper.tid == plan.pid);
+    let main = main.map(|sleeper| Ok(asleep_for_good(sleeper)));
+    let mut threads: Vec<Thread> = main
+        .into_iter()
+        .chain(stopped.threads.iter().map(read_thread))
+        .collect::<Result<_, _>>()?;
+    for thread in threads.iter_mut().filter(|_| plan.in_pid_namespace) {
+        let status = TaskStatus::of(Pid::from_raw(thread.tid)).ok_or(CaptureError::Gone)?;
+        thread.tid = status.numbers("NSpid").last().map_or(thread.tid, |tid| tid as i32);
+    }
+    Ok(threads)
+}
+
+fn read_thread(thread: &Stopped) -> Result<Thread, CaptureError> {
+    let mut registers = thread.registers()?;
+    if registers.cs != USER_CODE_64 {
+        return Err(CaptureError::Not64Bit);
+    }
+    registers.orig_rax = interrupted::original_call(&registers) as u64;
+    Ok(Thread {
+        tid: thread.tid().as_raw(),
+        registers: Registers::from(&interrupted::rewound(&registers)),
+        vector: VectorState::from_area(&thread.xsave()?),
+        running: !interrupted::will_restart(&registers),
+    })
+}
+
+/// Stands in for a main thread that was spared. Its registers are unknown, so it calls `pause`.
+fn asleep_for_good(sleeper: &Sleeper) -> Thread {
+    let mut registers =
+        Registers { rip: sleeper.next_instruction - SYSCALL_BYTES, ..Registers::default() };
+    registers.general[Registers::RAX] = libc::SYS_pause as u64;
+    registers.general[Registers::RSP] = sleeper.stack;
+    let vector = VectorState::from_area(&[0; crate::arch::xsave::LEGACY_BYTES]);
+    Thread { tid: sleeper.tid.as_raw(), registers, vector, running: false }
+}
+
+/// Forks if that is the plan. If it turns out to be unsafe, the plan becomes to copy.
+fn fork(
+    plan: &mut Plan,
+    stopped: &mut StoppedProcess,
+    mappings: &[Mapping],
+) -> Result<Option<FrozenCopy>, CaptureError> {
+    match plan.forker.as_ref().map(|forker| forker.fork_among(stopped, mappings)).transpose() {
+        Ok(copy) => Ok(copy),
+        Err(Hazard::Ptrace(error)) => Err(error.into()),
+        Err(Hazard::CriticalSection) => Err(Obstacle::CriticalSection.into()),
+        Err(hazard) => {
+            tracing::debug!(pid = %plan.pid, "not forking: {hazard}");
+            plan.method = Method::Copy;
+            match plan.buffers[1].take() {
+                Some(buffer) => plan.buffers[0] = Some(buffer),
+                None => plan.check_memory(Method::Copy)?,
+            }
+            Ok(None)
+        }
+    }
+}
+
+/// Copies whatever would otherwise change or vanish once the program runs again.
+fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, CaptureError> {
+    let (process, pagemap) = (RemoteMemory::open(plan.tid)?, Pagemap::open(plan.tid)?);
+    let searched = plan::searched_bytes(mappings);
+    if plan.method == Method::Copy && !pagemap.skips_holes() && searched > SEARCHABLE {
+        return Err(CaptureError::TooSparse { gib: searched >> 30 });
+    }
+    let (mut runs, mut backings) = (Vec::new(), Vec::<(Span, Backing)>::new());
+    let mut allowance = SHARED_BYTES;
+    for mapping in mappings {
+        let (region, mut span) = (&mapping.region, mapping.span());
+        let backing = plan.files.backing(plan.tid, mapping);
+        let fleeting = matches!(backing, Backing::Process) || region.shared && region.writable;
+        let held = plan.method == Method::HeldFork && is_forked(mapping);
+        if region.kind == RegionKind::Vdso {
+            runs.push(span);
+        } else if held
+            || mapping.details.device
+            || !(pagemap.skips_holes() || plan::is_searched(mapping))
+        {
+            // There is nothing here to copy.
+        } else if let Some(touched) =
+            within(&mut allowance, fleeting.then(|| pagemap.touched(span)).transpose()?)
+        {
+            runs.extend(touched);
+        } else if !region.shared && (plan.method == Method::Copy || !is_forked(mapping)) {
+            runs.extend(pagemap.private(span)?);
+        }
+        if region.kind == RegionKind::Stack {
+            let below = backings.last().map_or(Address(0), |(below, _)| below.end);
+            span.start = below.max(Address(span.start.0.saturating_sub(STACK_GROWTH)));
+        }
+        backings.push((span, backing));
+    }
+    let copied = vec![CopiedPages::read(&process, &runs, plan.buffers[0].take(), plan.cores)?];
+    Ok(SnapshotMemory { copied, backings, process, fork: None, spare: plan.buffers[1].take() })
+}
+
+/// Takes `runs` out of `allowance`, if they fit.
+fn within(allowance: &mut u64, runs: Option<Vec<Span>>) -> Option<Vec<Span>> {
+    *allowance = allowance.checked_sub(super::copied::total_bytes(runs.as_ref()?))?;
+    runs
+}

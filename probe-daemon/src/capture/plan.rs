@@ -1,0 +1,132 @@
+//! Everything that can be learnt, checked and allocated before the program is stopped.
+
+use nix::unistd::Pid;
+
+use super::backing::MappedFiles;
+use super::copied;
+use super::cost::{cheapest_method, private_bytes, usable_cores};
+use super::fork::Forker;
+use super::headroom::Headroom;
+use super::maps::{self, Mapping};
+use super::warden::{MEMORY_MARGIN, is_forked};
+use super::{CaptureError, Method, Obstacle};
+use crate::sys::buffer::Buffer;
+use crate::sys::pagemap::Pagemap;
+use crate::sys::ptrace::{PtraceError, threads_of};
+use crate::sys::task_status::TaskStatus;
+
+/// The most shared memory that a pause copies. The rest is read later, and may have changed by then.
+pub const SHARED_BYTES: u64 = 16 << 20;
+/// Without PAGEMAP_SCAN, searching address space takes about a millisecond for each GiB.
+const QUICKLY_SEARCHED: u64 = 4 << 30;
+pub const SEARCHABLE: u64 = 128 << 30;
+/// The room that a held fork starts with. Its warden kills it if that runs out.
+const HELD_FORK_ROOM: u64 = 256 << 20;
+
+pub struct Plan {
+    pub pid: Pid,
+    /// A live thread, through which `/proc` shows the memory even if the main thread has ended.
+    pub tid: Pid,
+    pub method: Method,
+    pub forker: Option<Forker>,
+    pub mappings: Vec<Mapping>,
+    pub files: MappedFiles,
+    pub headroom: Headroom,
+    pub cores: usize,
+    pub private_bytes: u64,
+    pub resident_bytes: u64,
+    /// The program sees other thread ids than this process does.
+    pub in_pid_namespace: bool,
+    /// For what is copied during the pause, and for what is copied from the fork.
+    pub buffers: [Option<Buffer>; 2],
+}
+
+impl Plan {
+    pub fn new(pid: Pid, wanted: Option<Method>) -> Result<Self, CaptureError> {
+        let living = |tid| Some((tid, TaskStatus::of_living(tid)?));
+        let (tid, status) =
+            threads_of(pid)?.into_iter().find_map(living).ok_or(CaptureError::Gone)?;
+        let mappings = maps::detailed(tid).map_err(|_| PtraceError::refusal(tid))?;
+        let mut plan = Self {
+            pid,
+            tid,
+            method: Method::Copy,
+            forker: None,
+            mappings,
+            files: MappedFiles::default(),
+            headroom: Headroom::of(tid),
+            cores: usable_cores(),
+            private_bytes: private_bytes(&status),
+            resident_bytes: status.bytes("VmRSS") + status.bytes("HugetlbPages"),
+            in_pid_namespace: status.numbers("NSpid").count() > 1,
+            buffers: [None, None],
+        };
+        plan.choose_method(wanted)?;
+        for mapping in &plan.mappings {
+            plan.files.backing(tid, mapping);
+        }
+        plan.allocate()?;
+        Ok(plan)
+    }
+
+    fn choose_method(&mut self, wanted: Option<Method>) -> Result<(), CaptureError> {
+        let pagemap = Pagemap::open(self.tid).map_err(|_| PtraceError::refusal(self.tid))?;
+        let sparse = !pagemap.skips_holes() && searched_bytes(&self.mappings) > QUICKLY_SEARCHED;
+        let free = self.headroom.free();
+        let method = match wanted.unwrap_or_else(|| cheapest_method(self.private_bytes, self.cores))
+        {
+            _ if sparse => Method::HeldFork,
+            method if wanted.is_none() && self.memory_needed(method) > free => Method::HeldFork,
+            method => method,
+        };
+        if method != Method::Copy {
+            self.forker = Forker::among(self.tid, &self.mappings, &self.headroom)
+                .inspect_err(|hazard| tracing::debug!(pid = %self.pid, "not forking: {hazard}"))
+                .ok();
+        }
+        self.method = if self.forker.is_some() { method } else { Method::Copy };
+        Ok(self.check_memory(self.method)?)
+    }
+
+    pub fn check_memory(&self, method: Method) -> Result<(), Obstacle> {
+        let (needed, free) = (self.memory_needed(method), self.headroom.free());
+        if needed > free { Err(Obstacle::MemoryLow { needed, free }) } else { Ok(()) }
+    }
+
+    fn memory_needed(&self, method: Method) -> u64 {
+        let private = self.private_bytes;
+        let taken = match method {
+            Method::Copy => private,
+            Method::Fork => 2 * private,
+            Method::HeldFork => private.min(HELD_FORK_ROOM),
+        };
+        taken + self.shared_bytes() + MEMORY_MARGIN
+    }
+
+    fn shared_bytes(&self) -> u64 {
+        let shared = self.mappings.iter().filter(|m| m.region.writable && !is_forked(m));
+        shared.map(|mapping| mapping.details.resident).sum::<u64>().min(SHARED_BYTES)
+    }
+
+    fn allocate(&mut self) -> Result<(), CaptureError> {
+        let private = self.private_bytes + self.private_bytes / 32;
+        let in_pause = self.shared_bytes() + if self.method == Method::Copy { private } else { 0 };
+        self.buffers = [
+            (in_pause > 0).then(|| copied::buffer_for(in_pause)).transpose()?,
+            (self.method == Method::Fork).then(|| copied::buffer_for(private)).transpose()?,
+        ];
+        Ok(())
+    }
+}
+
+/// Whether a mapping may hold pages that must be copied. A reserved range that holds none is passed over.
+pub fn is_searched(mapping: &Mapping) -> bool {
+    let (region, details) = (&mapping.region, &mapping.details);
+    let reserved =
+        !region.writable && details.private == 0 && region.span.len() > QUICKLY_SEARCHED / 64;
+    !details.device && !reserved
+}
+
+pub fn searched_bytes(mappings: &[Mapping]) -> u64 {
+    mappings.iter().filter(|mapping| is_searched(mapping)).map(|m| m.span().len()).sum()
+}

@@ -1,0 +1,63 @@
+//! A large zeroed buffer whose page faults can be paid for ahead of time.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
+
+use crate::model::PAGE_SIZE;
+
+#[derive(Debug)]
+pub struct Buffer {
+    start: NonNull<libc::c_void>,
+    bytes: usize,
+}
+
+// SAFETY: the buffer owns its mapping, as a `Vec` owns its allocation.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// Reserves `bytes`, of which only the first `resident` take memory for now.
+    pub fn new(bytes: usize, resident: usize) -> io::Result<Self> {
+        let length = NonZeroUsize::new(bytes).unwrap_or(NonZeroUsize::MIN);
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let start = unsafe { mmap_anonymous(None, length, access, flags) }?;
+        // A fork by another thread would write-protect the pages again. Both are only hints.
+        for advice in [MmapAdvise::MADV_HUGEPAGE, MmapAdvise::MADV_DONTFORK] {
+            // SAFETY: neither hint changes the contents of the mapping, which is ours.
+            let _ = unsafe { madvise(start, length.get(), advice) };
+        }
+        let mut buffer = Self { start, bytes: length.get() };
+        for page in buffer[..resident.min(bytes)].chunks_mut(PAGE_SIZE) {
+            page[0] = std::hint::black_box(0);
+        }
+        Ok(buffer)
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the mapping is readable, initialised, and lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.bytes) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `&mut self` makes the access exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().cast(), self.bytes) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no borrow of it remains.
+        let _ = unsafe { munmap(self.start, self.bytes) };
+    }
+}

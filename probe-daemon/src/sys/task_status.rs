@@ -1,0 +1,50 @@
+//! The fields of `/proc/TID/status`, which vary between kernels and need not be UTF-8.
+
+use std::fs;
+
+use nix::unistd::Pid;
+
+#[derive(Debug)]
+pub struct TaskStatus(String);
+
+impl TaskStatus {
+    /// `None` if there is no such thread.
+    pub fn of(tid: Pid) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{tid}/status")).ok()?;
+        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// `None` too if the thread has ended, and only waits to be reaped.
+    pub fn of_living(tid: Pid) -> Option<Self> {
+        Self::of(tid).filter(|status| !status.text("State").starts_with(['Z', 'X']))
+    }
+
+    /// Empty if the field is missing.
+    pub fn text(&self, field: &str) -> &str {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap_or_default().trim()
+    }
+
+    pub fn numbers(&self, field: &str) -> impl Iterator<Item = u64> {
+        self.text(field).split_whitespace().filter_map(|word| word.parse().ok())
+    }
+
+    /// 0 if the field is missing.
+    pub fn number(&self, field: &str) -> u64 {
+        self.numbers(field).next().unwrap_or(0)
+    }
+
+    pub fn pid(&self, field: &str) -> Pid {
+        Pid::from_raw(self.number(field) as i32)
+    }
+
+    /// A size, which the file gives in KiB.
+    pub fn bytes(&self, field: &str) -> u64 {
+        self.number(field) << 10
+    }
+
+    /// A set of signals or capabilities.
+    pub fn mask(&self, field: &str) -> u64 {
+        u64::from_str_radix(self.text(field), 16).unwrap_or(0)
+    }
+}

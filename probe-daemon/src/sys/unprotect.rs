@@ -1,0 +1,51 @@
+//! Undoes, from outside, what a fork leaves behind in a process's page tables once the fork has gone.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use crate::model::{Address, Span};
+
+/// The most that the kernel pins before it tries to copy.
+pub const BATCH_BYTES: u64 = 2 << 20;
+const MADV_COLLAPSE: i32 = 25;
+
+/// Takes the write faults of up to [`BATCH_BYTES`] on this core, so that the process need not. Stores nothing.
+///
+/// `process_vm_writev` pins its destination for writing before it finds that its source is unreadable.
+pub fn unprotect(tid: Pid, span: Span) {
+    static STORES_NOTHING: LazyLock<bool> = LazyLock::new(|| {
+        let mut canary = [0xa5u8; 64];
+        let span = Span::at(Address(canary.as_mut_ptr() as u64), canary.len() as u64);
+        write_from_nowhere(Pid::this(), span) == Err(Errno::EFAULT)
+            && *std::hint::black_box(&mut canary) == [0xa5; 64]
+    });
+    if *STORES_NOTHING {
+        let _ = write_from_nowhere(tid, span);
+    }
+}
+
+fn write_from_nowhere(tid: Pid, span: Span) -> nix::Result<isize> {
+    let source = vector(Span::at(Address(0), span.len()));
+    // SAFETY: the kernel checks both ranges, and nothing is mapped at the source.
+    Errno::result(unsafe { libc::process_vm_writev(tid.as_raw(), &source, 1, &vector(span), 1, 0) })
+}
+
+/// Joins huge pages that copy-on-write has split. This needs Linux 6.1 and CAP_SYS_NICE.
+pub fn collapse(pid: Pid, span: Span) -> io::Result<()> {
+    // SAFETY: `pidfd_open` returns a new descriptor, and the advice changes no contents.
+    unsafe {
+        let process = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
+        let process = OwnedFd::from_raw_fd(process as RawFd);
+        let (fd, range) = (process.as_raw_fd(), vector(span));
+        Errno::result(libc::syscall(libc::SYS_process_madvise, fd, &range, 1, MADV_COLLAPSE, 0))?;
+    }
+    Ok(())
+}
+
+fn vector(span: Span) -> libc::iovec {
+    libc::iovec { iov_base: span.start.0 as *mut _, iov_len: span.len() as usize }
+}
