@@ -47,7 +47,7 @@ pub struct Survey {
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     deadline: Option<Duration>,
     /// The time for replaying one probe on one node
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = positive_duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = positive_duration)]
     budget: Duration,
     /// Reuse a result that is younger than this
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration)]

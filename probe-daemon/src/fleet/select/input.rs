@@ -138,6 +138,9 @@ impl Row<'_> {
             return Err("it has more cells than the header; write numbers as 1234.5".into());
         }
         let name = self.text("node").ok_or("it names no node")?.to_owned();
+        if name.eq_ignore_ascii_case("total") {
+            return Err("it looks like a row of totals; remove it".into());
+        }
         let name = NodeName::try_from(name).map_err(|error| error.to_string())?;
         let Some(seconds) = self.number("predicted_seconds")? else {
             fleet.unmeasured.push((name, self.text("error").unwrap_or("its cell is empty").into()));
@@ -183,6 +186,7 @@ mod tests {
             ("a,NaN", "line 2"),
             ("a,0", "above 0"),
             ("a,1\na,2", "two predictions"),
+            ("a,1\nTotal,1", "line 3: it looks like a row of totals"),
             ("a b,1", "not a host name"),
         ] {
             let error =

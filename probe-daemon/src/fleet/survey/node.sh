@@ -75,7 +75,7 @@ launch() {
     fi
 }
 
-ready() { touch -c "$1" "$1.d" && launch "$1" --version >/dev/null && answer=ok; }
+ready() { touch -c "$1" "$1.d" && launch "$1" --version | grep -q '^probe' && answer=ok; }
 
 # unpack RUNNER NAME:LENGTH...
 unpack() {

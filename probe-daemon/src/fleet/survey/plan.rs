@@ -9,10 +9,11 @@ use crate::events::Subscriber;
 const STOP_CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// Replays get at most this share of a deadline.
 const REPLAY_SHARE: f64 = 0.25;
-/// What a deadline keeps free for one replay: its budget times the first, and then the second, for loading.
-const RESERVE: (f64, Duration) = (1.5, Duration::from_secs(2));
-/// A replay that takes this many times its budget, and the timeout besides, has hung.
-const HUNG_BUDGETS: u32 = 6;
+/// A replay needs time beyond its budget, to load its windows: this share of a deadline, and at least this much.
+const LOADING_SHARE: f64 = 0.2;
+const LEAST_LOADING: Duration = Duration::from_secs(2);
+/// A replay has hung once it has taken this many times its budget and the timeout together.
+const HUNG_FACTOR: u32 = 4;
 
 pub struct Plan<'a> {
     pub probes: &'a [ProbeFile],
@@ -41,11 +42,12 @@ impl<'a> Plan<'a> {
     pub fn cutoff(&self, remaining: usize) -> Option<Instant> {
         let now = Instant::now();
         let share = self.end?.saturating_duration_since(now).div_f64(remaining as f64);
-        Some(now + share.saturating_sub(self.budget.mul_f64(RESERVE.0) + RESERVE.1))
+        let loading = share.mul_f64(LOADING_SHARE).max(LEAST_LOADING);
+        Some(now + share.saturating_sub(self.budget + loading))
     }
 
     pub fn replay_limit(&self) -> Duration {
-        self.budget * HUNG_BUDGETS + self.options.timeout
+        (self.budget + self.options.timeout) * HUNG_FACTOR
     }
 
     /// Why the survey must end now, if it must.
