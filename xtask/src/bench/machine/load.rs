@@ -66,7 +66,7 @@ impl Drop for Load {
     }
 }
 
-fn cores() -> Result<Vec<usize>> {
+pub fn cores() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(THIS_THREAD)?;
     Ok((0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect())
 }

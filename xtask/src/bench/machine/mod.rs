@@ -14,6 +14,7 @@ use super::workloads::{CACHE_CANARY, STORE_CANARY};
 use super::{stats, timing};
 use crate::sys;
 use load::Load;
+pub use load::cores;
 use quota::Quota;
 
 /// A machine must slow the code that is most sensitive to it by this factor to count as different.
