@@ -5,12 +5,13 @@ use procfs::ProcError;
 use procfs::process::{Process, StatFlags};
 
 use super::error::Refusal;
+use super::usage::Status;
 
 /// Returns the process's command line.
 pub fn check(pid: Pid) -> Result<Vec<String>, Refusal> {
     let process = Process::new(pid.as_raw()).map_err(|_| Refusal::Missing)?;
     let stat = process.stat().map_err(|_| Refusal::Missing)?;
-    let status = super::usage::Status::of(pid).ok_or(Refusal::Missing)?;
+    let status = Status::of(pid).ok_or(Refusal::Missing)?;
     if status.process != pid {
         return Err(Refusal::Thread(status.process.as_raw()));
     }
@@ -32,6 +33,8 @@ pub fn check(pid: Pid) -> Result<Vec<String>, Refusal> {
         return Err(Refusal::Foreign(status.owner));
     }
     if let Some(tracer) = status.tracer {
+        // The tracer is named by its thread.
+        let tracer = Status::of(tracer).map_or(tracer, |status| status.process);
         let stat = Process::new(tracer.as_raw()).and_then(|tracer| tracer.stat());
         let name = stat.map_or("a debugger".into(), |stat| stat.comm);
         return Err(Refusal::Traced { name, pid: tracer.as_raw() });

@@ -10,6 +10,9 @@ use super::usage::{Process, Times};
 use super::{Error, Target, Tier};
 use crate::model::{Block, BlockId, Interval};
 
+/// How far the tree's account may exceed the kernel's through rounding alone.
+const ROUNDING_SECONDS: f64 = 0.03;
+
 #[derive(Debug, Clone)]
 pub struct Options {
     /// The length of the first intervals. It doubles whenever the run has grown twice as long.
@@ -149,9 +152,6 @@ impl<'a> Observer<'a> {
         }
     }
 }
-
-/// How far the tree's account may exceed the kernel's through rounding alone.
-const ROUNDING_SECONDS: f64 = 0.03;
 
 /// Makes the intervals' user and kernel times, which add up to `counted`, add up to `exact`.
 fn rescale(intervals: &mut [Interval], counted: Times, exact: Times) {

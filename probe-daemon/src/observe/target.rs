@@ -16,6 +16,9 @@ use crate::sys::launch::{self, Gate};
 use crate::sys::process_handle::{Ending, ProcessHandle};
 use crate::sys::relay;
 
+const OPEN_HANDLE: &str = "open a pidfd, which needs Linux 5.3";
+const REAPING_PERIOD: Duration = Duration::from_millis(200);
+
 /// How the program ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -139,10 +142,13 @@ impl Target {
         self.handle.has_ended_within(Some(timeout)).then(|| self.exit())
     }
 
+    /// For when no observer is left, so it reaps the program's orphans meanwhile.
     pub fn wait_to_end(&self) -> Exit {
+        let mut tree = usage::Tree::new(self.pid, self.launched);
         loop {
-            if let Some(exit) = self.wait(Duration::from_secs(1)) {
-                return exit;
+            match self.wait(REAPING_PERIOD) {
+                Some(exit) => return exit,
+                None => tree.scan(),
             }
         }
     }
@@ -202,8 +208,6 @@ impl Drop for Target {
         }
     }
 }
-
-const OPEN_HANDLE: &str = "open a pidfd, which needs Linux 5.3";
 
 fn c_strings(strings: impl Iterator<Item = Vec<u8>>) -> Result<Vec<CString>, Error> {
     strings.map(CString::new).collect::<Result<_, _>>().map_err(Error::system("pass the command"))

@@ -1,6 +1,6 @@
 //! `probe profile`: basic-block vectors alone, in SimPoint's format.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
 
 use super::TargetArgs;
@@ -40,7 +40,10 @@ pub fn run(args: Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
     };
     args.target.watch(&[], |target| {
         anyhow::ensure!(
-            request.map.as_ref() != Some(&request.vectors),
+            request
+                .map
+                .as_ref()
+                .is_none_or(|map| absolute(map).ok() != absolute(&request.vectors).ok()),
             "--map and --output name the same file; choose another for the map"
         );
         let written = profile::write(target, &request, events)?;

@@ -4,6 +4,8 @@ mod catalogue;
 mod functions;
 mod image;
 mod spaces;
+#[cfg(test)]
+mod stepped_tests;
 
 use catalogue::Catalogue;
 use probe_common::sample::SAMPLE_WEIGHT;

@@ -149,11 +149,11 @@ impl Method {
 
 /// Tries a tier on a child of our own, and says why it does not work.
 pub fn try_tier(tier: Tier) -> Result<(), String> {
-    // A folder cannot be executed, so the child ends as soon as its gate is dropped.
+    // A folder cannot be executed, so the child ends as soon as its gate opens.
     let (pid, gate) = launch::fork_held(&[c"/".into()], &[]).map_err(|error| error.to_string())?;
     let trial = Method::start(tier, Subject { pid, held: true }, Trigger::best(), &mut Vec::new());
-    drop(gate);
-    // Its status says nothing.
+    // Neither its failure to run nor its status says anything.
+    let _ = gate.open();
     let _ = nix::sys::wait::waitpid(pid, None);
     trial.map(drop)
 }

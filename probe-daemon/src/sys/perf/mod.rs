@@ -6,6 +6,8 @@ mod records;
 mod sampling;
 
 pub use counted::{CountedEvent, Overflow, instructions_count_here};
+#[cfg(test)]
+pub use records::sample_records;
 pub use records::{Mapping, Record, What};
 pub use sampling::{Events, Source};
 

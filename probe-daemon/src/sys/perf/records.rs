@@ -124,3 +124,14 @@ fn parse_mapping(mut fields: Fields) -> Option<Mapping> {
     let path = OsStr::from_bytes(fields.0.split(|&byte| byte == 0).next()?).into();
     Some(Mapping { span: Span::at(Address(start), bytes), offset, inode, path })
 }
+
+/// Lays out a sample with a branch stack as the kernel does, and parses it.
+#[cfg(test)]
+pub fn sample_records(process: Pid, address: u64, stack: &[(u64, u64)]) -> Vec<Record> {
+    let ids = process.as_raw() as u64 * (1 << 32 | 1);
+    let branches = stack.iter().flat_map(|&(from, to)| [from, to, 0]);
+    let words = [address, ids, 0, stack.len() as u64].into_iter().chain(branches);
+    let mut records = Vec::new();
+    parse(RECORD_SAMPLE, 0, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>(), &mut records);
+    records
+}
