@@ -13,17 +13,20 @@ pub mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::daemon::protocol::End;
 use crate::events::Subscriber;
+use crate::sys::descriptor;
+use service::routing::{self, Route};
+use subscribers::{Pipe, Reporting, Terminal};
 
 /// Predict a program's run time on another machine, and checkpoint batch jobs
 #[derive(Parser)]
 #[command(name = "probe", version)]
 pub struct Cli {
-    /// Write events to this descriptor, one JSON object a line, and stop when it closes
-    #[arg(long, global = true, hide = true, value_name = "FD")]
-    events_fd: Option<i32>,
+    #[command(flatten)]
+    daemon: routing::Args,
     #[command(subcommand)]
     command: Command,
 }
@@ -57,7 +60,7 @@ pub struct Status {
 }
 
 impl Command {
-    fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+    fn run(self, daemon: &routing::Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         match self {
             Self::Replay(command) => command.run(events),
             Self::Files(command) => command.run(events),
@@ -66,17 +69,56 @@ impl Command {
             Self::Fleet(command) => command.run(events),
             Self::Jobs(command) => command.run(events),
             Self::Manual(command) => command.run(),
-            Self::Service(command) => command.run(events),
+            Self::Service(command) => command.run(daemon),
         }
     }
 }
 
+impl Cli {
+    fn run(self, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+        let Self { daemon, command } = self;
+        match daemon.route(matches)? {
+            Route::Here => command.run(&daemon, &Terminal::default()),
+            Route::InWorker(remote) => remote.run(),
+            Route::Reporting(connection) => {
+                let events =
+                    Reporting { terminal: Terminal::default(), daemon: Pipe::new(connection)? };
+                let outcome = command.run(&daemon, &events);
+                events.daemon.finish(&end(&outcome));
+                outcome
+            }
+            Route::AsWorker { events_fd, output_fd } => {
+                // The daemon executes /proc/self/exe, and `top` would call that "exe".
+                nix::sys::prctl::set_name(c"probe")?;
+                let _output = output_fd.map(descriptor::adopt).transpose()?;
+                let events = Pipe::new(descriptor::adopt(events_fd)?)?;
+                let outcome = command.run(&daemon, &events);
+                events.finish(&end(&outcome));
+                outcome
+            }
+        }
+    }
+}
+
+fn status_of(error: &anyhow::Error) -> u8 {
+    error.downcast_ref::<Status>().map_or(1, |status| status.code)
+}
+
+fn end(outcome: &anyhow::Result<ExitCode>) -> End {
+    let (status, error) = match outcome {
+        // An `ExitCode` can be compared, but not read.
+        Ok(code) => ((0..=u8::MAX).find(|&status| ExitCode::from(status) == *code), None),
+        Err(error) => (Some(status_of(error)), Some(format!("{error:#}"))),
+    };
+    End { exit_status: status.map(i32::from), error }
+}
+
 /// Runs the `probe` command.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = subscribers::open(cli.events_fd).and_then(|events| cli.command.run(&*events));
-    outcome.unwrap_or_else(|error| {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.run(&matches).unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));
-        ExitCode::from(error.downcast_ref::<Status>().map_or(1, |status| status.code))
+        ExitCode::from(status_of(&error))
     })
 }

@@ -1,27 +1,26 @@
 //! Where a command's events go: to a terminal, or down a pipe to the daemon.
 
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsFd;
-use std::sync::{Mutex, PoisonError};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, recv};
 
 use super::output;
+use crate::daemon::protocol::End;
 use crate::events::{Event, Subscriber};
-use crate::sys::descriptor;
 
 /// Work that ends sooner than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-pub fn open(events_fd: Option<i32>) -> anyhow::Result<Box<dyn Subscriber>> {
-    Ok(match events_fd {
-        Some(fd) => Box::new(Pipe(Mutex::new(descriptor::adopt(fd)?.into()))),
-        None => Box::new(Terminal::default()),
-    })
-}
+/// Events are dropped while this much waits for a reader that has stalled.
+const LONGEST_BACKLOG: usize = 4 << 20;
+/// How long the last events wait for the reader to take more.
+const FLUSH_MILLISECONDS: u16 = 5000;
 
 /// Shows notices on stderr, and progress too when stderr is a terminal.
 pub struct Terminal {
@@ -70,22 +69,75 @@ impl Subscriber for Terminal {
 }
 
 /// Writes one JSON object a line, and is cancelled when the reader closes its end.
-struct Pipe(Mutex<File>);
+///
+/// It never waits for the reader while the job works: the watched program might be paused meanwhile.
+pub struct Pipe {
+    file: File,
+    backlog: Mutex<Vec<u8>>,
+}
 
-impl Subscriber for Pipe {
-    fn emit(&self, event: Event) {
-        if let Ok(line) = serde_json::to_string(&event) {
-            // A closed pipe shows in `cancelled`.
-            let _ = self
-                .0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .write_all(format!("{line}\n").as_bytes());
+impl Pipe {
+    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+        let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL)?);
+        fcntl(&fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        Ok(Self { file: fd.into(), backlog: Mutex::default() })
+    }
+
+    /// Says how the command ended, and waits until the reader has had everything.
+    pub fn finish(&self, end: &End) {
+        let mut backlog = self.queue(end);
+        while !backlog.is_empty() && self.is_ready(PollFlags::POLLOUT, FLUSH_MILLISECONDS.into()) {
+            self.flush(&mut backlog);
         }
     }
 
+    fn queue(&self, line: &impl serde::Serialize) -> MutexGuard<'_, Vec<u8>> {
+        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (Ok(line), true) = (serde_json::to_vec(line), backlog.len() < LONGEST_BACKLOG) {
+            backlog.extend(line);
+            backlog.push(b'\n');
+        }
+        self.flush(&mut backlog);
+        backlog
+    }
+
+    fn flush(&self, backlog: &mut Vec<u8>) {
+        match (&self.file).write(backlog) {
+            Ok(written) => drop(backlog.drain(..written)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // A closed pipe shows in `cancelled`.
+            Err(_) => backlog.clear(),
+        }
+    }
+
+    fn is_ready(&self, wanted: PollFlags, timeout: PollTimeout) -> bool {
+        poll(&mut [PollFd::new(self.file.as_fd(), wanted)], timeout) == Ok(1)
+    }
+}
+
+impl Subscriber for Pipe {
+    fn emit(&self, event: Event) {
+        drop(self.queue(&event));
+    }
+
     fn cancelled(&self) -> bool {
-        let pipe = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+        self.is_ready(PollFlags::empty(), PollTimeout::ZERO)
+    }
+}
+
+/// Shows events on the terminal and reports them to a daemon. It is cancelled only if the daemon says so, not if it dies.
+pub struct Reporting {
+    pub terminal: Terminal,
+    pub daemon: Pipe,
+}
+
+impl Subscriber for Reporting {
+    fn emit(&self, event: Event) {
+        self.daemon.emit(event.clone());
+        self.terminal.emit(event);
+    }
+
+    fn cancelled(&self) -> bool {
+        recv(self.daemon.file.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK) == Ok(1)
     }
 }

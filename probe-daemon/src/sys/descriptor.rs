@@ -1,7 +1,9 @@
-//! Takes ownership of a descriptor that the parent process passed by number.
+//! Passes descriptors by number from a parent process to its child.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 /// Adopts inherited descriptor `fd`, and keeps it from any program that this one starts.
 ///
@@ -16,5 +18,16 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     unsafe {
         libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
         Ok(OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// Keeps descriptor `fd` open in `command`'s process, and in no other that this one starts.
+pub fn pass(command: &mut Command, fd: RawFd) {
+    // SAFETY: the hook only calls fcntl, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            nix::Error::result(libc::fcntl(fd, libc::F_SETFD, 0))?;
+            Ok(())
+        });
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod cpu_clock;
+pub mod credentials;
 pub mod descriptor;
 pub mod fault;
 pub mod features;

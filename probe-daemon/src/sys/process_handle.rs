@@ -1,7 +1,7 @@
 //! A pidfd: a handle on one process that a reused PID cannot confuse.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -23,6 +23,12 @@ pub struct Ending {
     pub peak_memory_bytes: u64,
 }
 
+impl AsFd for ProcessHandle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
 impl ProcessHandle {
     pub fn open(pid: Pid) -> io::Result<Self> {
         // SAFETY: `pidfd_open` takes no pointers.
@@ -32,6 +38,16 @@ impl ProcessHandle {
         }
         // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
         Ok(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as i32) } })
+    }
+
+    /// Wraps `fd`, a pidfd of process `pid` that came from elsewhere.
+    pub fn adopt(pid: Pid, fd: OwnedFd) -> Self {
+        Self { pid, fd }
+    }
+
+    /// While this is false, whatever was read under the process's PID was about this process.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended_within(Some(Duration::ZERO))
     }
 
     /// Sleeps until every thread has ended, the time is up or a signal comes. True in the first case.

@@ -1,0 +1,117 @@
+//! `/v1/jobs` and `/v1/client-jobs`: start, list, show, stop and cancel.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{BoundedBody, Caller, Id, Shared, parameters};
+use crate::daemon::jobs::{Applicant, Signal};
+use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, REPORT_PROTOCOL, Runner};
+use crate::daemon::refusal::Refusal;
+
+const LARGEST_REQUEST: u64 = 256 << 10;
+const DEFAULT_PAGE: u32 = 100;
+const LARGEST_PAGE: u32 = 1000;
+/// A cancel is answered when the job has ended, or after this long.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Page {
+    state: Option<JobState>,
+    before: Option<JobId>,
+    limit: Option<u32>,
+}
+
+pub async fn list(daemon: Shared, peer: Caller, uri: Uri) -> Result<Json<Value>, Refusal> {
+    let Page { state, before, limit } = parameters(&uri)?;
+    let limit = limit.unwrap_or(DEFAULT_PAGE);
+    if limit > LARGEST_PAGE {
+        return Err(Refusal::Invalid(format!("limit may be {LARGEST_PAGE}; page with `before`")));
+    }
+    let jobs = daemon.list_jobs(peer.viewer(), state, before.unwrap_or(JobId::MAX), limit)?;
+    Ok(Json(json!({ "jobs": jobs })))
+}
+
+pub async fn show(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
+    daemon.job(id, peer.viewer()).map(Json)
+}
+
+/// Reads JSON whatever the content type says, since `curl -d` calls it a form.
+async fn read_request(body: Body) -> Result<JobRequest, Refusal> {
+    let (mut body, mut text) = (BoundedBody::new(body, LARGEST_REQUEST), Vec::new());
+    while let Some(bytes) = body.next().await? {
+        text.extend(bytes);
+    }
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
+        .map_err(|error| Refusal::Invalid(format!("the body is not a job in JSON: {error}")))
+}
+
+pub async fn start(daemon: Shared, peer: Caller, body: Body) -> Result<impl IntoResponse, Refusal> {
+    let request = read_request(body).await?;
+    request.check().map_err(Refusal::Invalid)?;
+    peer.check_unconfined()?;
+    let applicant = Applicant {
+        identity: peer.identity.clone(),
+        viewer: peer.viewer(),
+        surroundings: Some(peer.surroundings()?),
+        rule: None,
+        quota: daemon.limits.quota_per_user,
+        lifeline: if request.cancel_on_exit {
+            Some(peer.process()?.as_fd().try_clone_to_owned()?)
+        } else {
+            None
+        },
+        target: None,
+    };
+    let job = daemon.start_worker(applicant, request).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{}", job.id))], Json(job)))
+}
+
+pub async fn start_in_client(
+    daemon: Shared,
+    peer: Caller,
+    mut http: Request,
+) -> Result<impl IntoResponse, Refusal> {
+    if http.headers().get(header::UPGRADE).is_none_or(|name| name != REPORT_PROTOCOL) {
+        return Err(Refusal::Invalid(format!("this request needs `Upgrade: {REPORT_PROTOCOL}`")));
+    }
+    let connection = hyper::upgrade::on(&mut http);
+    let request = read_request(http.into_body()).await?;
+    let mut job = Job::new(&request, peer.uid(), Runner::Client);
+    if let Ok(surroundings) = peer.surroundings() {
+        surroundings.describe(&mut job);
+    }
+    let id = daemon.follow_client(job, connection)?;
+    let headers = [
+        (header::CONNECTION, "upgrade".into()),
+        (header::UPGRADE, REPORT_PROTOCOL.into()),
+        (header::LOCATION, format!("/v1/jobs/{id}")),
+    ];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers))
+}
+
+pub async fn cancel(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
+    let control = daemon.jobs.control(&daemon.job(id, peer.viewer())?)?;
+    control.send(Signal::Cancel);
+    let _ = tokio::time::timeout(CANCEL_PATIENCE, control.ended()).await;
+    show(daemon, peer, Id(id)).await
+}
+
+pub async fn stop(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
+    let job = daemon.job(id, peer.viewer())?;
+    let control = daemon.jobs.control(&job)?;
+    if job.runner == Runner::Client {
+        let how = "signal that command, or cancel the job";
+        return Err(Refusal::Conflict(format!("job {id} runs in its own `probe` command; {how}")));
+    }
+    control.send(Signal::Stop);
+    Ok(Json(job))
+}

@@ -1,0 +1,133 @@
+//! Who is at the other end of a connection, as the kernel tells it.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
+
+use nix::errno::Errno;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{Pid, geteuid};
+
+use super::refusal::Refusal;
+use super::store::Viewer;
+use super::worker::{Identity, Surroundings};
+use crate::sys::credentials;
+use crate::sys::process_handle::ProcessHandle;
+
+/// A worker is born with the daemon's view of these, so a client must have the same.
+const VIEWS: [(&str, &str); 5] = [
+    ("ns/user", "user namespace"),
+    ("ns/mnt", "mount namespace"),
+    ("ns/pid", "PID namespace"),
+    ("ns/net", "network namespace"),
+    ("root", "root directory"),
+];
+
+pub struct Peer {
+    pub identity: Identity,
+    pid: i32,
+    /// Absent when the process has gone, or is outside the daemon's PID namespace.
+    process: Option<ProcessHandle>,
+    viewer: OnceLock<Viewer>,
+}
+
+impl Peer {
+    pub fn of(socket: &impl AsFd) -> Result<Self, Refusal> {
+        let seen = getsockopt(socket, sockopt::PeerCredentials).map_err(std::io::Error::from)?;
+        let own = geteuid();
+        if !own.is_root() && seen.uid() != own.as_raw() {
+            return Err(Refusal::Forbidden(format!("this daemon serves only user {own}")));
+        }
+        let pid = Pid::from_raw(seen.pid());
+        let process = match getsockopt(socket, sockopt::PeerPidfd) {
+            // Before Linux 6.5, a PID is all that there is.
+            Err(Errno::ENOPROTOOPT) => ProcessHandle::open(pid).ok(),
+            pidfd => pidfd.ok().map(|pidfd| ProcessHandle::adopt(pid, pidfd)),
+        };
+        let groups = credentials::peer_groups(socket.as_fd())?;
+        let identity = Identity { uid: seen.uid(), gid: seen.gid(), groups };
+        Ok(Self { identity, pid: seen.pid(), process, viewer: OnceLock::new() })
+    }
+
+    pub fn uid(&self) -> u32 {
+        self.identity.uid
+    }
+
+    /// Root sees everything, unless it is only a container's root.
+    pub fn viewer(&self) -> Viewer {
+        let sees_all = || self.uid() == 0 && self.check_unconfined().is_ok();
+        *self.viewer.get_or_init(|| (!sees_all()).then_some(self.uid()))
+    }
+
+    pub fn process(&self) -> Result<&ProcessHandle, Refusal> {
+        self.process.as_ref().filter(|process| !process.has_ended()).ok_or_else(out_of_sight)
+    }
+
+    /// Where the peer runs now.
+    pub fn surroundings(&self) -> Result<Surroundings, Refusal> {
+        let surroundings = Surroundings::of(self.pid).map_err(|_| out_of_sight())?;
+        self.process().map(|_| surroundings)
+    }
+
+    /// Refuses a peer that a worker with its user and groups would have more rights than.
+    pub fn check_unconfined(&self) -> Result<(), Refusal> {
+        let confinement = self.confinement().ok_or_else(out_of_sight)?;
+        self.process()?;
+        confinement.map_or(Ok(()), |what| {
+            Err(Refusal::Forbidden(format!(
+                "the daemon starts no job for a client whose {what} it cannot copy; \
+                 run the command without --socket and PROBE_SOCKET"
+            )))
+        })
+    }
+
+    /// What sets the peer apart from the daemon, if anything. `None` when that cannot be read.
+    fn confinement(&self) -> Option<Option<&'static str>> {
+        let pid = self.pid.to_string();
+        let view = |pid: &str, name: &str| {
+            let file = std::fs::metadata(format!("/proc/{pid}/{name}")).ok()?;
+            Some((file.dev(), file.ino()))
+        };
+        let (theirs, ours) = (Restraints::of(&pid)?, Restraints::of("self")?);
+        if theirs.user != self.uid() {
+            return None;
+        }
+        let other_view = VIEWS.iter().find(|(name, _)| view(&pid, name) != view("self", name));
+        Some(if let Some((_, what)) = other_view {
+            Some(what)
+        } else if theirs.seccomp > ours.seccomp {
+            Some("seccomp filter")
+        } else if self.uid() == 0 && ours.capabilities & !theirs.capabilities != 0 {
+            Some("reduced capabilities")
+        } else {
+            None
+        })
+    }
+}
+
+fn out_of_sight() -> Refusal {
+    Refusal::Forbidden("the daemon cannot inspect the process that opened this connection".into())
+}
+
+/// The lines of `/proc/PID/status` that bound what a process may do.
+struct Restraints {
+    user: u32,
+    capabilities: u64,
+    /// The mode, and the number of filters on kernels that tell it.
+    seccomp: (u32, u32),
+}
+
+impl Restraints {
+    fn of(pid: &str) -> Option<Self> {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field =
+            |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let count = |name| field(name).and_then(|value| value.parse().ok()).unwrap_or(0);
+        Some(Self {
+            user: field("Uid:")?.split_whitespace().nth(1)?.parse().ok()?,
+            capabilities: u64::from_str_radix(field("CapEff:")?, 16).ok()?,
+            seccomp: (count("Seccomp:"), count("Seccomp_filters:")),
+        })
+    }
+}

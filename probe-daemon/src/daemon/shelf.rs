@@ -1,0 +1,173 @@
+//! The probes that the daemon keeps, in a folder that only it can enter, and the quotas on them.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use tempfile::TempPath;
+use tokio::io::AsyncWriteExt;
+
+use super::lock;
+use super::protocol::{self, Job, StoredProbe};
+use super::refusal::Refusal;
+use super::store::Store;
+use crate::image::Size;
+
+const FILE_PREFIX: &str = "kept-";
+/// What a file costs besides its bytes, so that a quota also bounds the number of files.
+const FILE_OVERHEAD: u64 = 4096;
+
+/// Whose quota a probe counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Account {
+    User(u32),
+    Rules,
+}
+
+impl Account {
+    fn of(probe: &StoredProbe) -> Self {
+        if probe.rule.is_some() { Self::Rules } else { Self::User(probe.owner) }
+    }
+}
+
+pub struct Shelf {
+    folder: PathBuf,
+    /// Includes files that are still being written.
+    used: Mutex<HashMap<Account, u64>>,
+}
+
+impl Shelf {
+    /// Removes what a killed daemon was still writing.
+    pub fn open(folder: &Path, kept: &[StoredProbe]) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let known: HashSet<&str> = kept.iter().map(|probe| probe.file.as_str()).collect();
+        for entry in fs::read_dir(folder)? {
+            let name = entry?.file_name();
+            if name
+                .to_str()
+                .is_some_and(|name| name.starts_with(FILE_PREFIX) && !known.contains(name))
+            {
+                fs::remove_file(folder.join(name))?;
+            }
+        }
+        let mut used = HashMap::new();
+        for probe in kept {
+            *used.entry(Account::of(probe)).or_default() += probe.bytes + FILE_OVERHEAD;
+        }
+        Ok(Self { folder: folder.into(), used: used.into() })
+    }
+
+    /// The size of the largest probe that would still fit in `account`.
+    pub fn room(&self, account: Account, quota: u64) -> u64 {
+        quota.saturating_sub(lock(&self.used).get(&account).unwrap_or(&0) + FILE_OVERHEAD)
+    }
+
+    pub fn total_used(&self) -> u64 {
+        lock(&self.used).values().sum()
+    }
+
+    pub fn read(&self, probe: &StoredProbe) -> io::Result<File> {
+        File::open(self.folder.join(&probe.file))
+    }
+
+    /// Starts a probe for `owner`: an upload, or the output of `job`.
+    pub fn receive(
+        &self,
+        owner: u32,
+        job: Option<&Job>,
+        quota: u64,
+    ) -> Result<Incoming<'_>, Refusal> {
+        let (file, path) =
+            tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&self.folder)?.into_parts();
+        let probe = StoredProbe {
+            id: 0,
+            owner,
+            job: job.map(|job| job.id),
+            rule: job.and_then(|job| job.rule.clone()),
+            bytes: 0,
+            created: protocol::now(),
+            file: path.file_name().unwrap_or_default().to_string_lossy().into(),
+        };
+        let mut charge = Charge { shelf: self, account: Account::of(&probe), quota, bytes: 0 };
+        charge.add(FILE_OVERHEAD)?;
+        Ok(Incoming { probe, file: file.into(), path, charge })
+    }
+
+    pub fn remove(&self, probe: &StoredProbe, store: &Store) -> Result<(), Refusal> {
+        // The file goes first: on a full disk, that makes the room to delete its row.
+        match fs::remove_file(self.folder.join(&probe.file)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => store.delete_probe(probe.id)?,
+        }
+        self.refund(Account::of(probe), probe.bytes + FILE_OVERHEAD);
+        Ok(())
+    }
+
+    fn refund(&self, account: Account, bytes: u64) {
+        lock(&self.used).entry(account).and_modify(|used| *used = used.saturating_sub(bytes));
+    }
+}
+
+/// Part of a quota, given back when dropped.
+struct Charge<'a> {
+    shelf: &'a Shelf,
+    account: Account,
+    quota: u64,
+    bytes: u64,
+}
+
+impl Charge<'_> {
+    fn add(&mut self, bytes: u64) -> Result<(), Refusal> {
+        let mut accounts = lock(&self.shelf.used);
+        let used = accounts.entry(self.account).or_default();
+        if *used + bytes > self.quota {
+            return Err(Refusal::NoSpace(format!(
+                "the probe does not fit in the quota of {}; delete some with `probe jobs discard`",
+                Size(self.quota)
+            )));
+        }
+        *used += bytes;
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        self.shelf.refund(self.account, self.bytes);
+    }
+}
+
+/// A probe on its way to the shelf. Dropped without [`keep`](Self::keep), it leaves nothing behind.
+pub struct Incoming<'a> {
+    probe: StoredProbe,
+    file: tokio::fs::File,
+    path: TempPath,
+    charge: Charge<'a>,
+}
+
+impl Incoming<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.probe.bytes == 0
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.charge.add(bytes.len() as u64)?;
+        self.probe.bytes += bytes.len() as u64;
+        Ok(self.file.write_all(bytes).await?)
+    }
+
+    /// Puts the file on the disk, and only then lists it.
+    pub async fn keep(mut self, store: &Store) -> Result<StoredProbe, Refusal> {
+        self.file.flush().await?;
+        self.file.sync_all().await?;
+        tokio::fs::File::open(&self.charge.shelf.folder).await?.sync_all().await?;
+        self.probe.id = store.insert_probe(&self.probe)?;
+        self.path.disable_cleanup(true);
+        self.charge.bytes = 0;
+        Ok(self.probe)
+    }
+}

@@ -1,0 +1,90 @@
+//! What a rule needs to know about a process.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{Pid, getegid, geteuid, getpid};
+use procfs::process::Process;
+
+use crate::daemon::config::{RecordAs, Rule};
+use crate::daemon::jobs::Registry;
+use crate::daemon::worker::Identity;
+use crate::sys::process_handle::ProcessHandle;
+
+/// The time since boot, on the clock of a process's start time.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+}
+
+/// Holds the process's folder in `/proc` open, so it never describes a later one with the same PID.
+pub struct Candidate {
+    process: Process,
+    executable: PathBuf,
+}
+
+impl Candidate {
+    /// Finds no kernel thread, no zombie, and no process that the daemon may not inspect.
+    pub fn find(pid: i32) -> Option<Self> {
+        let process = Process::new(pid).ok()?;
+        Some(Self { executable: process.exe().ok()?, process })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.pid
+    }
+
+    pub fn matches(&self, rule: &Rule) -> bool {
+        let is_of = |uid| self.process.status().is_ok_and(|status| status.ruid == uid);
+        rule.executable.as_deref().is_none_or(|wanted| self.executes(wanted))
+            && rule.user.is_none_or(is_of)
+            && rule.cgroup.as_deref().is_none_or(|wanted| self.is_within(wanted))
+    }
+
+    fn executes(&self, wanted: &Path) -> bool {
+        if wanted.is_relative() {
+            return self.executable.file_name() == Some(wanted.as_os_str());
+        }
+        // The kernel names the file behind any links, as with /usr/bin/python3.
+        self.executable == wanted || wanted.canonicalize().is_ok_and(|real| real == self.executable)
+    }
+
+    fn is_within(&self, wanted: &Path) -> bool {
+        let cgroups = self.process.cgroups().map(|all| all.0).unwrap_or_default();
+        cgroups.iter().any(|cgroup| Path::new(&cgroup.pathname).starts_with(wanted))
+    }
+
+    /// Its start time in ticks, which tells it from others with the same PID, and how long it has run.
+    pub fn start_and_age(&self) -> Option<(u64, Duration)> {
+        let ticks = self.process.stat().ok()?.starttime;
+        let started = Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
+        Some((ticks, uptime().saturating_sub(started)))
+    }
+
+    /// Leaves out init, traced processes such as snapshots, Probe itself, and whatever Probe already watches.
+    pub fn is_fair_game(&self, jobs: &Registry) -> bool {
+        let file = |pid: i32| {
+            std::fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()))
+        };
+        let probe = file(getpid().as_raw());
+        let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid);
+        let mut lineage = std::iter::successors(Some(self.pid()), parent);
+        self.pid() != 1
+            && self.process.status().is_ok_and(|status| status.tracerpid == 0)
+            && !lineage.any(|pid| jobs.watches(pid) || file(pid) == probe)
+    }
+
+    /// A handle on the process, and the identity under which `rule` records it.
+    pub fn pin_down(self, rule: &Rule) -> Option<(ProcessHandle, Identity)> {
+        let handle = ProcessHandle::open(Pid::from_raw(self.pid())).ok()?;
+        // The folder can still be read, so the handle is of the same process.
+        let status = self.process.status().ok()?;
+        let identity = if rule.record_as == RecordAs::Owner && geteuid().is_root() {
+            Identity { uid: status.ruid, gid: status.rgid, groups: status.groups }
+        } else {
+            Identity { uid: geteuid().as_raw(), gid: getegid().as_raw(), groups: Vec::new() }
+        };
+        Some((handle, identity))
+    }
+}
