@@ -11,17 +11,19 @@ use nix::sys::stat::{Mode, umask};
 use crate::{shell, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const BINARIES: [&str; 4] = ["probe", "cr_run", "cr_checkpoint", "cr_restart"];
 const MOST_BYTES: u64 = 12_000_000;
+/// Where the systemd unit looks for the daemon's settings.
+const SETTINGS: &str = "etc/probe/daemon.toml";
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/probe"),
     ("zsh", "share/zsh/vendor-completions/_probe"),
     ("fish", "share/fish/vendor_completions.d/probe.fish"),
 ];
 /// Files of the checkout, by pattern, and the folders that they go to.
-const COPIES: [(&str, &str); 3] = [
+const COPIES: [(&str, &str); 4] = [
     ("packaging/*.service", "lib/systemd/system"),
+    ("packaging/*.toml", "share/doc/probe"),
     ("README.md", "share/doc/probe"),
     ("docs/*", "share/doc/probe/docs"),
 ];
@@ -32,7 +34,6 @@ const COPIES: [(&str, &str); 3] = [
 pub struct Options {}
 
 pub fn run(_: Options) -> Result<()> {
-    let built = build()?;
     // What is packed must be readable by everyone who installs it.
     umask(Mode::from_bits_truncate(0o022));
     let dist = workspace::target().join("dist");
@@ -42,7 +43,7 @@ pub fn run(_: Options) -> Result<()> {
     fs::create_dir_all(&dist)?;
     let root = tempfile::tempdir_in(&dist)?;
     let prefix = root.path().join("usr");
-    stage(&built, &prefix)?;
+    stage(&prefix)?;
 
     let mut products = vec![tarball(root.path(), &dist)?];
     match shell::find("dpkg-deb") {
@@ -58,23 +59,20 @@ pub fn run(_: Options) -> Result<()> {
     Ok(())
 }
 
-/// Returns the folder of the binaries.
-fn build() -> Result<PathBuf> {
-    // Naming the target keeps the flag away from procedural macros, which cannot be static.
-    shell::run(
-        workspace::cargo()
-            .args(["build", "--release", "--locked", "--target", TARGET])
-            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
-    )?;
-    Ok(workspace::target().join(TARGET).join("release"))
+/// Only the last link is made static, so every library is shared with an ordinary release build.
+fn build_static(name: &str) -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["rustc", "--release", "--locked", "--package=probe-daemon", "--bin", name]);
+    shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static"]))?;
+    Ok(workspace::target().join("release").join(name))
 }
 
 /// Lays the files out as they are installed under a prefix such as `/usr`.
-fn stage(built: &Path, prefix: &Path) -> Result<()> {
+fn stage(prefix: &Path) -> Result<()> {
     for name in BINARIES {
-        install(&read(&built.join(name))?, &prefix.join("bin").join(name), 0o755)?;
+        install(&read(&build_static(name)?)?, &prefix.join("bin").join(name), 0o755)?;
     }
-    let probe = || Command::new(built.join("probe"));
+    let probe = || Command::new(prefix.join("bin/probe"));
     for (name, path) in COMPLETIONS {
         let script = shell::output(probe().args(["completions", name]))?;
         install(script.as_bytes(), &prefix.join(path), 0o644)?;
@@ -115,6 +113,9 @@ fn tarball(root: &Path, dist: &Path) -> Result<PathBuf> {
 }
 
 fn debian_package(root: &Path, dist: &Path) -> Result<PathBuf> {
+    let settings = read(&workspace::root().join("packaging/daemon.toml"))?;
+    install(&settings, &root.join(SETTINGS), 0o644)?;
+    install(format!("/{SETTINGS}\n").as_bytes(), &root.join("DEBIAN/conffiles"), 0o644)?;
     let usage = shell::output(Command::new("du").arg("-sk").arg(root))?;
     let control = include_str!("../../packaging/control")
         .replace("@VERSION@", VERSION)

@@ -57,7 +57,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "xz-utils",
         command: &["xz", "-6", "--threads=1", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
-        size: 10_000,
+        size: 7500,
         ..BASE
     },
     Workload {
@@ -66,7 +66,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "sqlite3",
         command: &["sqlite3", "orders.db", ".read orders.sql"],
         inputs: &[source!("orders.sql")],
-        size: 1_400_000,
+        size: 1_500_000,
         rewrites_little: true,
         ..BASE
     },
@@ -76,7 +76,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["./cc1", "-quiet", "-nostdinc", "-O2", "-frandom-seed=0", "steps.c", "-o", "-"],
         inputs: &[("steps.c", Functions)],
         setup: "ln -s \"$(gcc -print-prog-name=cc1)\" cc1",
-        size: 170,
+        size: 190,
         ..BASE
     },
     Workload {
@@ -94,7 +94,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "perl",
         command: &["perl", "concordance.pl", "words.txt"],
         inputs: &[source!("concordance.pl"), ("words.txt", Text)],
-        size: 25_000,
+        size: 23_000,
         ..BASE
     },
     Workload {
@@ -119,7 +119,7 @@ pub const WORKLOADS: &[Workload] = &[
             "bands.yuv",
         ],
         inputs: &[("bands.yuv", Video)],
-        size: 120,
+        size: 95,
         rewrites_little: true,
         ..BASE
     },
@@ -171,7 +171,7 @@ pub const WORKLOADS: &[Workload] = &[
         packages: "nodejs",
         command: &["node", "routes.js", SIZE],
         inputs: &[source!("routes.js")],
-        size: 12,
+        size: 9,
         ..BASE
     },
     Workload {
@@ -181,7 +181,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["java", "-Xmx1g", "-cp", ".", "Ledger", SIZE],
         inputs: &[source!("Ledger.java")],
         setup: "javac Ledger.java",
-        size: 13,
+        size: 10,
         ..BASE
     },
     Workload {
@@ -216,7 +216,7 @@ pub const WORKLOADS: &[Workload] = &[
         command: &["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", "hpcc"],
         environment: &[("OPENBLAS_NUM_THREADS", "1")],
         inputs: &[source!("hpccinf.txt")],
-        size: 3300,
+        size: 3000,
         growth: 2.0,
         result_file: Some("hpccoutf.txt"),
         result_lines: Some("Success="),
