@@ -2,4 +2,5 @@
 #![no_std]
 
 pub mod hash;
+pub mod replay;
 pub mod sample;

@@ -84,6 +84,8 @@ pub struct WindowEntry {
     pub origin_seconds: f64,
     /// The standard error of `origin_seconds`, as a share of it.
     pub origin_error: f64,
+    /// `T_off` for the timed part as its counts end it, where it has them.
+    pub counted_origin_seconds: Option<f64>,
     /// The instruction-set extensions that the window executes, by their names in lower case.
     pub cpu_features: Vec<String>,
     /// The resident memory of the whole snapshot.

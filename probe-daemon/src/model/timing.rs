@@ -26,6 +26,15 @@ pub struct WindowTiming {
     pub seconds: f64,
     /// The standard error of `seconds`, as a share of it.
     pub error: f64,
+    /// Where instructions were counted.
+    pub work: Option<Work>,
+}
+
+/// The rate at which a window retires instructions.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Work {
+    pub per_second: f64,
+    pub per_cycle: Option<f64>,
 }
 
 /// With `threads` threads wanting a core on the target, each took `factor` seconds per second of its CPU time.

@@ -1,7 +1,7 @@
 //! Sorts the timed windows by phase, and gives each the share of its phase that it speaks for.
 
 use super::PredictError;
-use crate::model::{Manifest, Measurement, Verification, WindowEntry, WindowTiming};
+use crate::model::{Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work};
 
 const FILE_ENDS_EARLY: &str = "the file ends early";
 const NO_WINDOW: &str = "the probe holds no window for it";
@@ -16,6 +16,7 @@ pub struct Verified {
     /// The standard error of `ratio`, as a share of it.
     pub error: f64,
     pub verification: Verification,
+    pub work: Option<Work>,
 }
 
 /// A window that did not.
@@ -132,6 +133,7 @@ impl PhaseEvidence {
                 // A single repeat has no standard error; the scatter among windows still shows it.
                 error: if error.is_finite() { error } else { 0.0 },
                 verification: timing.verification,
+                work: timing.work,
             }
         });
         Self { weight, windows, verified: verified.collect(), failures, gap: None }
@@ -140,6 +142,13 @@ impl PhaseEvidence {
     /// The mean `T_new / T_off`, if a window verified.
     pub fn ratio(&self) -> Option<f64> {
         self.verified.iter().map(|window| window.share * window.ratio).reduce(|a, b| a + b)
+    }
+
+    /// The mean of one figure of the windows' work, if each has it.
+    pub fn mean_work(&self, figure: impl Fn(Work, &Verified) -> Option<f64>) -> Option<f64> {
+        let parts =
+            self.verified.iter().map(|window| Some(window.share * figure(window.work?, window)?));
+        parts.sum::<Option<f64>>().filter(|_| !self.verified.is_empty())
     }
 
     pub fn verification(&self) -> Verification {

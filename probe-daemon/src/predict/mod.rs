@@ -56,8 +56,10 @@ pub fn predict(manifest: &Manifest, measurement: &Measurement) -> Result<Predict
             windows: seen.windows,
             verified_windows: seen.verified.len(),
             gap: seen.gap.clone(),
-            instructions: None,
-            ipc: None,
+            instructions: seen
+                .mean_work(|work, window| Some(work.per_second * window.ratio))
+                .map(|rate| (rate * seen.weight * manifest.time_split.user) as u64),
+            ipc: seen.mean_work(|work, _| work.per_cycle),
         }
     });
     Ok(Prediction {

@@ -29,6 +29,7 @@ impl Case {
         let (window, verification) = (self.0.windows.len(), Verification::Exact);
         self.0.windows.push(WindowEntry { phase, position, origin_seconds, ..Default::default() });
         self.1.windows.push(WindowTiming {
+            work: None,
             window,
             verification,
             reason: None,

@@ -1,1 +1,186 @@
 //! Drives every stage over one run of a program, and writes the probe.
+//!
+//! While the program runs, [`watch`] observes it and takes snapshots when the [`schedule`] says so, and [`cutters`]
+//! turn them into windows. Afterwards [`origin`] accounts for its time, and [`assemble`] times the windows and
+//! gives each to a phase.
+
+mod assemble;
+mod attempt;
+mod cutters;
+mod load;
+mod origin;
+pub mod portable;
+mod schedule;
+mod watch;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::events::{Event, Subscriber};
+use crate::files::PendingFile;
+use crate::image::{self, Spool};
+use crate::model::{Machine, Manifest, Overhead, Scope};
+use crate::observe::{self, Exit, Target};
+use crate::replay::{self, ReplayError, cut};
+use crate::{phases, reduce};
+use cutters::Cutters;
+use watch::Watched;
+
+/// A shorter run is quicker to make on the target than to predict.
+const SHORTEST_RUN_SECONDS: f64 = 1.0;
+const LEAST_USER_SECONDS: f64 = 0.1;
+/// The signals by which a program ends through its own fault.
+const CRASHES: [Signal; 7] = [
+    Signal::SIGSEGV,
+    Signal::SIGBUS,
+    Signal::SIGILL,
+    Signal::SIGFPE,
+    Signal::SIGABRT,
+    Signal::SIGSYS,
+    Signal::SIGTRAP,
+];
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub output: PathBuf,
+    /// How long to watch a live process.
+    pub duration: Option<Duration>,
+    /// The share of its time that the program may lose. Without one, the aim is 3 %, but no long phase goes uncaptured.
+    pub max_overhead: Option<f64>,
+    pub cut: cut::Options,
+    pub size: reduce::Options,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no probe written: {0}")]
+    Unsuitable(#[from] Unsuitable),
+    #[error("cancelled")]
+    Cancelled,
+    #[error(transparent)]
+    Observe(#[from] observe::Error),
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
+    #[error(transparent)]
+    Spool(#[from] image::Error),
+    #[error(transparent)]
+    Reduce(#[from] reduce::Error),
+    #[error(transparent)]
+    Output(#[from] std::io::Error),
+}
+
+/// What the program did that leaves nothing to predict.
+#[derive(Debug, thiserror::Error)]
+pub enum Unsuitable {
+    #[error("the program crashed with {0}; record a run that finishes")]
+    Crashed(Signal),
+    #[error(
+        "the program ended too soon: it was watched for {0:.2} s, and must run for at least 1 s; give it more work"
+    )]
+    TooShort(f64),
+    #[error(
+        "the program mostly sleeps or waits: it computed for {user:.2} s of {elapsed:.1} s; record it while it has work to do"
+    )]
+    Idle { user: f64, elapsed: f64 },
+    #[error("no part of the run could be captured, because {0}")]
+    NoWindows(String),
+}
+
+pub struct Recorded {
+    pub summary: reduce::Summary,
+    /// With every window, also those that the file has no room for.
+    pub manifest: Manifest,
+}
+
+/// Watches `target` to its end, or for as long as asked, and writes its probe.
+pub fn record(
+    target: &Target,
+    options: &Options,
+    events: &dyn Subscriber,
+) -> Result<Recorded, Error> {
+    // What is bound to fail should fail now, not after a run of hours.
+    drop(PendingFile::create(&options.output)?);
+    replay::touched_tier()?;
+    let spool = Spool::new()?;
+
+    let cutters = Cutters::new(&spool, options.cut, events);
+    let (watched, attempts) = cutters.run(|| {
+        let watched = watch::watch(target, options, &cutters, events)?;
+        check_suitable(&watched)?;
+        Ok::<_, Error>((watched, cutters.finish()?))
+    })?;
+    let mut manifest = describe(target, &watched);
+    let run = phases::of_run(&watched.observation.intervals, &watched.observation.blocks);
+    let windows = assemble::assemble(
+        &mut manifest,
+        run,
+        &watched.observation.intervals,
+        attempts,
+        &spool,
+        events,
+    )?;
+
+    events.progress("writing the probe", 0, None);
+    let mut file = PendingFile::create(&options.output)?;
+    let summary = reduce::write(&manifest, &spool, &windows, &options.size, &mut file)?;
+    if events.cancelled() {
+        return Err(Error::Cancelled);
+    }
+    file.commit()?;
+    let reduce::Summary { bytes, quality, windows, phases } = summary;
+    events.emit(Event::ProbeWritten {
+        path: options.output.display().to_string(),
+        bytes,
+        quality,
+        phases,
+        windows,
+    });
+    Ok(Recorded { summary, manifest })
+}
+
+fn fatal_signal(exit: Option<Exit>) -> Option<Signal> {
+    if let Some(Exit::Signal(number)) = exit { Signal::try_from(number).ok() } else { None }
+}
+
+fn check_suitable(watched: &Watched) -> Result<(), Unsuitable> {
+    let observe::Observation { elapsed, user, .. } = watched.observation;
+    match fatal_signal(watched.exit) {
+        Some(signal) if CRASHES.contains(&signal) => Err(Unsuitable::Crashed(signal)),
+        _ if elapsed < SHORTEST_RUN_SECONDS => Err(Unsuitable::TooShort(elapsed)),
+        _ if user < LEAST_USER_SECONDS => Err(Unsuitable::Idle { user, elapsed }),
+        _ => Ok(()),
+    }
+}
+
+/// The manifest, as yet without phases and windows.
+fn describe(target: &Target, watched: &Watched) -> Manifest {
+    let observation = &watched.observation;
+    let times = origin::account(&observation.intervals, watched.load, watched.lost);
+    let whole = target.is_launched() && matches!(watched.exit, Some(Exit::Code(_)));
+    let mut notes = Vec::new();
+    if let Some(signal) = fatal_signal(watched.exit) {
+        notes.push(format!("the recorded run was cut short by {signal}"));
+    }
+    if let Some(Exit::Code(status @ 1..)) = watched.exit {
+        notes.push(format!("the recorded run ended with exit status {status}"));
+    }
+    notes.extend(times.note());
+    Manifest {
+        command: target.command().to_vec(),
+        scope: if whole { Scope::WholeRun } else { Scope::Watched },
+        origin: Machine { cores: watched.load.cores, ..Machine::here() },
+        origin_seconds: times.seconds,
+        time_split: times.split,
+        concurrency: times.concurrency,
+        processes: observation.processes,
+        peak_memory_bytes: observation.peak_memory_bytes,
+        overhead: Overhead {
+            seconds: watched.lost.total(),
+            longest_pause_seconds: watched.lost.longest_pause,
+        },
+        notes,
+        ..Manifest::default()
+    }
+}

@@ -1,1 +1,56 @@
 //! Runs windows in a confined process, verifies them and times them.
+//!
+//! From the bottom up: a [`sandbox`] is the confined process, [`memory`] gives it a window's pages, and a [`player`]
+//! runs the window's [`threads`] and answers their [`calls`]. On these, [`cut`] makes a window out of a snapshot,
+//! [`timing`] times one (by [`overflow`] where instructions can be counted), and [`measure`] times a whole probe.
+
+mod calls;
+mod contention;
+pub mod cut;
+mod measure;
+mod memory;
+mod overflow;
+mod player;
+mod sandbox;
+mod threads;
+mod timing;
+
+use std::io;
+
+pub use measure::{MeasureError, Options, measure};
+pub use memory::{TouchedTier, touched_tier};
+pub use timing::{Samples, counted_event, time_window};
+
+use crate::model::Address;
+
+/// Why a replay went no further. All but `Sandbox` read as the end of a sentence that starts "the window".
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    /// No window can be replayed on this machine.
+    #[error(
+        "cannot start a confined process to replay in ({0}); it needs /proc, memfd_create and seccomp filters"
+    )]
+    Sandbox(io::Error),
+    #[error("ended its confined process ({0})")]
+    Lost(String),
+    #[error("touched memory that it does not hold, at {0}")]
+    Stray(Address),
+    #[error("touched memory that it does not hold")]
+    StrayUnseen,
+    #[error("made system call {0}, which its log does not answer")]
+    Unanswered(u64),
+    #[error("waits for something outside its process")]
+    Blocked,
+    #[error("raised {signal} at {at}")]
+    Crashed { signal: &'static str, at: Address },
+    #[error("needs {0}, which this CPU lacks")]
+    MissingFeatures(String),
+    #[error("did not reach its marker")]
+    MarkerMissed,
+    #[error("could not be counted: {0}")]
+    Counter(io::Error),
+    #[error("is malformed: {0}")]
+    Malformed(&'static str),
+}
+
+type Result<T, E = ReplayError> = std::result::Result<T, E>;

@@ -1,8 +1,20 @@
 //! x86-64: registers, signal frames and instruction decoding.
 
 pub mod blocks;
+pub mod clock_stubs;
+pub mod counter;
+pub mod cpu;
+pub mod decode;
 pub mod interrupted;
 pub mod registers;
 pub mod signal_frame;
 pub mod vector;
 pub mod xsave;
+
+/// Compiled by `build.rs` as a program of its own. It is named here so that `cargo fmt` finds it.
+#[cfg(any())]
+#[path = "runtime/main.rs"]
+mod runtime;
+
+/// The replay runtime, as an executable file.
+pub static REPLAY_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/replay-runtime"));

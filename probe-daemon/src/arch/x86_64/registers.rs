@@ -16,7 +16,33 @@ pub struct Registers {
 impl Registers {
     pub const RAX: usize = 0;
     pub const RCX: usize = 1;
+    pub const RDX: usize = 2;
     pub const RSP: usize = 4;
+    const R11: usize = 11;
+    /// rdi, rsi, rdx, r10, r8 and r9.
+    const SYSTEM_CALL_ARGS: [usize; 6] = [7, 6, 2, 10, 8, 9];
+
+    /// The number and arguments of the system call that these registers make.
+    pub fn system_call(&self) -> (u64, [u64; 6]) {
+        (self.general[Self::RAX], Self::SYSTEM_CALL_ARGS.map(|index| self.general[index]))
+    }
+
+    /// Leaves the registers as a system call does, but for the copy of the flags in r11: some differ between CPUs.
+    pub fn finish_system_call(&mut self, result: i64) {
+        self.general[Self::RAX] = result.cast_unsigned();
+        self.general[Self::RCX] = self.rip;
+        self.general[Self::R11] = 0;
+    }
+
+    /// Runs the `rdtsc`, or with `with_cpu` the `rdtscp`, at rip.
+    pub fn finish_time_stamp(&mut self, value: u64, with_cpu: bool) {
+        self.general[Self::RAX] = value & u64::from(u32::MAX);
+        self.general[Self::RDX] = value >> 32;
+        if with_cpu {
+            self.general[Self::RCX] = 0;
+        }
+        self.rip = self.rip.wrapping_add(if with_cpu { 3 } else { 2 });
+    }
 }
 
 impl From<&libc::user_regs_struct> for Registers {

@@ -7,7 +7,7 @@ mod target;
 
 use std::process::ExitCode;
 
-pub use target::TargetArgs;
+pub use target::{TargetArgs, parse_time};
 
 use crate::events::Subscriber;
 

@@ -23,7 +23,7 @@ pub struct TargetArgs {
 }
 
 /// Reads a time with a unit. A bare number is seconds, as for `sleep`.
-fn parse_time(text: &str) -> Result<Duration, String> {
+pub fn parse_time(text: &str) -> Result<Duration, String> {
     let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     bare.or_else(|| humantime::parse_duration(text).ok())
         .filter(|time| !time.is_zero())

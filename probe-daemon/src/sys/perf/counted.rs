@@ -113,6 +113,23 @@ impl Overflow {
     }
 }
 
+/// Counts one thread's user-mode cycles.
+pub struct Cycles(Counter);
+
+impl Cycles {
+    /// Counts from now, where the hardware can.
+    pub fn of(thread: Pid) -> Option<Self> {
+        let mut builder = Builder::new(perf_event::events::Hardware::CPU_CYCLES);
+        builder.observe_pid(thread.as_raw()).enabled(true).build().ok().map(Self)
+    }
+
+    /// `None` if the counter missed some of the thread's time, or does not count.
+    pub fn count(&mut self) -> Option<u64> {
+        let reading = self.0.read_count_and_time().ok()?;
+        (reading.time_running == reading.time_enabled && reading.count > 0).then_some(reading.count)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;

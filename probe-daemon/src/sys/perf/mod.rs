@@ -5,7 +5,7 @@ mod counted;
 mod records;
 mod sampling;
 
-pub use counted::{CountedEvent, Overflow, instructions_count_here};
+pub use counted::{CountedEvent, Cycles, Overflow, instructions_count_here};
 #[cfg(test)]
 pub use records::sample_records;
 pub use records::{Mapping, Record, What};

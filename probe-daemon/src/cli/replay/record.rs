@@ -1,0 +1,165 @@
+//! `probe record`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::output;
+use crate::cli::watch::TargetArgs;
+use crate::events::Subscriber;
+use crate::image::Size;
+use crate::model::Scope;
+use crate::predict::LEAST_QUALITY;
+use crate::predict::text::{percent, seconds};
+use crate::record::{self, Recorded, portable};
+use crate::reduce;
+use crate::replay;
+use crate::replay::cut::{self, Length};
+
+const SHORTEST_WINDOW: Duration = Duration::from_millis(1);
+/// Below these, the user is told that the probe is poor.
+const GOOD_QUALITY: f64 = 90.0;
+const ENOUGH_WINDOWS: usize = 4;
+
+/// Watch a program once, at native speed, and write a probe of it
+///
+/// The program keeps its input, output and signals, and its exit status becomes ours. If recording fails, the program
+/// still runs to its end, and the status is 125.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  probe record -o xz.probe -- xz -k big.tar\n  probe record --pid 4312 --duration 60s"
+)]
+pub struct Args {
+    /// The probe to write [default: the program's name, with .probe]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub size: reduce::Args,
+    /// Never slow the program by more than this percentage [default: about 3, but every long phase is captured]
+    #[arg(long, value_name = "PCT", value_parser = parse_overhead, allow_negative_numbers = true)]
+    pub max_overhead: Option<f64>,
+    /// The length of each window's timed part: a time or, where they can be counted, instructions (100M)
+    #[arg(long, value_name = "LENGTH", default_value = "10ms", value_parser = parse_window)]
+    pub window: Length,
+    /// How long each window runs before it is timed
+    #[arg(long, value_name = "LENGTH", default_value = "2ms", value_parser = parse_length)]
+    pub warmup: Length,
+    /// Keep every bit of floating-point data, for a larger probe
+    #[arg(long)]
+    pub exact: bool,
+    /// Steer glibc and OpenBLAS to code that older CPUs can run
+    #[arg(long, conflicts_with = "pid")]
+    pub portable: bool,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+fn parse_overhead(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|&percent| percent > 0.0 && percent <= 1000.0)
+        .ok_or("expected a percentage above 0, such as 1")
+}
+
+fn parse_length(text: &str) -> Result<Length, &'static str> {
+    let digits = text.trim_end_matches(['k', 'K', 'M', 'G']);
+    let scale = match &text[digits.len()..] {
+        "" => Some(1),
+        "k" | "K" => Some(1_000),
+        "M" => Some(1_000_000),
+        "G" => Some(1_000_000_000),
+        _ => None,
+    };
+    match digits.parse::<u64>().ok().zip(scale).map(|(count, scale)| count.saturating_mul(scale)) {
+        Some(0) => Ok(Length::Time(Duration::ZERO)),
+        Some(count) if replay::counted_event().is_some() => Ok(Length::Instructions(count)),
+        Some(_) => {
+            Err("this machine has no instruction counter that counts; give a time, such as 10ms")
+        }
+        None => (humantime::parse_duration(text)
+            .ok()
+            .filter(|time| *time <= cut::LONGEST)
+            .map(Length::Time))
+        .ok_or("expected a time of up to 1s, such as 10ms, or instructions, such as 100M"),
+    }
+}
+
+fn parse_window(text: &str) -> Result<Length, &'static str> {
+    Some(parse_length(text)?)
+        .filter(|length| length.at_most() >= SHORTEST_WINDOW)
+        .ok_or("a window takes at least 1ms, or 1M instructions")
+}
+
+fn default_output(command: &[String]) -> PathBuf {
+    let program = command.first().and_then(|program| Path::new(program).file_name());
+    format!("{}.probe", program.map_or("program".into(), |name| name.to_string_lossy())).into()
+}
+
+impl Args {
+    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        let environment = if self.portable { portable::environment() } else { Vec::new() };
+        self.target.watch(&environment, |target| {
+            let options = record::Options {
+                output: self.output.clone().unwrap_or_else(|| default_output(target.command())),
+                duration: self.target.duration,
+                max_overhead: self.max_overhead.map(|percent| percent / 100.0),
+                cut: cut::Options { warmup: self.warmup, timed: self.window, thin: !self.exact },
+                size: self.size.options(),
+            };
+            match record::record(target, &options, events) {
+                Ok(recorded) => {
+                    report(&recorded, &options).into_iter().for_each(|line| events.notice(line))
+                }
+                // A program that failed says more by its own status than we could by ours.
+                Err(error @ record::Error::Unsuitable(_))
+                    if target.wait(Duration::ZERO).is_some_and(|exit| exit.status() != 0) =>
+                {
+                    output::say(error);
+                }
+                Err(error) => return Err(error.into()),
+            }
+            Ok(())
+        })
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// What the user is told of a finished recording, a line each.
+fn report(Recorded { summary, manifest }: &Recorded, options: &record::Options) -> Vec<String> {
+    let overhead = manifest.overhead;
+    let mut lines = vec![
+        format!(
+            "wrote {} ({}): {} in {}, quality {:.0} %",
+            options.output.display(),
+            Size(summary.bytes),
+            counted(summary.windows, "window"),
+            counted(summary.phases, "phase"),
+            summary.quality.floor(),
+        ),
+        format!(
+            "the {} took {}; overhead about {:.1} %, longest pause {:.1} ms",
+            if manifest.scope == Scope::WholeRun { "run" } else { "stretch that was watched" },
+            seconds(manifest.origin_seconds),
+            100.0 * overhead.seconds / manifest.origin_seconds,
+            1e3 * overhead.longest_pause_seconds,
+        ),
+    ];
+    lines.extend(manifest.notes.iter().cloned());
+    let gaps = manifest.phases.iter().filter_map(|phase| Some((phase, phase.gap.as_ref()?)));
+    lines.extend(gaps.filter(|(phase, _)| phase.weight.0 >= 0.02).map(|(phase, gap)| {
+        let place =
+            phase.functions.first().map(|function| format!(" (in {function})")).unwrap_or_default();
+        format!("{} of the run{place} has no window, because {gap}", percent(phase.weight.0))
+    }));
+    if summary.quality < LEAST_QUALITY {
+        lines.push(format!("this probe is poor: below {LEAST_QUALITY} % quality, `probe run` predicts nothing from it"));
+    } else if summary.quality < GOOD_QUALITY.min(options.size.quality)
+        || manifest.windows.len() < ENOUGH_WINDOWS
+    {
+        lines.push("this probe is poor, so its interval will be wide; a longer run or a higher --max-overhead helps".into());
+    }
+    lines
+}

@@ -1,0 +1,258 @@
+//! Times the windows at the origin, gives each to a phase, and names the parts of the run that have none.
+
+use std::time::{Duration, Instant};
+
+use super::attempt::{Attempt, Kept, Miss};
+use super::{Error, Unsuitable};
+use crate::events::Subscriber;
+use crate::image::{Spool, SpoolId};
+use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry};
+use crate::phases::RunPhases;
+use crate::replay::{ReplayError, Samples, time_window};
+
+/// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
+const TIMING_BUDGET: Duration = Duration::from_millis(1700);
+const LEAST_ROUNDS: u32 = 2;
+const MOST_ROUNDS: u32 = 6;
+/// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
+const TOUCHED_BUDGET_BYTES: u64 = 200 << 20;
+const ENOUGH_WINDOWS: usize = 8;
+/// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
+const TOLERATED_MISSES: f64 = 1.0 / 3.0;
+const NO_SNAPSHOT: &str =
+    "it ended before a snapshot was due, or the overhead budget had no room for one";
+
+/// An attempt, with its place in its phase.
+struct Placed {
+    phase: usize,
+    position: f64,
+    outcome: Result<Kept, Miss>,
+}
+
+/// Fills in the manifest's phases, timeline and windows, and returns the windows.
+pub fn assemble(
+    manifest: &mut Manifest,
+    mut run: RunPhases,
+    intervals: &[Interval],
+    mut attempts: Vec<Attempt>,
+    spool: &Spool,
+    events: &dyn Subscriber,
+) -> Result<Vec<SpoolId>, Error> {
+    drop_costly_spares(&mut attempts, &run, intervals);
+    time_at_origin(&mut attempts, spool, events)?;
+    fold_uncaptured(&mut run, intervals, &attempts);
+    let placed = place(&attempts, &run, intervals);
+    if !placed.iter().any(|placed| placed.outcome.is_ok()) {
+        return Err(Unsuitable::NoWindows(commonest_reason(placed.iter())).into());
+    }
+
+    let mut phases = run.phases.clone();
+    mark_gaps(&mut phases, &placed);
+    let mut order: Vec<_> = (0..phases.len()).collect();
+    order.sort_by(|&a, &b| phases[b].weight.0.total_cmp(&phases[a].weight.0));
+    let renumber = |old: usize| order.iter().position(|&phase| phase == old).unwrap_or(old);
+
+    manifest.phases = order.iter().map(|&old| phases[old].clone()).collect();
+    manifest.timeline = timeline(intervals, run.labels.iter().map(|label| label.map(renumber)));
+    let kept = placed.into_iter().filter_map(|Placed { phase, position, outcome }| {
+        outcome
+            .ok()
+            .map(|kept| (WindowEntry { phase: renumber(phase), position, ..kept.entry }, kept.id))
+    });
+    let ids;
+    (manifest.windows, ids) = kept.unzip();
+    Ok(ids)
+}
+
+/// An attempt belongs to the interval in which it was made, or to the next that has a phase.
+fn place(attempts: &[Attempt], run: &RunPhases, intervals: &[Interval]) -> Vec<Placed> {
+    let one = |attempt: &Attempt| {
+        let at = attempt.moment.elapsed;
+        let within = intervals.partition_point(|interval| interval.start <= at).saturating_sub(1);
+        let phase = (within..intervals.len())
+            .chain((0..within).rev())
+            .find_map(|index| run.labels[index])?;
+        let of_phase =
+            intervals.iter().zip(&run.labels).filter(|(_, label)| **label == Some(phase));
+        let (before, total) = of_phase.fold((0.0, 0.0), |(before, total), (interval, _)| {
+            let passed =
+                ((at - interval.start) / interval.elapsed.max(f64::EPSILON)).clamp(0.0, 1.0);
+            (before + passed * interval.user, total + interval.user)
+        });
+        Some(Placed { phase, position: before / total, outcome: attempt.outcome.clone() })
+    };
+    attempts.iter().filter_map(one).collect()
+}
+
+/// The share of a phase that is nearer to each of these ascending positions than to the others.
+fn shares(positions: &[f64]) -> Vec<f64> {
+    let border = |index: usize| match index {
+        0 => 0.0,
+        _ if index == positions.len() => 1.0,
+        _ => f64::midpoint(positions[index - 1], positions[index]),
+    };
+    (0..positions.len()).map(|index| border(index + 1) - border(index)).collect()
+}
+
+/// Windows go by the share of the run that they speak for, whatever their size: large ones are not like the rest.
+fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &[Interval]) {
+    loop {
+        let kept: Vec<_> = place(attempts, run, intervals)
+            .into_iter()
+            .filter(|placed| placed.outcome.is_ok())
+            .collect();
+        let bytes = kept
+            .iter()
+            .flat_map(|placed| &placed.outcome)
+            .map(|kept| kept.entry.touched_bytes)
+            .sum::<u64>();
+        if bytes <= TOUCHED_BUDGET_BYTES || kept.len() <= ENOUGH_WINDOWS {
+            return;
+        }
+        let spares = run.phases.iter().enumerate().flat_map(|(number, phase)| {
+            let of_phase: Vec<_> = kept.iter().filter(|placed| placed.phase == number).collect();
+            let shares = shares(&of_phase.iter().map(|placed| placed.position).collect::<Vec<_>>());
+            let spare = if of_phase.len() > 1 { of_phase } else { Vec::new() };
+            spare
+                .into_iter()
+                .flat_map(|placed| &placed.outcome)
+                .zip(shares)
+                .map(|(kept, share)| (kept.id, share * phase.weight.0))
+        });
+        let Some((least, _)) = spares.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
+        attempts.retain(|attempt| !attempt.outcome.as_ref().is_ok_and(|kept| kept.id == least));
+    }
+}
+
+/// Times the windows in turn, round after round, so that a disturbance spoils no window's every timing.
+fn time_at_origin(
+    attempts: &mut [Attempt],
+    spool: &Spool,
+    events: &dyn Subscriber,
+) -> Result<(), Error> {
+    let started = Instant::now();
+    let mut samples = vec![Samples::default(); attempts.len()];
+    for round in 0..MOST_ROUNDS {
+        if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET {
+            break;
+        }
+        for (attempt, samples) in attempts.iter_mut().zip(&mut samples) {
+            let Ok(kept) = &mut attempt.outcome else { continue };
+            if events.cancelled() {
+                return Err(Error::Cancelled);
+            }
+            events.progress("timing windows", 0, None);
+            match time_window(&spool.get(kept.id)?, samples) {
+                Ok(()) => samples.fill_in(&mut kept.entry),
+                Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
+                Err(error) => {
+                    attempt.outcome =
+                        Err(Miss { reason: format!("its replay {error}"), hides_work: true })
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A phase that no snapshot fell in joins a captured one that runs much the same code.
+fn fold_uncaptured(run: &mut RunPhases, intervals: &[Interval], attempts: &[Attempt]) {
+    loop {
+        let placed = place(attempts, run, intervals);
+        let captured =
+            || placed.iter().filter(|placed| placed.outcome.is_ok()).map(|placed| placed.phase);
+        let mut uncaptured =
+            (0..run.phases.len()).filter(|&phase| captured().all(|other| other != phase));
+        let Some((minor, into)) =
+            uncaptured.find_map(|phase| Some((phase, run.most_similar(phase, captured())?)))
+        else {
+            return;
+        };
+        run.merge(minor, into);
+    }
+}
+
+fn commonest_reason<'a>(placed: impl Iterator<Item = &'a Placed>) -> String {
+    let reasons: Vec<_> = placed
+        .filter_map(|placed| placed.outcome.as_ref().err())
+        .map(|miss| &miss.reason)
+        .collect();
+    let commonest =
+        reasons.iter().max_by_key(|reason| reasons.iter().filter(|other| other == reason).count());
+    commonest.map_or(NO_SNAPSHOT.into(), |reason| reason.to_string())
+}
+
+/// Says why a phase has no window. Where many of a phase's snapshots failed, their part becomes a phase without one.
+fn mark_gaps(phases: &mut Vec<Phase>, placed: &[Placed]) {
+    let mut lost = Phase::default();
+    for (number, phase) in phases.iter_mut().enumerate() {
+        let of_phase = || placed.iter().filter(|placed| placed.phase == number);
+        if of_phase().all(|placed| placed.outcome.is_err()) {
+            phase.gap = Some(commonest_reason(of_phase()));
+            continue;
+        }
+        let working: Vec<_> = of_phase()
+            .filter(|placed| placed.outcome.as_ref().err().is_none_or(|miss| miss.hides_work))
+            .collect();
+        let shares = shares(&working.iter().map(|placed| placed.position).collect::<Vec<_>>());
+        let missed = working
+            .iter()
+            .zip(shares)
+            .filter(|(placed, _)| placed.outcome.is_err())
+            .map(|(_, share)| share)
+            .sum::<f64>();
+        if missed > TOLERATED_MISSES {
+            if lost.gap.is_none() {
+                (lost.gap, lost.functions) =
+                    (Some(commonest_reason(working.into_iter())), phase.functions.clone());
+            }
+            lost.weight = Weight(lost.weight.0 + missed * phase.weight.0);
+            phase.weight.0 *= 1.0 - missed;
+        }
+    }
+    phases.extend(Some(lost).filter(|lost| lost.gap.is_some()));
+}
+
+fn timeline(intervals: &[Interval], labels: impl Iterator<Item = Option<usize>>) -> Vec<Stretch> {
+    let mut timeline: Vec<Stretch> = Vec::new();
+    for (interval, phase) in intervals.iter().zip(labels) {
+        match timeline.last_mut() {
+            Some(last) if last.phase == phase => last.seconds += interval.elapsed,
+            _ => timeline.push(Stretch { seconds: interval.elapsed, phase }),
+        }
+    }
+    timeline
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Window;
+
+    fn gaps_of(outcomes: &[Option<bool>]) -> Vec<(f64, Option<String>)> {
+        let id = Spool::new().unwrap().put(&Window::default()).unwrap();
+        let place = |(index, outcome): (usize, &Option<bool>)| Placed {
+            phase: 0,
+            position: (index as f64 + 0.5) / outcomes.len() as f64,
+            outcome: match *outcome {
+                None => Ok(Kept { id, entry: WindowEntry::default() }),
+                Some(hides_work) => Err(Miss { reason: "it forks".into(), hides_work }),
+            },
+        };
+        let mut phases = vec![Phase { weight: Weight(1.0), ..Phase::default() }];
+        mark_gaps(&mut phases, &outcomes.iter().enumerate().map(place).collect::<Vec<_>>());
+        phases.into_iter().map(|phase| (phase.weight.0, phase.gap)).collect()
+    }
+
+    #[test]
+    fn work_that_most_snapshots_missed_is_named_not_reweighted() {
+        let (window, work, waiting) = (None, Some(true), Some(false));
+        assert_eq!(
+            gaps_of(&[window, work, work, work]),
+            [(0.25, None), (0.75, Some("it forks".into()))]
+        );
+        assert_eq!(gaps_of(&[window, window, work, window]), [(1.0, None)]);
+        assert_eq!(gaps_of(&[window, waiting, waiting, waiting]), [(1.0, None)]);
+        assert_eq!(gaps_of(&[work]), [(1.0, Some("it forks".into()))]);
+    }
+}

@@ -1,0 +1,78 @@
+//! A snapshot's place in the run, and what became of it.
+
+use crate::image::SpoolId;
+use crate::model::WindowEntry;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    /// On the clock of the intervals.
+    pub elapsed: f64,
+    pub cpu_seconds: f64,
+    /// The provisional phase.
+    pub phase: usize,
+    pub pid: i32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Kept {
+    pub id: SpoolId,
+    /// Without its phase and time as yet.
+    pub entry: WindowEntry,
+}
+
+#[derive(Debug, Clone)]
+pub struct Miss {
+    /// A clause that follows "because".
+    pub reason: String,
+    /// Whether the program was doing work that the other windows cannot speak for, rather than waiting.
+    pub hides_work: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub moment: Moment,
+    pub outcome: Result<Kept, Miss>,
+}
+
+/// Among `moments`, which are in order, the one that adds least: it is the closest to others of its phase.
+/// `None` when each is alone in its phase.
+pub fn most_redundant(moments: &[Moment]) -> Option<usize> {
+    let crowding = |index: usize| {
+        let here = moments[index];
+        let distance = |other: &Moment| {
+            (other.phase == here.phase).then(|| (other.cpu_seconds - here.cpu_seconds).abs())
+        };
+        let (before, after) = (
+            moments[..index].iter().rev().find_map(distance),
+            moments[index + 1..].iter().find_map(distance),
+        );
+        // The first and last of a phase have one neighbour, and are worth more than those between.
+        Some((
+            index,
+            before.or(after.map(|gap| 2.0 * gap))? + after.or(before.map(|gap| 2.0 * gap))?,
+        ))
+    };
+    (0..moments.len())
+        .filter_map(crowding)
+        .min_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|(index, _)| index)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_crowded_moment_goes_but_never_a_phases_last() {
+        let moments = |list: &[(f64, usize)]| -> Vec<_> {
+            list.iter()
+                .map(|&(cpu_seconds, phase)| Moment { elapsed: 0.0, cpu_seconds, phase, pid: 1 })
+                .collect()
+        };
+        assert_eq!(
+            most_redundant(&moments(&[(0.0, 0), (4.0, 0), (4.1, 1), (5.0, 0), (6.0, 0), (9.0, 0)])),
+            Some(3)
+        );
+        assert_eq!(most_redundant(&moments(&[(0.0, 0), (0.1, 1)])), None);
+    }
+}

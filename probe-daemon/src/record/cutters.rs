@@ -1,0 +1,244 @@
+//! Threads that cut windows out of snapshots, and the bounded store of what they have made.
+//!
+//! While the program runs they work only on cores that it leaves idle, or when too many snapshots are waiting.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use super::Error;
+use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
+use crate::capture::Snapshot;
+use crate::events::{Event, Subscriber};
+use crate::image::Spool;
+use crate::model::{PAGE_BYTES, WindowEntry};
+use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
+
+/// More snapshots and windows than this are thinned, the most redundant first.
+const MAX_WINDOWS: usize = 28;
+const MAX_MISSES: usize = 256;
+/// Waiting snapshots may hold this much memory before one is cut whatever the load.
+const PATIENT_BYTES: u64 = 256 << 20;
+/// And this much before no more are taken.
+const MAX_WAITING_BYTES: u64 = 1 << 30;
+const MAX_THREADS: usize = 4;
+
+pub struct Job {
+    pub moment: Moment,
+    pub snapshot: Snapshot,
+    pub clocks: Clocks,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Vec<Job>,
+    working: usize,
+    /// How many may work at once.
+    allowed: usize,
+    started: usize,
+    attempts: Vec<Attempt>,
+    failure: Option<Error>,
+    closed: bool,
+}
+
+impl State {
+    fn waiting_bytes(&self) -> u64 {
+        self.waiting.iter().map(|job| job.snapshot.resident_bytes).sum()
+    }
+
+    fn may_start(&self) -> bool {
+        !self.waiting.is_empty()
+            && self.working < self.allowed.max((self.waiting_bytes() > PATIENT_BYTES).into())
+    }
+}
+
+pub struct Cutters<'a> {
+    spool: &'a Spool,
+    options: cut::Options,
+    events: &'a dyn Subscriber,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// Sends the threads home, also when the recorder fails.
+struct Closing<'a, 'b>(&'a Cutters<'b>);
+
+impl Drop for Closing<'_, '_> {
+    fn drop(&mut self) {
+        self.0.update(|state| {
+            state.closed = true;
+            state.waiting.clear();
+        });
+    }
+}
+
+impl<'a> Cutters<'a> {
+    pub fn new(spool: &'a Spool, options: cut::Options, events: &'a dyn Subscriber) -> Self {
+        Self { spool, options, events, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    /// Keeps the threads for as long as `body` runs.
+    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
+        thread::scope(|scope| {
+            let _closing = Closing(self);
+            for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+                scope.spawn(|| self.work());
+            }
+            body()
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.lock());
+        self.changed.notify_all();
+    }
+
+    /// Tells them how many cores the program leaves free.
+    pub fn allow(&self, cores: usize) {
+        self.update(|state| state.allowed = cores);
+    }
+
+    pub fn have_room(&self) -> bool {
+        self.lock().waiting_bytes() < MAX_WAITING_BYTES
+    }
+
+    /// Fails if no more windows can be made: the disk is full, or there is no sandbox.
+    pub fn check(&self) -> Result<(), Error> {
+        self.lock().failure.take().map_or(Ok(()), Err)
+    }
+
+    pub fn submit(&self, job: Job) {
+        self.update(|state| {
+            state.waiting.push(job);
+            self.thin(state);
+        });
+    }
+
+    pub fn note_miss(&self, moment: Moment, miss: Miss) {
+        self.update(|state| self.store(state, Attempt { moment, outcome: Err(miss) }));
+    }
+
+    fn store(&self, state: &mut State, attempt: Attempt) {
+        let place =
+            state.attempts.partition_point(|other| other.moment.elapsed < attempt.moment.elapsed);
+        state.attempts.insert(place, attempt);
+        if state.attempts.len() > MAX_WINDOWS + MAX_MISSES
+            && let Some(oldest) = state.attempts.iter().position(|attempt| attempt.outcome.is_err())
+        {
+            state.attempts.remove(oldest);
+        }
+        self.thin(state);
+    }
+
+    fn thin(&self, state: &mut State) {
+        let kept = state
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.outcome.is_ok())
+            .map(|attempt| attempt.moment);
+        let mut moments: Vec<_> = kept.chain(state.waiting.iter().map(|job| job.moment)).collect();
+        if moments.len() <= MAX_WINDOWS {
+            return;
+        }
+        moments.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
+        let doomed = most_redundant(&moments).or((moments.len() > 2 * MAX_WINDOWS).then_some(0));
+        let Some(doomed) = doomed.map(|index| moments[index].elapsed) else { return };
+        state.waiting.retain(|job| job.moment.elapsed != doomed);
+        for attempt in state.attempts.extract_if(.., |attempt| attempt.moment.elapsed == doomed) {
+            attempt.outcome.into_iter().for_each(|kept| self.spool.remove(kept.id));
+        }
+    }
+
+    /// Cuts the snapshots that are left, on every core, and returns all attempts in order.
+    pub fn finish(&self) -> Result<Vec<Attempt>, Error> {
+        const LOOK_AGAIN: Duration = Duration::from_millis(100);
+        self.allow(MAX_THREADS);
+        let mut state = self.lock();
+        let total = state.waiting.len() + state.working;
+        while let left @ 1.. = state.waiting.len() + state.working {
+            if self.events.cancelled() {
+                return Err(Error::Cancelled);
+            }
+            self.events.progress("cutting windows", (total - left) as u64, Some(total as u64));
+            state = self
+                .changed
+                .wait_timeout(state, LOOK_AGAIN)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
+        }
+        state.failure.take().map_or_else(|| Ok(std::mem::take(&mut state.attempts)), Err)
+    }
+
+    fn work(&self) {
+        while let Some((job, number)) = self.next_job() {
+            let moment = job.moment;
+            let outcome = self.cut(job, number);
+            self.update(|state| {
+                state.working -= 1;
+                match outcome {
+                    Ok(outcome) => self.store(state, Attempt { moment, outcome }),
+                    Err(error) => state.failure = Some(error),
+                }
+            });
+        }
+    }
+
+    /// The latest snapshot first: it is the costliest to keep, and the least likely to be thinned out.
+    fn next_job(&self) -> Option<(Job, usize)> {
+        let idle = |state: &mut State| !state.closed && !state.may_start();
+        let mut state =
+            self.changed.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner);
+        let job = state.waiting.pop()?;
+        state.working += 1;
+        state.started += 1;
+        Some((job, state.started - 1))
+    }
+
+    fn cut(
+        &self,
+        Job { moment, snapshot, clocks }: Job,
+        number: usize,
+    ) -> Result<Result<Kept, Miss>, Error> {
+        let Snapshot { resident_bytes, pause, .. } = snapshot;
+        let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
+        let draft = cut::draft(
+            &Material { process, calls, memory, resident_bytes, clocks, turn: number },
+            &self.options,
+        );
+        drop(snapshot);
+        let Cut { window, cpu_features } = match draft.and_then(|draft| draft.finish(&self.options))
+        {
+            Ok(cut) => cut,
+            Err(CutError::Sandbox(error)) => return Err(error.into()),
+            Err(error) => {
+                tracing::debug!(at = moment.elapsed, %error, "no window");
+                let hides_work = !matches!(error, CutError::Asleep | CutError::Spinning);
+                return Ok(Err(Miss { reason: error.to_string(), hides_work }));
+            }
+        };
+        let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
+        tracing::debug!(at = moment.elapsed, touched_bytes, course = ?window.script.course, "window");
+        let id = self.spool.put(&window)?;
+        let (pid, start, pause_seconds) = (moment.pid, moment.elapsed, pause.as_secs_f64());
+        self.events.emit(Event::WindowCaptured {
+            window: number,
+            pid,
+            start,
+            pause_seconds,
+            touched_bytes,
+        });
+        Ok(Ok(Kept {
+            id,
+            entry: WindowEntry {
+                cpu_features,
+                resident_bytes,
+                touched_bytes,
+                ..WindowEntry::default()
+            },
+        }))
+    }
+}

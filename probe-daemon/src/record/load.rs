@@ -1,0 +1,48 @@
+//! How busy the cores are that the program may run on.
+
+use std::time::Instant;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use procfs::{CurrentSI, KernelStats};
+
+/// Over some stretch of time.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub cores: u32,
+    /// How many of them were idle, on average.
+    pub idle: f64,
+}
+
+/// Measures the load since it was made.
+#[derive(Clone, Copy)]
+pub struct LoadMeter {
+    cores: CpuSet,
+    since: Instant,
+    idle_seconds: f64,
+}
+
+fn members(set: &CpuSet) -> impl Iterator<Item = usize> {
+    (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true))
+}
+
+fn idle_seconds(cores: &CpuSet) -> f64 {
+    let all = KernelStats::current().map(|stats| stats.cpu_time).unwrap_or_default();
+    let idle = members(cores)
+        .filter_map(|core| all.get(core))
+        .map(|time| time.idle_ms() + time.iowait_ms().unwrap_or(0));
+    idle.sum::<u64>() as f64 / 1e3
+}
+
+impl LoadMeter {
+    pub fn for_cores_of(pid: Pid) -> Self {
+        let cores = sched_getaffinity(pid).unwrap_or_default();
+        Self { cores, since: Instant::now(), idle_seconds: idle_seconds(&cores) }
+    }
+
+    pub fn read(&self) -> Load {
+        let idle =
+            (idle_seconds(&self.cores) - self.idle_seconds) / self.since.elapsed().as_secs_f64();
+        Load { cores: members(&self.cores).count().max(1) as u32, idle }
+    }
+}

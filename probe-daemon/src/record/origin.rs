@@ -1,0 +1,144 @@
+//! Works out how long the run would have taken at the origin with nobody else there, the recorder included.
+
+use std::collections::BTreeMap;
+
+use super::load::Load;
+use super::schedule::Lost;
+use crate::model::{Concurrency, Interval, TimeSplit};
+
+/// CPU time advances in ticks, so parallelism is judged over stretches at least this long.
+const STRETCH_SECONDS: f64 = 0.2;
+/// Up to this many threads wanting a core count as one.
+const SERIAL: f64 = 1.06;
+/// Degrees of parallelism are told apart in steps of this.
+const LEVEL_STEP: f64 = 0.25;
+/// The share of the run that must have gone to other programs before the user is told.
+const NOTEWORTHY: f64 = 0.1;
+
+#[derive(Debug)]
+pub struct Times {
+    pub seconds: f64,
+    pub split: TimeSplit,
+    pub concurrency: Vec<Concurrency>,
+    /// As the clock showed it.
+    elapsed: f64,
+    /// The part of that in which the program waited for cores that others held.
+    crowded_out: f64,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Stretch {
+    elapsed: f64,
+    cpu: f64,
+    delay: f64,
+}
+
+fn stretches(intervals: &[Interval]) -> Vec<Stretch> {
+    let mut stretches = vec![Stretch::default()];
+    for interval in intervals {
+        let open = stretches.pop_if(|last| last.elapsed < STRETCH_SECONDS).unwrap_or_default();
+        stretches.push(Stretch {
+            elapsed: open.elapsed + interval.elapsed,
+            cpu: open.cpu + interval.user + interval.kernel,
+            delay: open.delay + interval.delay,
+        });
+    }
+    stretches.retain(|stretch| stretch.elapsed > 0.0);
+    stretches
+}
+
+pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
+    let total = |part: fn(&Interval) -> f64| intervals.iter().map(part).sum::<f64>();
+    let (elapsed, user, kernel) = (total(|i| i.elapsed), total(|i| i.user), total(|i| i.kernel));
+    // Threads that wait for a core would have had these too, had other programs not taken them.
+    let cores = f64::from(load.cores);
+    let foreign = (cores - load.idle - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
+
+    let (mut waiting, mut levels) = (0.0, BTreeMap::<u64, (f64, f64)>::new());
+    for Stretch { elapsed, cpu, delay } in stretches(intervals) {
+        let wanted = (cpu + delay) / elapsed;
+        let mut threads = 1.0;
+        if wanted <= SERIAL {
+            waiting += elapsed - cpu - delay;
+        } else {
+            threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
+        }
+        let (cpu_seconds, seconds) =
+            levels.entry((threads / LEVEL_STEP).round() as u64).or_default();
+        *cpu_seconds += cpu;
+        *seconds += cpu / threads;
+    }
+    let busy = levels.values().map(|(_, seconds)| seconds).sum::<f64>();
+    let crowded_out = elapsed - busy - waiting;
+
+    // The recorder's pauses looked like waiting, its page faults like kernel time, and its samples like user time.
+    let split = TimeSplit {
+        user: (user - lost.sampling).max(user / 2.0),
+        kernel: (kernel - lost.faults).max(0.0),
+        waiting: (waiting - lost.pauses).max(0.0),
+    };
+    let kept = (split.user + split.kernel) / (user + kernel);
+    let level = |&(cpu, seconds): &(f64, f64)| Concurrency {
+        threads: (cpu / seconds).max(1.0),
+        cpu_seconds: cpu * kept,
+    };
+    let concurrency = levels.values().filter(|(cpu, _)| *cpu > 0.0).map(level).collect();
+    Times { seconds: busy * kept + split.waiting, split, concurrency, elapsed, crowded_out }
+}
+
+impl Times {
+    pub fn note(&self) -> Option<String> {
+        (self.crowded_out > NOTEWORTHY * self.elapsed).then(|| {
+            format!(
+                "the origin was busy: the run took {:.1} s there, and the {:.1} s that it waited for a core are left out",
+                self.elapsed, self.crowded_out
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ten seconds of run, in which each second holds this much CPU time and delay.
+    fn steady(cpu: f64, delay: f64, load: Load, lost: Lost) -> Times {
+        let interval = Interval {
+            elapsed: 0.05,
+            user: 0.05 * cpu,
+            delay: 0.05 * delay,
+            ..Interval::default()
+        };
+        account(&vec![interval; 200], load, lost)
+    }
+
+    fn rounded(times: &Times) -> [f64; 3] {
+        [times.seconds, times.split.waiting, times.concurrency[0].threads]
+            .map(|value| (value * 100.0).round() / 100.0)
+    }
+
+    const fn two_cores(idle: f64) -> Load {
+        Load { cores: 2, idle }
+    }
+
+    #[test]
+    fn sleep_is_waiting_and_the_recorders_pauses_are_not() {
+        let lost = Lost { pauses: 0.5, ..Lost::default() };
+        assert_eq!(rounded(&steady(0.5, 0.0, two_cores(1.5), lost)), [9.5, 4.5, 1.0]);
+    }
+
+    #[test]
+    fn time_lost_to_other_programs_is_left_out() {
+        let serial = steady(0.5, 0.5, two_cores(0.0), Lost::default());
+        assert_eq!(rounded(&serial), [5.0, 0.0, 1.0]);
+        assert!(serial.note().is_some());
+        assert_eq!(rounded(&steady(1.0, 1.0, two_cores(0.0), Lost::default())), [5.0, 0.0, 2.0]);
+    }
+
+    #[test]
+    fn time_lost_to_its_own_threads_is_kept() {
+        let crowded = steady(1.8, 3.0, two_cores(0.2), Lost::default());
+        assert_eq!(rounded(&crowded), [10.0, 0.0, 1.8]);
+        assert!(crowded.note().is_none());
+    }
+}

@@ -1,0 +1,191 @@
+//! The recorder's loop while the program runs: poll the observer, follow its phases, and take snapshots.
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use super::attempt::{Miss, Moment};
+use super::cutters::{Cutters, Job};
+use super::load::{Load, LoadMeter};
+use super::schedule::{Lost, Schedule};
+use super::{Error, Options};
+use crate::capture::{self, CaptureError, Obstacle};
+use crate::events::{Event, Subscriber};
+use crate::model::Interval;
+use crate::observe::{self, Exit, Observation, Observer, Target};
+use crate::phases::Tracker;
+use crate::replay::cut::Clocks;
+
+/// Calls are logged for this much longer than a window lasts, since its end is found only later.
+const LOG_MARGIN: f64 = 1.4;
+/// How many polls a chosen process gets to be caught running.
+const CHANCES: u32 = 6;
+/// After a snapshot that the budget has no room for, its cost is not estimated again for this long.
+const POOR_SECONDS: f64 = 0.1;
+/// A core counts as free when the program leaves this much of it.
+const FREE_SHARE: f64 = 0.7;
+
+pub struct Watched {
+    pub observation: Observation,
+    /// `None` if the program is still running.
+    pub exit: Option<Exit>,
+    pub load: Load,
+    pub lost: Lost,
+}
+
+struct Watcher<'a> {
+    observer: Observer<'a>,
+    tracker: Tracker,
+    schedule: Schedule,
+    cutters: &'a Cutters<'a>,
+    events: &'a dyn Subscriber,
+    capture: capture::Options,
+    random: fastrand::Rng,
+    cores: u32,
+    intervals: usize,
+    /// The process to snapshot next, and how many more polls it has to be running in.
+    chosen: Option<(Pid, u32)>,
+    /// No snapshot is considered before this elapsed time.
+    not_before: f64,
+}
+
+pub fn watch(
+    target: &Target,
+    options: &Options,
+    cutters: &Cutters,
+    events: &dyn Subscriber,
+) -> Result<Watched, Error> {
+    let meter = LoadMeter::for_cores_of(target.pid());
+    let log_for = (options.cut.warmup.at_most() + options.cut.timed.at_most()).mul_f64(LOG_MARGIN);
+    let mut random = fastrand::Rng::new();
+    let mut watcher = Watcher {
+        observer: Observer::attach(target, &observe::Options::default())?,
+        tracker: Tracker::default(),
+        schedule: Schedule::new(options.max_overhead, random.fork()),
+        cutters,
+        events,
+        capture: capture::Options { log_for, ..capture::Options::default() },
+        random,
+        cores: meter.read().cores,
+        intervals: 0,
+        chosen: None,
+        not_before: 0.0,
+    };
+    let exit = loop {
+        let exit = target.wait(watcher.observer.poll_period());
+        let elapsed = Duration::from_secs_f64(watcher.observer.elapsed_seconds());
+        if exit.is_some()
+            || target.interrupted()
+            || options.duration.is_some_and(|duration| elapsed >= duration)
+        {
+            break exit;
+        } else if events.cancelled() {
+            return Err(Error::Cancelled);
+        }
+        // A launched program owns the terminal.
+        if !target.is_launched() {
+            events.progress(
+                "watching",
+                elapsed.as_millis() as u64,
+                options.duration.map(|d| d.as_millis() as u64),
+            );
+        }
+        cutters.check()?;
+        watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
+        watcher.snapshot_if_due();
+    };
+    Ok(Watched {
+        load: meter.read(),
+        observation: watcher.observer.finish(),
+        exit,
+        lost: watcher.schedule.lost,
+    })
+}
+
+impl Watcher<'_> {
+    fn follow(&mut self, interval: &Interval) {
+        let &Interval { start, elapsed, user, kernel, delay, .. } = interval;
+        let samples = interval.counts.iter().map(|&(_, count)| u64::from(count)).sum();
+        self.events.emit(Event::Interval {
+            index: self.intervals,
+            start,
+            elapsed,
+            user,
+            kernel,
+            samples,
+        });
+        self.intervals += 1;
+        if let Some(change) = self.tracker.observe(interval, self.observer.blocks()) {
+            self.schedule.phase = change.phase;
+            self.events.emit(Event::PhaseChanged { phase: change.phase, new: change.new, start });
+        }
+        self.schedule.note_interval(user + kernel, samples);
+        let wanted = (user + kernel + delay) / elapsed;
+        self.cutters.allow((f64::from(self.cores) - wanted + 1.0 - FREE_SHARE) as usize);
+    }
+
+    /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
+    fn running_process(&mut self) -> Option<Pid> {
+        let (pid, chances) = self.chosen.take().or_else(|| {
+            let processes = self.observer.processes();
+            let mut left = self.random.f64()
+                * processes.iter().map(|process| process.recent_user_seconds).sum::<f64>();
+            let chosen = processes.iter().find(|process| {
+                left -= process.recent_user_seconds;
+                left < 0.0
+            })?;
+            Some((Pid::from_raw(chosen.pid), CHANCES))
+        })?;
+        let threads =
+            procfs::process::Process::new(pid.as_raw()).and_then(|process| process.tasks()).ok()?;
+        if threads.flatten().any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R')) {
+            return Some(pid);
+        }
+        self.chosen = (chances > 1).then(|| (pid, chances - 1));
+        None
+    }
+
+    fn snapshot_if_due(&mut self) {
+        let (elapsed, cpu_seconds) = (self.observer.elapsed_seconds(), self.observer.cpu_seconds());
+        if elapsed < self.not_before
+            || !self.schedule.is_due(cpu_seconds)
+            || !self.cutters.have_room()
+        {
+            return;
+        }
+        let Some(pid) = self.running_process() else { return };
+        if !self.schedule.can_afford(
+            capture::estimate_cost(pid).as_secs_f64(),
+            elapsed,
+            cpu_seconds,
+        ) {
+            self.not_before = elapsed + POOR_SECONDS.max(elapsed / 100.0);
+            return;
+        }
+        let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
+        let clocks = Clocks::of(pid);
+        match capture::snapshot(pid, &self.capture) {
+            Ok(snapshot) => {
+                tracing::debug!(at = elapsed, pause = ?snapshot.pause, cost = ?snapshot.cost, end = ?snapshot.log_end, "snapshot");
+                self.schedule.note_cost(snapshot.pause.as_secs_f64(), snapshot.cost.as_secs_f64());
+                if snapshot.process.threads.iter().any(|thread| thread.running) {
+                    self.schedule.taken(cpu_seconds);
+                    self.cutters.submit(Job { moment, snapshot, clocks });
+                } else {
+                    self.schedule.retry(cpu_seconds);
+                }
+            }
+            Err(error) => {
+                tracing::debug!(at = elapsed, %error, "no snapshot");
+                if !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
+                    self.schedule.taken(cpu_seconds);
+                } else if self.schedule.retry(cpu_seconds) {
+                    return;
+                }
+                let hides_work =
+                    !matches!(error, CaptureError::Gone | CaptureError::TryLater(Obstacle::Asleep));
+                self.cutters.note_miss(moment, Miss { reason: error.to_string(), hides_work });
+            }
+        }
+    }
+}

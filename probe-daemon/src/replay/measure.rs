@@ -1,0 +1,138 @@
+//! Times every window of a probe on this machine, each as it arrives.
+
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use super::timing::{Samples, time_window};
+use super::{ReplayError, contention};
+use crate::arch::cpu;
+use crate::events::{Event, Subscriber};
+use crate::image::{self, Reader};
+use crate::model::{Machine, Measurement, Verification, Window, WindowEntry, WindowTiming};
+
+/// The part of the budget that goes to measuring contention, where there is any.
+const CONTENTION_SHARE: f64 = 0.2;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// Every window is timed once, and again as often as fits in this.
+    pub budget: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { budget: Duration::from_millis(900) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum MeasureError {
+    #[error(transparent)]
+    File(#[from] image::Error),
+    #[error(transparent)]
+    Replay(ReplayError),
+    #[error("cancelled")]
+    Cancelled,
+}
+
+/// Measures the probe that `reader` has just opened. A window that fails is a result, not an error.
+pub fn measure(
+    reader: &mut Reader<impl Read>,
+    options: &Options,
+    events: &dyn Subscriber,
+) -> Result<Measurement, MeasureError> {
+    let deadline = Instant::now() + options.budget;
+    let entries = reader.manifest().windows.clone();
+    name_missing_features(reader, events);
+    let contention = contention::measure(
+        &reader.manifest().concurrency,
+        options.budget.mul_f64(CONTENTION_SHARE),
+    );
+
+    let mut windows = Vec::new();
+    loop {
+        let now = Instant::now();
+        let turn_ends = now
+            + deadline.saturating_duration_since(now)
+                / (entries.len() - windows.len()).max(1) as u32;
+        let Some((index, window)) = reader.next_window()? else { break };
+        if events.cancelled() {
+            return Err(MeasureError::Cancelled);
+        }
+        let timing = time_until(index, &window, &entries[index], turn_ends)?;
+        let (seconds, verification) = (timing.seconds, timing.verification);
+        events.emit(Event::WindowTimed {
+            window: index,
+            phase: entries[index].phase,
+            seconds,
+            verification,
+        });
+        windows.push(timing);
+        events.progress("replaying", windows.len() as u64, Some(entries.len() as u64));
+    }
+    Ok(Measurement {
+        target: Machine::here(),
+        windows,
+        contention,
+        available_memory_bytes: available_memory(),
+    })
+}
+
+fn missing_features(entry: &WindowEntry) -> Vec<&str> {
+    entry.cpu_features.iter().map(String::as_str).filter(|feature| !cpu::has(feature)).collect()
+}
+
+/// Says beforehand which windows cannot run, since a slow link may take long to bring them.
+fn name_missing_features(reader: &Reader<impl Read>, events: &dyn Subscriber) {
+    let manifest = reader.manifest();
+    for (number, phase) in manifest.phases.iter().enumerate() {
+        let of_phase =
+            || manifest.windows.iter().filter(|entry| entry.phase == number).map(missing_features);
+        let mut missing: Vec<_> = of_phase().flatten().collect();
+        missing.sort_unstable();
+        missing.dedup();
+        if !missing.is_empty() {
+            events.notice(format!(
+                "this CPU lacks {}: skipping {} of {} windows of a phase with {:.0} % of the run; \
+                 `probe record --portable` avoids such code where the program has another path",
+                missing.join(", "),
+                of_phase().filter(|missing| !missing.is_empty()).count(),
+                of_phase().count(),
+                100.0 * phase.weight.0,
+            ));
+        }
+    }
+}
+
+fn time_until(
+    index: usize,
+    window: &Window,
+    entry: &WindowEntry,
+    end: Instant,
+) -> Result<WindowTiming, MeasureError> {
+    let mut samples = Samples::default();
+    let mut repeat = || {
+        let missing = missing_features(entry);
+        if !missing.is_empty() {
+            return Err(ReplayError::MissingFeatures(missing.join(", ")));
+        }
+        loop {
+            let started = Instant::now();
+            time_window(window, &mut samples)?;
+            if Instant::now() + started.elapsed() > end {
+                return Ok(());
+            }
+        }
+    };
+    let (verification, reason, (seconds, error)) = match repeat() {
+        Ok(()) => (samples.verification(), None, samples.against(entry)),
+        Err(error @ ReplayError::Sandbox(_)) => return Err(MeasureError::Replay(error)),
+        Err(error) => (Verification::Failed, Some(format!("it {error}")), (0.0, 0.0)),
+    };
+    Ok(WindowTiming { window: index, verification, reason, seconds, error, work: samples.work })
+}
+
+fn available_memory() -> Option<u64> {
+    use procfs::Current;
+    procfs::Meminfo::current().ok()?.mem_available
+}

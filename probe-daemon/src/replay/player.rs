@@ -1,0 +1,400 @@
+//! Runs a window's code in a sandbox from one event to the next, and keeps its CPU time apart from the replay's own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::calls::Kernel;
+use super::memory::{Access, Memory};
+use super::sandbox::Stop;
+use super::threads::Threads;
+use super::{ReplayError, Result};
+use crate::arch::counter::{self, Displaced};
+use crate::arch::registers::Registers;
+use crate::arch::{cpu, decode};
+use crate::model::{Address, Marker, PAGE_SIZE, PageNumber, Pass, Script, Span};
+
+/// A timer shorter than this would fire before the code has resumed.
+const SHORTEST_TIMER: f64 = 40e-6;
+/// A window makes far fewer traps than this, and a damaged one must not keep Probe busy for ever.
+const MAX_STOPS: u32 = 1 << 20;
+/// What each reading adds to the virtual time-stamp counter.
+const TIME_STAMP_STEP: u64 = 256;
+/// Bits of the CPU's page-fault error code.
+const FAULT_WRITE: u64 = 1 << 1;
+const FAULT_FETCH: u64 = 1 << 4;
+
+/// Something that the replayed code cannot do for itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trap {
+    SystemCall,
+    Yield,
+    TimeStamp { with_cpu: bool },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Halt {
+    /// The time is up.
+    Timer,
+    Touched(PageNumber),
+    /// Answered when the player goes on.
+    Trapped(Trap),
+    /// One of those planted; it is gone now.
+    Breakpoint(Address),
+    /// The planted counter stopped the code at its site.
+    Counted,
+    Stepped,
+    /// A performance counter has overflowed.
+    Overflow,
+}
+
+/// A counter in place, and the code that it displaced.
+struct Planted {
+    pad: Address,
+    displaced: Span,
+    original: Vec<u8>,
+    after_trap: Address,
+}
+
+pub struct Player<'a> {
+    pub memory: Memory<'a>,
+    pub threads: Threads<'a>,
+    script: &'a Script,
+    /// What one stop adds to the CPU clock.
+    stop_seconds: f64,
+    run: Run,
+}
+
+/// Everything that starts afresh with each run.
+#[derive(Default)]
+struct Run {
+    seconds: f64,
+    stops: u32,
+    traps: u32,
+    unanswered: Option<Trap>,
+    /// The CPU time for which the sandbox's timer is running.
+    timer: Option<f64>,
+    faithful: bool,
+    time_stamp: u64,
+    breakpoints: BTreeMap<Address, u8>,
+    counter: Option<Planted>,
+}
+
+impl<'a> Player<'a> {
+    /// A player at the snapshot.
+    pub fn new(mut memory: Memory<'a>, script: &'a Script) -> Result<Self> {
+        let threads = Threads::start(script, &mut memory.sandbox)?;
+        let mut player = Self { memory, threads, script, stop_seconds: 0.0, run: Run::default() };
+        player.stop_seconds = player.measure_stop()?;
+        player.rewind()?;
+        player.trap_time_stamps(script.course.time_stamp.is_some())?;
+        Ok(player)
+    }
+
+    /// Times a system call with nothing before it.
+    fn measure_stop(&mut self) -> Result<f64> {
+        let scratch = self.script.course.clock;
+        self.memory.write(scratch, &decode::SYSCALL)?;
+        let mut costs = [0.0; 9];
+        for cost in &mut costs {
+            *cost = self
+                .memory
+                .sandbox
+                .resume(&mut Registers { rip: scratch.0, ..Registers::default() }, None)?
+                .seconds;
+        }
+        costs.sort_by(f64::total_cmp);
+        Ok(costs[costs.len() / 2])
+    }
+
+    /// Goes back to the snapshot.
+    pub fn rewind(&mut self) -> Result<()> {
+        self.memory.reset()?;
+        self.threads = Threads::start(self.script, &mut self.memory.sandbox)?;
+        self.run = Run {
+            faithful: true,
+            time_stamp: self.script.course.time_stamp.unwrap_or(0),
+            ..Run::default()
+        };
+        Ok(())
+    }
+
+    pub fn trap_time_stamps(&mut self, trap: bool) -> Result<()> {
+        self.memory.sandbox.trap_time_stamps(trap)
+    }
+
+    /// The CPU time that the replayed code has used since the snapshot.
+    pub fn seconds(&self) -> f64 {
+        self.run.seconds
+    }
+
+    pub fn traps(&self) -> u32 {
+        self.run.traps
+    }
+
+    /// The CPU time that stops have cost, and that has been taken out of [`seconds`](Self::seconds).
+    pub fn stop_overhead(&self) -> f64 {
+        f64::from(self.run.stops) * self.stop_seconds
+    }
+
+    /// Whether every call so far wrote what the original wrote.
+    pub fn faithful(&self) -> bool {
+        self.run.faithful
+    }
+
+    /// Whether the trap that it stands at only makes way for other threads.
+    pub fn is_yielding(&mut self) -> bool {
+        let (number, _) = self.threads.registers().system_call();
+        self.run.unanswered == Some(Trap::Yield)
+            || (self.run.unanswered == Some(Trap::SystemCall)
+                && number == libc::SYS_sched_yield as u64)
+    }
+
+    pub fn rip(&mut self) -> Address {
+        Address(self.threads.registers().rip)
+    }
+
+    /// Runs until something happens, or until `deadline` on the clock of [`seconds`](Self::seconds).
+    pub fn advance(&mut self, deadline: f64) -> Result<Halt> {
+        self.answer_trap()?;
+        loop {
+            let left = deadline - self.run.seconds;
+            if left < SHORTEST_TIMER / 2.0 {
+                return Ok(Halt::Timer);
+            }
+            // The timer counts elapsed time, so it is never late. Setting it costs more than a stop: leave it running.
+            let timer = (self.run.timer.replace(deadline) != Some(deadline))
+                .then(|| left.max(SHORTEST_TIMER));
+            if let Some(halt) = self.resume(timer.map(Duration::from_secs_f64))? {
+                return Ok(halt);
+            }
+        }
+    }
+
+    /// Runs one instruction, unless something else happens first.
+    pub fn step(&mut self) -> Result<Halt> {
+        self.answer_trap()?;
+        self.threads.registers().rflags |= decode::TRAP_FLAG;
+        let halt = self.resume(None);
+        self.threads.registers().rflags &= !decode::TRAP_FLAG;
+        Ok(halt?.unwrap_or(Halt::Timer))
+    }
+
+    /// Runs on to `deadline` through whatever happens, unless a planted counter stops it.
+    pub fn run_until(&mut self, deadline: f64) -> Result<Halt> {
+        loop {
+            if let halt @ (Halt::Timer | Halt::Counted) = self.advance(deadline)? {
+                return Ok(halt);
+            }
+        }
+    }
+
+    /// `None` when it was the timer that stopped it.
+    fn resume(&mut self, timer: Option<Duration>) -> Result<Option<Halt>> {
+        let stop = self.memory.sandbox.resume(self.threads.registers(), timer)?;
+        self.run.seconds += stop.seconds - self.stop_seconds;
+        self.run.stops += 1;
+        if self.run.stops > MAX_STOPS {
+            return Err(ReplayError::MarkerMissed);
+        }
+        if stop.signal == libc::SIGALRM {
+            self.run.timer = None;
+            return Ok(None);
+        }
+        let halt = self.explain(&stop)?;
+        if let Halt::Trapped(trap) = halt {
+            self.run.traps += 1;
+            self.run.unanswered = Some(trap);
+        }
+        Ok(Some(halt))
+    }
+
+    fn explain(&mut self, stop: &Stop) -> Result<Halt> {
+        let rip = self.rip();
+        let signal = Signal::try_from(stop.signal).map_or("a signal", Signal::as_str);
+        let crashed = ReplayError::Crashed { signal, at: rip };
+        match (stop.signal, stop.code) {
+            (libc::SIGIO, _) => Ok(Halt::Overflow),
+            (libc::SIGSYS, _) => Ok(Halt::Trapped(Trap::SystemCall)),
+            (libc::SIGTRAP, libc::TRAP_TRACE) => Ok(Halt::Stepped),
+            (libc::SIGTRAP, _) => self.explain_breakpoint(rip)?.ok_or(crashed),
+            // A protection fault that is not about a page: an instruction that user code may not run.
+            (libc::SIGSEGV, libc::SI_KERNEL) => match self.memory.read_code(rip, 3)? {
+                code if code.starts_with(&decode::YIELD) => Ok(Halt::Trapped(Trap::Yield)),
+                code if code.starts_with(&decode::RDTSC) => {
+                    Ok(Halt::Trapped(Trap::TimeStamp { with_cpu: false }))
+                }
+                code if code == decode::RDTSCP => {
+                    Ok(Halt::Trapped(Trap::TimeStamp { with_cpu: true }))
+                }
+                _ => Err(crashed),
+            },
+            (libc::SIGSEGV | libc::SIGBUS, _) => {
+                let access = match stop.error {
+                    error if error & FAULT_FETCH != 0 => Access::Execute,
+                    error if error & FAULT_WRITE != 0 => Access::Write,
+                    _ => Access::Read,
+                };
+                self.memory.resolve_fault(stop.address.page(), access)?;
+                Ok(Halt::Touched(stop.address.page()))
+            }
+            (libc::SIGILL, _) => {
+                let code = self.memory.read_code(rip, decode::MAX_INSTRUCTION_BYTES)?;
+                let mut missing = cpu::names(
+                    decode::instructions(rip, &code).next().map_or(0, |i| cpu::needs(&i)),
+                );
+                missing.retain(|feature| !cpu::has(feature));
+                Err(if missing.is_empty() {
+                    crashed
+                } else {
+                    ReplayError::MissingFeatures(missing.join(", "))
+                })
+            }
+            _ => Err(crashed),
+        }
+    }
+
+    fn explain_breakpoint(&mut self, rip: Address) -> Result<Option<Halt>> {
+        if let Some(counter) = self.run.counter.as_ref().filter(|counter| counter.after_trap == rip)
+        {
+            self.threads.registers().rip = counter.displaced.start.0;
+            return Ok(Some(Halt::Counted));
+        }
+        let at = Address(rip.0.wrapping_sub(1));
+        if !self.run.breakpoints.contains_key(&at) {
+            return Ok(None);
+        }
+        self.remove_breakpoint(at)?;
+        self.threads.registers().rip = at.0;
+        Ok(Some(Halt::Breakpoint(at)))
+    }
+
+    fn answer_trap(&mut self) -> Result<()> {
+        let registers = self.threads.registers();
+        match self.run.unanswered.take() {
+            None => Ok(()),
+            Some(Trap::SystemCall) => {
+                let (memory, threads) = (&mut self.memory, &mut self.threads);
+                Kernel {
+                    memory,
+                    threads,
+                    clock: self.script.course.clock,
+                    faithful: &mut self.run.faithful,
+                }
+                .answer()
+            }
+            Some(Trap::Yield) => {
+                registers.rip = registers.rip.wrapping_add(decode::YIELD.len() as u64);
+                self.threads.switch(&mut self.memory.sandbox)
+            }
+            Some(Trap::TimeStamp { with_cpu }) => {
+                self.run.time_stamp = self.run.time_stamp.wrapping_add(TIME_STAMP_STEP);
+                registers.finish_time_stamp(self.run.time_stamp, with_cpu);
+                Ok(())
+            }
+        }
+    }
+
+    /// Plants a breakpoint for one hit, over the byte `original`.
+    pub fn plant_breakpoint(&mut self, at: Address, original: u8) -> Result<()> {
+        self.run.breakpoints.entry(at).or_insert(original);
+        self.memory.write(at, &[decode::BREAKPOINT])
+    }
+
+    pub fn remove_breakpoint(&mut self, at: Address) -> Result<()> {
+        self.run
+            .breakpoints
+            .remove(&at)
+            .map_or(Ok(()), |original| self.memory.write(at, &[original]))
+    }
+
+    /// Reads code as it is without breakpoints.
+    pub fn read_code(&mut self, address: Address, bytes: u64) -> Result<Vec<u8>> {
+        let mut code = self.memory.read_code(address, bytes)?;
+        let span = Span::at(address, code.len() as u64);
+        for (&at, &original) in self.run.breakpoints.range(span.start..span.end) {
+            code[(at - address) as usize] = original;
+        }
+        Ok(code)
+    }
+
+    /// Plants a counter that stops after `pass.count` passes, or sooner at `pass.registers`.
+    pub fn plant_counter(&mut self, pass: &Pass) -> Result<()> {
+        let mut original = self.read_code(pass.site, counter::MAX_DISPLACED)?;
+        let displaced = Displaced::at(pass.site, &original).ok_or(ReplayError::MarkerMissed)?;
+        while displaced.splits(self.rip()) {
+            self.step()?;
+        }
+        let patch = counter::patch(&displaced, pass.pad, pass.registers.as_ref())
+            .filter(|_| !self.threads.resume_points().any(|rip| displaced.splits(rip)))
+            .ok_or(ReplayError::MarkerMissed)?;
+        Span::at(pass.pad, counter::PAD_BYTES)
+            .pages()
+            .try_for_each(|page| self.memory.require_blank(page))?;
+        self.memory.write(pass.pad, &patch.code)?;
+        self.memory.write(counter::remaining_at(pass.pad), &pass.count.to_le_bytes())?;
+        self.memory.write(pass.site, &patch.jump)?;
+        original.truncate(patch.jump.len());
+        self.run.counter = Some(Planted {
+            pad: pass.pad,
+            displaced: displaced.span,
+            original,
+            after_trap: patch.after_trap,
+        });
+        Ok(())
+    }
+
+    /// How many passes the counter of `pass` has seen.
+    pub fn passes(&mut self, pass: &Pass) -> Result<u64> {
+        Ok(pass.count.wrapping_sub(self.memory.read_word(counter::remaining_at(pass.pad))?))
+    }
+
+    /// Makes the counter of `pass` stop at its next pass, and returns the number of that pass.
+    pub fn stop_at_next_pass(&mut self, pass: &Pass) -> Result<u64> {
+        while Span::at(pass.pad, counter::PAD_BYTES).contains(self.rip()) {
+            self.step()?;
+        }
+        let next = self.passes(pass)? + 1;
+        self.memory.write(counter::remaining_at(pass.pad), &1u64.to_le_bytes())?;
+        Ok(next)
+    }
+
+    /// Removes the counter that has just stopped the code, and every trace of it.
+    pub fn remove_counter(&mut self) -> Result<()> {
+        let Some(counter) = self.run.counter.take() else { return Ok(()) };
+        self.memory.write(counter.displaced.start, &counter.original)?;
+        self.memory.write(counter.pad, &[0; 2 * PAGE_SIZE])
+    }
+
+    /// Runs to `marker`, handing each breakpoint on the way to `on_breakpoint`.
+    pub fn run_through(
+        &mut self,
+        marker: &Marker,
+        deadline: f64,
+        mut on_breakpoint: impl FnMut(&mut Self, Address) -> Result<()>,
+    ) -> Result<()> {
+        match marker {
+            Marker::Snapshot => return Ok(()),
+            Marker::Touch(page) => self.memory.hide(*page)?,
+            Marker::Trap(_) => {}
+            Marker::Pass(pass) => self.plant_counter(&Pass { registers: None, ..pass.clone() })?,
+        }
+        loop {
+            match (self.advance(deadline)?, marker) {
+                (Halt::Timer, _) => return Err(ReplayError::MarkerMissed),
+                (Halt::Breakpoint(at), _) => on_breakpoint(self, at)?,
+                (Halt::Touched(touched), Marker::Touch(page)) if touched == *page => return Ok(()),
+                (Halt::Trapped(_), Marker::Trap(count)) if self.run.traps == *count => {
+                    return Ok(());
+                }
+                (Halt::Counted, _) => return self.remove_counter(),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn run_to(&mut self, marker: &Marker, deadline: f64) -> Result<()> {
+        self.run_through(marker, deadline, |_, _| Ok(()))
+    }
+}

@@ -1,0 +1,85 @@
+//! Every program in `tests/programs` is recorded unharmed, and replays.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use super::{inspect, number, record, run};
+use crate::support::{program, repository, succeed, text};
+
+/// Settings that force the lesser tiers. The programs take them in turn.
+const TIERS: [&[(&str, &str)]; 3] =
+    [&[], &[("PROBE_TIER", "ring")], &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults")]];
+
+fn record_and_run(name: &str, tier: &[(&str, &str)]) {
+    let (binary, folder) = (program(name), tempfile::tempdir().unwrap());
+    let file = folder.path().join("p.probe");
+    let plain = succeed(Command::new(&binary).current_dir(&folder));
+    let recorded =
+        succeed(record(&file, &[], [&binary]).current_dir(&folder).envs(tier.iter().copied()));
+    assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{name}");
+    let prediction = run(&file);
+    assert_eq!(
+        number(&prediction["quality"]).round(),
+        number(&inspect(&file)["quality"]).round(),
+        "{name}: {prediction:#}"
+    );
+}
+
+#[test]
+fn every_program_is_recorded_unharmed_and_replays() {
+    let sources =
+        repository().join("tests/programs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut sources: Vec<_> =
+        sources.filter(|path| path.extension().is_some_and(|extension| extension == "c")).collect();
+    sources.sort();
+    assert!(!sources.is_empty());
+    let queue = Mutex::new(sources.iter().zip(TIERS.iter().cycle()));
+    let next = || queue.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                while let Some((source, tier)) = next() {
+                    record_and_run(source.file_stem().unwrap().to_str().unwrap(), tier);
+                }
+            });
+        }
+    });
+}
+
+fn holds(file: &Path, secret: &str) -> bool {
+    let mut reader = probe_daemon::image::Reader::open(std::fs::File::open(file).unwrap()).unwrap();
+    let pages = std::iter::from_fn(|| reader.next_window().unwrap())
+        .flat_map(|(_, window)| window.pages.into_values());
+    pages.into_iter().any(|page| memchr::memmem::find(&page[..], secret.as_bytes()).is_some())
+}
+
+#[test]
+fn the_environment_is_blanked_unless_a_window_reads_it() {
+    let (binary, folder) = (program("replay/environment"), tempfile::tempdir().unwrap());
+    let file = folder.path().join("p.probe");
+    for (mode, kept) in [("beside", false), ("read", true)] {
+        succeed(
+            record(&file, &[], [binary.as_os_str(), mode.as_ref()])
+                .env_clear()
+                .env("SECRET", "hunter2-hunter2"),
+        );
+        assert_eq!(holds(&file, "hunter2-hunter2"), kept, "{mode}");
+        assert_eq!(run(&file)["phases"][0]["verification"], "exact");
+    }
+}
+
+#[test]
+fn only_the_instruction_sets_that_run_are_needed() {
+    if !is_x86_feature_detected!("avx2") {
+        skip!("this CPU has no AVX2 for glibc to choose");
+    }
+    let (binary, folder) = (program("replay/strings"), tempfile::tempdir().unwrap());
+    let file = folder.path().join("p.probe");
+    let needs_avx = |flags: &[&str]| {
+        succeed(&mut record(&file, flags, [&binary]));
+        inspect(&file)["cpu_features"].to_string().contains("avx")
+    };
+    assert!(needs_avx(&[]));
+    assert!(!needs_avx(&["--portable"]));
+}
