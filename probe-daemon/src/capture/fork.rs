@@ -6,11 +6,11 @@ use nix::unistd::Pid;
 use procfs::process::{LimitValue, Process};
 use procfs::{Current, LoadAverage};
 
-use super::headroom::Headroom;
 use super::injection::{self, Hazard, Injection};
 use super::maps::{self, Mapping};
 use crate::arch::interrupted;
 use crate::sys::fault;
+use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::{FrozenCopy, Injector, Parent, PtraceError, Stopped, StoppedProcess};
 use crate::sys::task_status::TaskStatus;
 

@@ -8,7 +8,6 @@ mod copied;
 mod cost;
 mod error;
 mod fork;
-mod headroom;
 mod injection;
 mod log;
 mod maps;

@@ -7,11 +7,11 @@ use std::{io, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::headroom::Headroom;
 use super::maps::Mapping;
 use super::plan::Plan;
 use super::{CaptureError, Obstacle};
 use crate::model::{Address, RegionKind, Span};
+use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
 use crate::sys::ptrace::RemoteMemory;
 use crate::sys::task_status::TaskStatus;

@@ -3,12 +3,15 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
+
 use super::timing::{Samples, time_window};
 use super::{ReplayError, contention};
 use crate::arch::cpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
 use crate::model::{Machine, Measurement, Verification, Window, WindowEntry, WindowTiming};
+use crate::sys::headroom::Headroom;
 
 /// The part of the budget that goes to measuring contention, where there is any.
 const CONTENTION_SHARE: f64 = 0.2;
@@ -74,7 +77,8 @@ pub fn measure(
         target: Machine::here(),
         windows,
         contention,
-        available_memory_bytes: available_memory(),
+        available_memory_bytes: Some(Headroom::of(Pid::this()).free())
+            .filter(|&free| free != u64::MAX),
     })
 }
 
@@ -130,9 +134,4 @@ fn time_until(
         Err(error) => (Verification::Failed, Some(format!("it {error}")), (0.0, 0.0)),
     };
     Ok(WindowTiming { window: index, verification, reason, seconds, error, work: samples.work })
-}
-
-fn available_memory() -> Option<u64> {
-    use procfs::Current;
-    procfs::Meminfo::current().ok()?.mem_available
 }

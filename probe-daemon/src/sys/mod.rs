@@ -6,6 +6,7 @@ pub mod credentials;
 pub mod descriptor;
 pub mod fault;
 pub mod features;
+pub mod headroom;
 pub mod launch;
 pub mod pagemap;
 pub mod perf;

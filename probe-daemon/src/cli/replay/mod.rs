@@ -17,6 +17,13 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        // For finding out why a snapshot gave no window.
+        if std::env::var_os("PROBE_TRACE").is_some() {
+            let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+            log.with_timer(tracing_subscriber::fmt::time::uptime())
+                .with_max_level(tracing::Level::DEBUG)
+                .init();
+        }
         match self {
             Self::Record(args) => args.run(events),
             Self::Run(args) => args.run(events),
