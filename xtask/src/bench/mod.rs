@@ -20,6 +20,7 @@ mod fleet;
 mod long;
 mod pause;
 mod plain;
+mod profile;
 mod size;
 mod valgrind;
 
@@ -45,6 +46,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
+    Suite { name: "profile", about: "`profile` beside exp-bbv: its noise, and whether the phases agree", run: profile::run },
 ];
 
 /// Measure Probe's figures, and print them as Markdown beside their targets

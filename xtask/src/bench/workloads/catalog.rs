@@ -248,3 +248,13 @@ pub const STOPWATCH: Workload = Workload {
     size: 1024,
     ..BASE
 };
+
+/// Runs the kernels that further arguments name, so that its phases are known.
+pub const SCHEDULE: Workload = Workload {
+    name: "schedule",
+    packages: "gcc",
+    command: &["./schedule"],
+    inputs: &[source!("schedule.c")],
+    setup: "cc -O2 -o schedule schedule.c",
+    ..BASE
+};
