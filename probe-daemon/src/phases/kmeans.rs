@@ -7,6 +7,17 @@ use super::points::{LANES, Lanes, Points};
 /// Iteration stops once a round lowers the distortion by less than this share.
 const TOLERANCE: f64 = 1e-3;
 
+/// How the first centres are chosen among the points.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Seeding {
+    /// At random, favouring points far from the centres so far (k-means++).
+    Spread,
+    /// At random.
+    Sample,
+    /// Each as far as possible from the centres so far.
+    Furthest,
+}
+
 #[derive(Debug, Clone)]
 pub struct Clustering {
     /// One centre after another.
@@ -55,35 +66,37 @@ impl Clustering {
         );
         labels.truncate(points.len());
         distances.truncate(points.len());
-        let distortion = distances.iter().zip(points.weights()).map(|(&d, w)| f64::from(d) * w);
-        Self { distortion: distortion.sum(), centres, labels, distances }
+        Self::new(points, centres, labels, distances)
     }
 
-    /// Chooses up to `k` far-flung points as centres (k-means++): fewer when fewer points differ.
-    pub fn seeded(points: &Points, k: usize, seed: u64) -> Self {
+    /// Chooses `k` points as centres: fewer when fewer points differ.
+    pub fn seeded(points: &Points, k: usize, seeding: Seeding, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut centres = Vec::new();
-        let mut chances = points.weights().to_vec();
-        for round in 0..k {
-            let Some(point) = draw(&chances, &mut random) else { break };
+        let mut nearest = vec![f32::INFINITY; points.len()];
+        let mut next = draw(points.weights().iter().copied(), &mut random);
+        for _ in 0..k {
+            let Some(point) = next else { break };
             centres.extend(points.coordinates(point));
             let distances = Self::around(points, points.coordinates(point).collect()).distances;
-            for ((chance, distance), weight) in
-                chances.iter_mut().zip(distances).zip(points.weights())
-            {
-                let by_this_centre = f64::from(distance) * weight;
-                *chance = if round == 0 { by_this_centre } else { by_this_centre.min(*chance) };
-            }
+            nearest.iter_mut().zip(distances).for_each(|(least, new)| *least = least.min(new));
+            let weighted = nearest.iter().zip(points.weights());
+            next = match seeding {
+                Seeding::Spread => draw(weighted.map(|(&d, w)| f64::from(d) * w), &mut random),
+                Seeding::Sample => {
+                    draw(weighted.map(|(&d, w)| f64::from(d > 0.0) * w), &mut random)
+                }
+                Seeding::Furthest => (0..points.len())
+                    .filter(|&point| nearest[point] > 0.0)
+                    .max_by(|&a, &b| nearest[a].total_cmp(&nearest[b])),
+            };
         }
         Self::around(points, centres)
     }
 
     /// Lloyd's iteration. Only points that changed sides are summed again.
     pub fn refined(mut self, points: &Points, iterations: usize) -> Self {
-        let mut sums = Sums::new(points, self.centres.len());
-        for (point, &label) in self.labels.iter().enumerate() {
-            sums.add(point, label, 1);
-        }
+        let mut sums = Sums::new(points, self.centres.len(), &self.labels);
         for _ in 0..iterations {
             let next = Self::around(points, sums.means_or(&self.centres));
             for (point, (&from, &to)) in self.labels.iter().zip(&next.labels).enumerate() {
@@ -101,13 +114,37 @@ impl Clustering {
         self
     }
 
+    /// The clusters that `labels` gives, each centred on its mean.
+    pub fn labelled(points: &Points, labels: Vec<u32>) -> Self {
+        let dimensions = points.dimensions();
+        let origins =
+            vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1) * dimensions];
+        let centres = Sums::new(points, origins.len(), &labels).means_or(&origins);
+        let distance = |(point, &label): (usize, &u32)| {
+            let centre = &centres[label as usize * dimensions..];
+            points.coordinates(point).zip(centre).map(|(a, b)| (a - b) * (a - b)).sum()
+        };
+        let distances = labels.iter().enumerate().map(distance).collect();
+        Self::new(points, centres, labels, distances)
+    }
+
+    fn new(points: &Points, centres: Vec<f32>, labels: Vec<u32>, distances: Vec<f32>) -> Self {
+        let distortion = distances.iter().zip(points.weights()).map(|(&d, w)| f64::from(d) * w);
+        Self { distortion: distortion.sum(), centres, labels, distances }
+    }
+
     /// The weight of each cluster's points.
-    pub fn weights(&self, points: &Points) -> Vec<f64> {
+    fn weights(&self, points: &Points) -> Vec<f64> {
         let mut weights = vec![0.0; self.centres.len() / points.dimensions()];
         for (&label, weight) in self.labels.iter().zip(points.weights()) {
             weights[label as usize] += weight;
         }
         weights
+    }
+
+    /// The variance around the centres, per dimension.
+    pub fn variance(&self, points: &Points) -> f64 {
+        self.distortion / points.weights().iter().sum::<f64>() / points.dimensions() as f64
     }
 
     /// The Bayesian information criterion of a mixture of spherical Gaussians: higher is better.
@@ -117,7 +154,7 @@ impl Clustering {
         let (count, dimensions) = (points.len() as f64, points.dimensions() as f64);
         let weights = self.weights(points);
         let total: f64 = weights.iter().sum();
-        let variance = (self.distortion / total / dimensions).max(least_variance);
+        let variance = self.variance(points).max(least_variance);
         let shares = weights.iter().filter(|&&weight| weight > 0.0).map(|weight| weight / total);
         let entropy: f64 = shares.map(|share| -share * share.ln()).sum();
         let likelihood = -count * (entropy + dimensions * ((TAU * variance).ln() + 1.0) / 2.0);
@@ -127,10 +164,13 @@ impl Clustering {
 }
 
 /// An index, with a probability in proportion to its chance. None when nothing has a chance.
-fn draw(chances: &[f64], random: &mut fastrand::Rng) -> Option<usize> {
-    let target = random.f64() * chances.iter().sum::<f64>();
+fn draw(
+    mut chances: impl Iterator<Item = f64> + Clone,
+    random: &mut fastrand::Rng,
+) -> Option<usize> {
+    let target = random.f64() * chances.clone().sum::<f64>();
     let mut passed = 0.0;
-    chances.iter().position(|chance| {
+    chances.position(|chance| {
         passed += chance;
         passed > target
     })
@@ -145,14 +185,16 @@ struct Sums<'a> {
 }
 
 impl<'a> Sums<'a> {
-    fn new(points: &'a Points, coordinates: usize) -> Self {
+    fn new(points: &'a Points, coordinates: usize, labels: &[u32]) -> Self {
         let k = coordinates / points.dimensions();
-        Self {
+        let mut sums = Self {
             points,
             coordinates: vec![0.0; coordinates],
             weights: vec![0.0; k],
             members: vec![0; k],
-        }
+        };
+        labels.iter().enumerate().for_each(|(point, &label)| sums.add(point, label, 1));
+        sums
     }
 
     fn add(&mut self, point: usize, label: u32, times: i8) {

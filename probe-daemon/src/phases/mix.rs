@@ -51,22 +51,20 @@ impl Functions {
     /// The names of a mix's hottest functions, hottest first.
     pub fn hottest(&self, mix: &Mix) -> Vec<String> {
         hottest(mix.counts.iter().map(|&(function, count)| {
-            (function_name(&self.first_blocks[function as usize]), count)
+            let block = &self.first_blocks[function as usize];
+            (function_name(&block.file, block.function_offset, block.symbol.as_deref()), count)
         }))
     }
 }
 
 /// The symbol, or else the file and the offset in it.
-fn function_name(block: &Block) -> String {
-    let file = block.file.rsplit('/').next().unwrap_or_default();
-    block
-        .symbol
-        .as_deref()
-        .map_or_else(|| format!("{file}+{:#x}", block.function_offset), From::from)
+pub fn function_name(file: &str, offset: u64, symbol: Option<&str>) -> String {
+    let file = file.rsplit('/').next().unwrap_or_default();
+    symbol.map_or_else(|| format!("{file}+{offset:#x}"), String::from)
 }
 
 /// The few names with the highest totals, highest first.
-fn hottest(counts: impl Iterator<Item = (String, f64)>) -> Vec<String> {
+pub fn hottest(counts: impl Iterator<Item = (String, f64)>) -> Vec<String> {
     let mut totals = HashMap::<String, f64>::new();
     for (name, count) in counts {
         *totals.entry(name).or_default() += count;

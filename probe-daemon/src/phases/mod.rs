@@ -2,7 +2,8 @@
 //!
 //! Vectors are projected at random to a few dimensions (`points`), clustered for several k (`kmeans`),
 //! and the Bayesian information criterion picks one k (`search`). Sampled vectors need more: clusters
-//! that sampling noise could explain are joined again (`mix`, `sampled`).
+//! that sampling noise could explain are joined again (`mix`, `sampled`). [`simpoint`] does the
+//! same for the files of other tools.
 
 mod kmeans;
 mod mix;
@@ -10,12 +11,16 @@ mod points;
 mod run;
 mod sampled;
 mod search;
+pub mod simpoint;
 #[cfg(test)]
 mod synthetic;
+mod threads;
 mod tracker;
 
+pub use kmeans::Seeding;
+pub use points::Projection;
 pub use run::{RunPhases, of_run};
-pub use search::{Candidates, Search};
+pub use search::{Candidates, Search, Trial};
 pub use tracker::{Change, Tracker};
 
 /// The most phases that a run is divided into, unless the user asks for more.

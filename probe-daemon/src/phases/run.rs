@@ -1,7 +1,6 @@
 //! The phases of a watched run, with their weights and names.
 
 use super::mix::{Functions, Mix};
-use super::points::Projection;
 use super::sampled;
 use crate::model::{Block, Interval, Phase, Weight};
 
@@ -27,11 +26,7 @@ pub fn of_run(intervals: &[Interval], blocks: &[Block]) -> RunPhases {
         .map(|index| (index, run.functions.mix(&intervals[index])))
         .filter(|(_, mix)| mix.samples() > 0.0)
         .unzip();
-    let projection = Projection { dimensions: sampled::DIMENSIONS, seed: 0 };
-    let labels = match mixes.len() {
-        0 => Vec::new(),
-        _ => sampled::cluster(&mixes, projection, &sampled::generous_search()),
-    };
+    let labels = sampled::cluster(&mixes);
     run.mixes = sampled::pool_by_label(&mixes, &labels);
     run.phases = vec![Phase::default(); run.mixes.len()];
 

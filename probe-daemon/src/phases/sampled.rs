@@ -1,23 +1,25 @@
 //! Clusters sampled vectors, so that sampling noise alone never splits a phase.
 
 use super::MAX_PHASES;
+use super::kmeans::Seeding;
 use super::mix::{Comparison, Mix};
 use super::points::{Points, Projection};
 use super::search::{Candidates, Search};
 
 /// More than SimPoint's 15, because noise takes up some of them.
-pub const DIMENSIONS: usize = 24;
+const DIMENSIONS: usize = 24;
 /// A cluster with less than this share of the samples may be no more than the borders between phases.
 const BORDER_SHARE: f64 = 0.1;
 /// The ways in which a border may divide an interval.
 const BORDER_BLENDS: [f64; 5] = [0.2, 0.35, 0.5, 0.65, 0.8];
 
 /// Takes the best score outright: too many clusters are joined again, while too few would stay.
-pub fn generous_search() -> Search {
+fn generous_search() -> Search {
     Search {
         candidates: Candidates::Listed(vec![1, 2, 4, 7, 12, 19, MAX_PHASES]),
         threshold: 1.0,
         starts: 2,
+        seeding: Seeding::Spread,
         iterations: 12,
         seed: 0,
         sample_size: usize::MAX,
@@ -27,23 +29,35 @@ pub fn generous_search() -> Search {
 }
 
 /// The square roots of shares have the same noise in hot and in cold functions, as k-means assumes.
-fn project(mixes: &[Mix], projection: Projection) -> Points {
-    let mut points = Points::new(projection.dimensions);
-    let mut image = Vec::new();
-    for mix in mixes {
-        let roots: Vec<_> = mix.shares().map(|(key, share)| (key, share.sqrt() as f32)).collect();
-        projection.apply(&roots, 1.0, &mut image);
-        points.push(image.drain(..), mix.samples());
-    }
-    points
+pub fn project(mix: &Mix, projection: Projection, image: &mut Vec<f32>) {
+    let roots: Vec<_> = mix.shares().map(|(key, share)| (key, share.sqrt() as f32)).collect();
+    projection.apply(&roots, 1.0, image);
 }
 
-/// Labels consecutive intervals, at least one and each with samples. Some labels may go unused.
-pub fn cluster(mixes: &[Mix], projection: Projection, search: &Search) -> Vec<usize> {
+/// The variance, per dimension, that sampling gives a projected interval in even a single function.
+pub fn noise(mixes: &[Mix]) -> f64 {
     let mean_samples = mixes.iter().map(Mix::samples).sum::<f64>() / mixes.len() as f64;
-    let noise = Projection::VARIANCE / (4.0 * mean_samples);
-    let clustering = search.run(&project(mixes, projection), noise);
-    let labels: Vec<_> = clustering.labels.iter().map(|&label| label as usize).collect();
+    Projection::VARIANCE / (4.0 * mean_samples)
+}
+
+/// Labels consecutive intervals, each with samples. Some labels may go unused.
+pub fn cluster(mixes: &[Mix]) -> Vec<usize> {
+    if mixes.is_empty() {
+        return Vec::new();
+    }
+    let (mut points, mut image) = (Points::new(DIMENSIONS), Vec::new());
+    for mix in mixes {
+        project(mix, Projection { dimensions: DIMENSIONS, seed: 0 }, &mut image);
+        points.push(image.drain(..), mix.samples());
+    }
+    let search = generous_search();
+    let trials = search.trials(&points, noise(mixes));
+    denoised(mixes, &search.finish(&points, &trials[search.choose(&trials)]).labels)
+}
+
+/// The labels of consecutive intervals, without the clusters that noise or borders explain.
+pub fn denoised(mixes: &[Mix], labels: &[u32]) -> Vec<usize> {
+    let labels: Vec<_> = labels.iter().map(|&label| label as usize).collect();
     let mut clusters = Clusters { intervals: mixes, pooled: pool_by_label(mixes, &labels), labels };
     clusters.join_alike();
     clusters.dissolve_borders();

@@ -1,16 +1,15 @@
 //! Chooses the number of clusters: the smallest k whose score comes near the best.
 
-use std::collections::BTreeMap;
-
-use super::kmeans::Clustering;
+use super::kmeans::{Clustering, Seeding};
 use super::points::Points;
+use super::threads::on_threads;
 
 /// Which numbers of clusters to try.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Candidates {
     /// A binary search from 1 to this.
     UpTo(usize),
-    /// Each of these.
+    /// Each of these: at least one, and none 0.
     Listed(Vec<usize>),
 }
 
@@ -21,6 +20,7 @@ pub struct Search {
     pub threshold: f64,
     /// How many random starts each k gets.
     pub starts: usize,
+    pub seeding: Seeding,
     pub iterations: usize,
     pub seed: u64,
     /// Centres are sought among at most this many points, and then refined on all.
@@ -30,50 +30,71 @@ pub struct Search {
     pub threads: usize,
 }
 
-struct Trial {
-    clustering: Clustering,
-    score: f64,
+/// With a cluster for nearly every point the fit is perfect, and says nothing. But each of a handful may be a phase.
+fn most_clusters(points: usize) -> usize {
+    const HANDFUL: usize = 8;
+    (points / 2).max(points.min(HANDFUL))
+}
+
+/// The best that was found for one k.
+#[derive(Debug, Clone, serde::Serialize)]
+pub struct Trial {
+    pub k: usize,
+    /// The Bayesian information criterion.
+    #[serde(rename = "bic")]
+    pub score: f64,
+    #[serde(skip)]
+    centres: Vec<f32>,
 }
 
 impl Search {
-    /// Clusters at least one point. Variance below `least_variance`, per dimension, counts as noise.
-    pub(super) fn run(&self, points: &Points, least_variance: f64) -> Clustering {
+    /// Tries the candidates on at least one point, and returns the trials in the order made.
+    /// Variance below `least_variance`, per dimension, counts as noise.
+    pub(super) fn trials(&self, points: &Points, least_variance: f64) -> Vec<Trial> {
         let sample = (points.len() > self.sample_size)
             .then(|| points.sample(self.sample_size, self.sample_seed));
         let training = sample.as_ref().unwrap_or(points);
-        let mut trials = BTreeMap::new();
-        let attempt = |trials: &mut BTreeMap<usize, Trial>, k: usize| {
-            trials.entry(k).or_insert_with(|| {
-                let mut clustering = self.best_start(training, k);
-                if sample.is_some() {
-                    clustering = Clustering::around(points, clustering.centres);
-                }
-                Trial { score: clustering.score(points, least_variance), clustering }
-            });
-        };
-        match &self.candidates {
-            Candidates::Listed(list) => list.iter().for_each(|&k| attempt(&mut trials, k)),
-            Candidates::UpTo(most) => {
-                // With a cluster for every point the fit is perfect, and says nothing.
-                let (mut low, mut high) = (1, (*most).min(training.len() - 1).max(1));
-                attempt(&mut trials, low);
-                attempt(&mut trials, high);
-                while low + 1 < high {
-                    let middle = low.midpoint(high);
-                    attempt(&mut trials, middle);
-                    let enough = trials[&middle].score >= self.passing_score(&trials);
-                    *(if enough { &mut high } else { &mut low }) = middle;
-                }
+        let attempt = |k: usize| {
+            let mut clustering = self.best_start(training, k);
+            if sample.is_some() {
+                clustering = Clustering::around(points, clustering.centres);
             }
+            Trial {
+                k,
+                score: clustering.score(points, least_variance),
+                centres: clustering.centres,
+            }
+        };
+        let most = match &self.candidates {
+            Candidates::Listed(list) => return list.iter().copied().map(attempt).collect(),
+            Candidates::UpTo(most) => *most,
+        };
+        let (mut low, mut high) = (1, most.min(most_clusters(training.len())));
+        let mut trials = vec![attempt(low)];
+        trials.extend((high > low).then(|| attempt(high)));
+        while low + 1 < high {
+            let trial = attempt(low.midpoint(high));
+            let (k, score) = (trial.k, trial.score);
+            trials.push(trial);
+            *(if score >= self.passing_score(&trials) { &mut high } else { &mut low }) = k;
         }
-        let passing = self.passing_score(&trials);
-        let chosen = trials.into_values().find(|trial| trial.score >= passing);
-        let chosen = chosen.map_or_else(|| self.best_start(points, 1), |trial| trial.clustering);
-        chosen.refined(points, self.iterations)
+        trials
     }
 
-    fn passing_score(&self, trials: &BTreeMap<usize, Trial>) -> f64 {
-        let scores = || trials.values().map(|trial| trial.score);
+    /// The index of the trial with the smallest k that passes.
+    pub(super) fn choose(&self, trials: &[Trial]) -> usize {
+        let passing = self.passing_score(trials);
+        let passed = (0..trials.len()).filter(|&index| trials[index].score >= passing);
+        passed.min_by_key(|&index| trials[index].k).unwrap_or(0)
+    }
+
+    /// A trial's clustering of all the points.
+    pub(super) fn finish(&self, points: &Points, trial: &Trial) -> Clustering {
+        Clustering::around(points, trial.centres.clone()).refined(points, self.iterations)
+    }
+
+    fn passing_score(&self, trials: &[Trial]) -> f64 {
+        let scores = || trials.iter().map(|trial| trial.score);
         let (worst, best) = (scores().fold(f64::MAX, f64::min), scores().fold(f64::MIN, f64::max));
         best - (best - worst) * (1.0 - self.threshold)
     }
@@ -82,22 +103,16 @@ impl Search {
     fn best_start(&self, points: &Points, k: usize) -> Clustering {
         let from = |start: usize| {
             let seed = self.seed.wrapping_add(start as u64);
-            (start, Clustering::seeded(points, k, seed).refined(points, self.iterations))
+            let seeded = Clustering::seeded(points, k, self.seeding, seed);
+            (start, seeded.refined(points, self.iterations))
         };
         let better = |a: (usize, Clustering), b: (usize, Clustering)| {
             if (b.1.distortion, b.0) < (a.1.distortion, a.0) { b } else { a }
         };
         let threads = self.threads.clamp(1, self.starts.max(1));
-        let share = |first: usize| {
+        let (own, others) = on_threads(threads, |first| {
             (first..self.starts).step_by(threads).skip(1).map(from).fold(from(first), better)
-        };
-        std::thread::scope(|scope| {
-            let others: Vec<_> =
-                (1..threads).map(|first| scope.spawn(move || share(first))).collect();
-            let joined = others
-                .into_iter()
-                .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.fold(share(0), better).1
-        })
+        });
+        others.into_iter().fold(own, better).1
     }
 }

@@ -30,6 +30,11 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// "1 phase" or "2 phases".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// "1:02:03", as Slurm and Grid Engine take a time limit.
 pub fn clock(seconds: f64) -> String {
     let whole = seconds.ceil() as u64;

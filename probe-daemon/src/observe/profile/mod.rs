@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub use length::Length;
 use output::TextFile;
+pub use output::map_beside;
 use streams::{MAX_THREAD_FILES, Streams};
 
 use super::sampling::{Hit, Trigger};
@@ -17,6 +18,10 @@ use super::session::Session;
 use super::{Error, Target, Tier};
 use crate::events::Subscriber;
 use crate::sys::perf::Source;
+
+/// Words in the file's opening comments by which `probe phases` knows what kind of vectors follow.
+pub const SAMPLED_MARK: &str = "counts are samples";
+pub const TIME_MARK: &str = "cut by time";
 
 /// The sampling rate rises for short intervals, to give each this many samples if it can.
 const WANTED_SAMPLES: u64 = 50;
@@ -110,11 +115,11 @@ fn header(target: &Target, length: Length, session: &Session) -> String {
         None => "interrupts".into(),
     };
     let cut = match length {
-        Length::Time(_) => "cut by time, so they give no instruction offsets",
+        Length::Time(_) => &format!("{TIME_MARK}, so they give no instruction offsets"),
         Length::Instructions(_) => "cut by instructions",
     };
     format!(
-        "# probe profile: counts are samples ({sampled}; tier {})\n# intervals of {length}, {cut}\n# command: {}\n",
+        "# probe profile: {SAMPLED_MARK} ({sampled}; tier {})\n# intervals of {length}, {cut}\n# command: {}\n",
         session.sampler.tier(),
         output::one_field(&target.command().join(" ")),
     )

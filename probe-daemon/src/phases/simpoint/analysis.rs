@@ -1,0 +1,103 @@
+//! Clusters a file's vectors, for each k that is tried.
+
+use super::{Names, Point, Selection, Vectors};
+use crate::phases::kmeans::Clustering;
+use crate::phases::points::Points;
+use crate::phases::sampled;
+use crate::phases::search::{Candidates, Search, Trial};
+
+/// Exact vectors that lie closer together than this, per dimension, are the same but for rounding.
+const ROUNDING_VARIANCE: f64 = 1e-10;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub search: Search,
+    /// Whether an interval weighs as much as the sum of its counts. Otherwise all weigh the same.
+    pub variable_length: bool,
+}
+
+pub struct Analysis<'a> {
+    vectors: &'a Vectors,
+    search: &'a Search,
+    points: Points,
+    /// The interval of each point: empty intervals have none.
+    intervals: Vec<usize>,
+    trials: Vec<Trial>,
+}
+
+/// A few points are easily fitted, so among few a very close fit counts for no more than a close one.
+fn least_variance(points: &Points) -> f64 {
+    let overall = Clustering::labelled(points, vec![0; points.len()]).variance(points);
+    (overall / (points.len() as f64).powi(2)).max(ROUNDING_VARIANCE)
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(vectors: &'a Vectors, settings: &'a Settings) -> Self {
+        let intervals: Vec<_> =
+            (0..vectors.totals.len()).filter(|&i| vectors.totals[i] > 0.0).collect();
+        let mut points = Points::new(vectors.dimensions);
+        for (image, &interval) in vectors.images.chunks_exact(vectors.dimensions).zip(&intervals) {
+            let weight = if settings.variable_length { vectors.totals[interval] } else { 1.0 };
+            points.push(image.iter().copied(), weight);
+        }
+        let noise =
+            if vectors.sampled { sampled::noise(&vectors.mixes) } else { least_variance(&points) };
+        let trials = settings.search.trials(&points, noise);
+        Self { vectors, search: &settings.search, points, intervals, trials }
+    }
+
+    /// Each k that was tried, in order.
+    pub fn trials(&self) -> &[Trial] {
+        &self.trials
+    }
+
+    /// The points for the k that the scores choose. Unless the user listed the k to try,
+    /// clusters of sampled vectors are joined where noise explains them.
+    pub fn chosen(&self, names: &Names) -> Selection {
+        let mut clustering =
+            self.search.finish(&self.points, &self.trials[self.search.choose(&self.trials)]);
+        if self.vectors.sampled && matches!(self.search.candidates, Candidates::UpTo(_)) {
+            let labels = sampled::denoised(&self.vectors.mixes, &clustering.labels);
+            clustering = Clustering::labelled(
+                &self.points,
+                labels.iter().map(|&label| label as u32).collect(),
+            );
+        }
+        self.select(&clustering, names)
+    }
+
+    pub fn of_trial(&self, trial: &Trial, names: &Names) -> Selection {
+        self.select(&self.search.finish(&self.points, trial), names)
+    }
+
+    fn select(&self, clustering: &Clustering, names: &Names) -> Selection {
+        let mut clusters = vec![Vec::new(); clustering.centres.len() / self.points.dimensions()];
+        for (point, &label) in clustering.labels.iter().enumerate() {
+            clusters[label as usize].push(point);
+        }
+        let total: f64 = self.points.weights().iter().sum();
+        let distance = |point: usize| clustering.distances[point];
+        let phases = clusters.iter().filter_map(|members| {
+            let &nearest = members.iter().min_by(|&&a, &&b| distance(a).total_cmp(&distance(b)))?;
+            let point = Point {
+                interval: self.intervals[nearest],
+                weight: members.iter().map(|&m| self.points.weights()[m]).sum::<f64>() / total,
+                cluster: 0,
+                intervals: members.len(),
+                functions: names.hottest(members.iter().filter_map(|&m| self.vectors.mixes.get(m))),
+            };
+            Some((point, members))
+        });
+        let mut phases: Vec<_> = phases.collect();
+        phases.sort_by(|a, b| b.0.weight.total_cmp(&a.0.weight).then(a.1[0].cmp(&b.1[0])));
+
+        let mut places = vec![None; self.vectors.totals.len()];
+        for (cluster, (point, members)) in phases.iter_mut().enumerate() {
+            point.cluster = cluster;
+            for &member in *members {
+                places[self.intervals[member]] = Some((cluster, distance(member).sqrt()));
+            }
+        }
+        Selection::new(phases.into_iter().map(|phase| phase.0).collect(), &places)
+    }
+}
