@@ -19,6 +19,7 @@ mod early;
 mod fleet;
 mod long;
 mod pause;
+mod phases;
 mod plain;
 mod profile;
 mod size;
@@ -47,6 +48,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
     Suite { name: "profile", about: "`profile` beside exp-bbv: its noise, and whether the phases agree", run: profile::run },
+    Suite { name: "phases", about: "probe phases, beside the SimPoint 3.2 that $SIMPOINT names", run: phases::run },
 ];
 
 /// Measure Probe's figures, and print them as Markdown beside their targets
