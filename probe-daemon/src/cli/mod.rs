@@ -115,7 +115,7 @@ fn end(outcome: &anyhow::Result<ExitCode>) -> End {
 
 /// Runs the `probe` command.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = Cli::command().get_matches_from(points::with_simpoint_flags(std::env::args_os()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.run(&matches).unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));
