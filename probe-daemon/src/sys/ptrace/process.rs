@@ -55,9 +55,11 @@ impl StoppedProcess {
             unless_gone(thread.interrupt())?;
         }
         // The main thread is last, because its death is reported only after the others'.
+        let first = self.threads.len();
         while let Some(thread) = seized.pop() {
             self.threads.extend(unless_gone(thread.wait())?);
         }
+        self.threads[first..].reverse();
         Ok(())
     }
 

@@ -1,0 +1,196 @@
+//! The first promise: whatever happens to the recorder, the program runs on unchanged.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use probe_daemon::capture::{self, CaptureError, Method, Obstacle, Options};
+use probe_daemon::sys::ptrace::threads_of;
+use probe_daemon::sys::task_status::TaskStatus;
+
+use super::subject::{Subject, eventually, patient};
+use super::{METHODS, recorder};
+use crate::support::{program, repository, succeed, text};
+
+/// Runs `attempt` with the recorder dying after its first step, then its second, until one gets through.
+fn kill_at_every_step(mut attempt: impl FnMut(&[(&str, String)]) -> ExitStatus, method: &str) {
+    let survived = (1..).find(|step: &u32| {
+        let status = attempt(&[
+            ("PROBE_FAULT_KILL_AFTER", step.to_string()),
+            ("PROBE_SNAPSHOT", method.into()),
+        ]);
+        assert!(
+            status.success() || status.signal() == Some(libc::SIGKILL),
+            "step {step}: {status}"
+        );
+        status.success()
+    });
+    let fewest = if method == "copy" { 3 } else { 20 };
+    assert!(survived > Some(fewest), "{method} took only {survived:?} steps");
+}
+
+fn assert_unharmed(subject: &mut Subject) {
+    let (status, output) = subject.finish();
+    assert!(status.success(), "{status}");
+    assert_eq!(output, "unharmed\n");
+}
+
+#[test]
+fn a_live_process_survives_its_recorders_death_at_every_step() {
+    for (state, method) in [("busy", "copy"), ("busy", "fork"), ("asleep", "held-fork")] {
+        let attempt = |faults: &[(&str, String)]| {
+            let mut subject = Subject::ready("survivor", &[state]);
+            let recorder =
+                recorder::once(subject.pid()).envs(faults.iter().cloned()).output().unwrap();
+            eventually("the copy to end", || (subject.processes() <= 1).then_some(()));
+            assert_unharmed(&mut subject);
+            recorder.status
+        };
+        kill_at_every_step(attempt, method);
+    }
+}
+
+#[test]
+fn a_launched_program_survives_its_recorders_death_at_every_step() {
+    let attempt = |faults: &[(&str, String)]| {
+        let mut command = recorder::once_of_child(program("capture/survivor"));
+        let mut recorder =
+            Subject::start(command.envs(faults.iter().cloned()).stderr(Stdio::null()));
+        let status = recorder.status();
+        eventually("the copy to end", || (recorder.processes() <= 1).then_some(()));
+        assert!(recorder.finish().1.ends_with("unharmed\n"), "{faults:?}");
+        status
+    };
+    kill_at_every_step(attempt, "fork");
+}
+
+/// Takes snapshots for the whole of a program's run, and returns their methods.
+fn hammer(name: &str, scale: &str, environment: &[(&str, &str)]) -> Vec<String> {
+    let plain = succeed(Command::new(program(name)).arg(scale));
+    let mut subject = Subject::start(Command::new(program(name)).arg(scale));
+    let recorder = succeed(recorder::repeatedly(subject.pid()).envs(environment.iter().copied()));
+    let (status, output) = subject.finish();
+    assert!(status.success(), "{name} ended with {status}");
+    assert_eq!(output, text(&plain.stdout), "{name}");
+    recorder::methods(&text(&recorder.stderr)).into_iter().map(String::from).collect()
+}
+
+#[test]
+fn every_program_gives_the_same_output_under_a_stream_of_snapshots() {
+    let mut methods = Vec::new();
+    for entry in repository().join("tests/programs").read_dir().unwrap() {
+        if let Some(name) = entry.unwrap().file_name().to_str().unwrap().strip_suffix(".c") {
+            methods.extend(hammer(name, "0.05", &[("PROBE_SNAPSHOT", "fork")]));
+        }
+    }
+    assert!(methods.iter().any(|method| method == "Fork"));
+}
+
+#[test]
+fn threads_that_come_and_go_lose_no_signal() {
+    for method in ["copy", "fork"] {
+        hammer("capture/thread_storm", "0.5", &[("PROBE_SNAPSHOT", method)]);
+    }
+}
+
+#[test]
+fn blocked_writes_stay_whole_and_timeouts_expire() {
+    let mut subject = Subject::ready("undisturbed", &[]);
+    let pid = subject.pid();
+    let writing = |tid| {
+        std::fs::read_to_string(format!("/proc/{tid}/syscall"))
+            .is_ok_and(|call| call.starts_with("1 "))
+    };
+    let settled = || {
+        TaskStatus::of_living(pid).is_none() && threads_of(pid).unwrap().into_iter().any(writing)
+    };
+    eventually("the write to block", || settled().then_some(()));
+    // Were each snapshot to start the timeout afresh, the thread that waits for it would never end.
+    let mut methods = METHODS.into_iter().cycle();
+    eventually("the timeout", || {
+        subject.snapshot(methods.next()?);
+        (threads_of(pid).unwrap().len() == 3).then_some(())
+    });
+    assert_eq!(subject.next_line(), "timed out");
+    assert_unharmed(&mut subject);
+}
+
+#[test]
+fn a_program_that_would_notice_a_fork_is_copied() {
+    for name in ["seccomp", "subreaper"] {
+        let methods = hammer(name, "0.3", &[("PROBE_SNAPSHOT", "fork")]);
+        assert_eq!(methods.last().unwrap(), "Copy", "{name}");
+    }
+}
+
+#[test]
+fn a_suspended_program_stays_suspended() {
+    let mut subject = Subject::ready("survivor", &[]);
+    let suspended =
+        || TaskStatus::of(subject.pid()).unwrap().text("State").starts_with('T').then_some(());
+    kill(subject.pid(), Signal::SIGSTOP).unwrap();
+    eventually("the stop", suspended);
+    let refusal = capture::snapshot(subject.pid(), &patient()).err();
+    assert!(matches!(refusal, Some(CaptureError::TryLater(Obstacle::Suspended))), "{refusal:?}");
+    eventually("the stop to hold", suspended);
+    kill(subject.pid(), Signal::SIGCONT).unwrap();
+    assert_unharmed(&mut subject);
+}
+
+#[test]
+fn job_control_during_a_snapshot_takes_effect() {
+    let mut subject = Subject::ready("survivor", &[]);
+    let mut recorder = Subject::start(
+        recorder::repeatedly(subject.pid()).env("PROBE_SNAPSHOT", "fork").stderr(Stdio::null()),
+    );
+    let suspended =
+        || TaskStatus::of(subject.pid()).unwrap().text("State").starts_with('T').then_some(());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..150 {
+        std::thread::sleep(std::time::Duration::from_micros(random.u64(..6000)));
+        kill(subject.pid(), Signal::SIGSTOP).unwrap();
+        eventually("the stop", suspended);
+        kill(subject.pid(), Signal::SIGCONT).unwrap();
+    }
+    // The recorder goes first: this process must not wait for a program while another traces it.
+    kill(recorder.pid(), Signal::SIGKILL).unwrap();
+    assert_eq!(recorder.status().signal(), Some(libc::SIGKILL));
+    assert_unharmed(&mut subject);
+}
+
+#[test]
+fn a_fork_lives_no_longer_than_its_snapshot() {
+    let mut subject = Subject::ready("survivor", &[]);
+    let first = subject.snapshot(Method::HeldFork);
+    let second = subject.snapshot(Method::HeldFork);
+    assert_eq!(subject.processes(), 3);
+    drop((first, second));
+    eventually("the forks to end", || (subject.processes() == 1).then_some(()));
+    assert_unharmed(&mut subject);
+}
+
+#[test]
+fn a_child_that_dies_during_a_snapshot_keeps_its_status() {
+    for method in METHODS {
+        let mut subject = Subject::ready("calls", &[]);
+        let pid = subject.pid();
+        let endless = Options {
+            log_for: std::time::Duration::from_secs(60),
+            method: Some(method),
+            max_calls: usize::MAX,
+            ..patient()
+        };
+        let recorder =
+            std::thread::spawn(move || capture::snapshot(pid, &endless).map(|s| s.log_end));
+        eventually("tracing", || {
+            (TaskStatus::of(pid).unwrap().number("TracerPid") != 0).then_some(())
+        });
+        kill(pid, Signal::SIGKILL).unwrap();
+        let outcome = recorder.join().unwrap();
+        assert!(
+            matches!(outcome, Ok(capture::LogEnd::Exited) | Err(CaptureError::Gone)),
+            "{outcome:?}"
+        );
+        assert_eq!(subject.finish().0.signal(), Some(libc::SIGKILL));
+    }
+}
