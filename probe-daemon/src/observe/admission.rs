@@ -1,19 +1,20 @@
 //! Decides whether a live process can be watched, and if not, says why.
 
-use nix::unistd::{Pid, geteuid, getpid};
-use procfs::ProcError;
-use procfs::process::{Process, StatFlags};
+use std::io::ErrorKind;
+
+use nix::unistd::{Pid, Uid, geteuid, getpid};
+use procfs::process::StatFlags;
 
 use super::error::Refusal;
-use super::usage::Status;
+use super::usage::stat_of;
+use crate::sys::task_status::TaskStatus;
 
 /// Returns the process's command line.
 pub fn check(pid: Pid) -> Result<Vec<String>, Refusal> {
-    let process = Process::new(pid.as_raw()).map_err(|_| Refusal::Missing)?;
-    let stat = process.stat().map_err(|_| Refusal::Missing)?;
-    let status = Status::of(pid).ok_or(Refusal::Missing)?;
-    if status.process != pid {
-        return Err(Refusal::Thread(status.process.as_raw()));
+    let stat = stat_of(pid).ok_or(Refusal::Missing)?;
+    let status = TaskStatus::of(pid).ok_or(Refusal::Missing)?;
+    if status.pid("Tgid") != pid {
+        return Err(Refusal::Thread(status.pid("Tgid")));
     }
     if pid == getpid() {
         return Err(Refusal::Ourselves);
@@ -26,18 +27,15 @@ pub fn check(pid: Pid) -> Result<Vec<String>, Refusal> {
         return Err(Refusal::Zombie);
     }
     // Reading this link takes the same right as sampling does.
-    if let Err(ProcError::PermissionDenied(_)) = process.exe() {
-        if status.owner == geteuid() {
-            return Err(Refusal::Protected);
-        }
-        return Err(Refusal::Foreign(status.owner));
+    let program = std::fs::read_link(format!("/proc/{pid}/exe"));
+    if program.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        let owner = Uid::from_raw(status.number("Uid") as u32);
+        return Err(if owner == geteuid() { Refusal::Protected } else { Refusal::Foreign(owner) });
     }
-    if let Some(tracer) = status.tracer {
-        // The tracer is named by its thread.
-        let tracer = Status::of(tracer).map_or(tracer, |status| status.process);
-        let stat = Process::new(tracer.as_raw()).and_then(|tracer| tracer.stat());
-        let name = stat.map_or("a debugger".into(), |stat| stat.comm);
-        return Err(Refusal::Traced { name, pid: tracer.as_raw() });
+    if let Some(thread) = TaskStatus::of(status.pid("TracerPid")) {
+        let pid = thread.pid("Tgid");
+        let tracer = TaskStatus::of(pid).unwrap_or(thread);
+        return Err(Refusal::Traced { name: tracer.text("Name").into(), pid });
     }
     let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let words: Vec<_> =

@@ -35,7 +35,7 @@ pub enum Refusal {
     #[error("there is no such process")]
     Missing,
     #[error("it is a thread; watch its process, PID {0}")]
-    Thread(i32),
+    Thread(Pid),
     #[error("it is a kernel thread, which runs no program")]
     KernelThread,
     #[error("it has already ended, and is a zombie")]
@@ -43,7 +43,7 @@ pub enum Refusal {
     #[error("it is Probe itself")]
     Ourselves,
     #[error("it is already traced by {name} (PID {pid}); detach that first")]
-    Traced { name: String, pid: i32 },
+    Traced { name: String, pid: Pid },
     #[error("it belongs to another user (uid {0}); run Probe as that user or as root")]
     Foreign(Uid),
     #[error("it is set-uid, has capabilities or is not dumpable; run Probe as root")]

@@ -1,6 +1,7 @@
 //! Keeps a run's intervals in bounded memory, by merging neighbours and thinning their samples.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::model::{BlockId, Interval};
 
@@ -26,6 +27,21 @@ impl History {
             self.intervals = self.intervals.chunks(2).map(merge).collect();
             self.merges += 1;
         }
+    }
+
+    /// Notes that one more thread was waiting for a core throughout `stretch`. Returns how much of it the history covers.
+    pub fn add_delay(&mut self, stretch: Range<f64>) -> f64 {
+        let end = |interval: &Interval| interval.start + interval.elapsed;
+        let mut added = 0.0;
+        for interval in
+            self.intervals.iter_mut().rev().take_while(|interval| end(interval) > stretch.start)
+        {
+            let overlap =
+                (end(interval).min(stretch.end) - interval.start.max(stretch.start)).max(0.0);
+            interval.delay += overlap;
+            added += overlap;
+        }
+        added
     }
 
     pub fn into_intervals(self) -> Vec<Interval> {
@@ -76,6 +92,18 @@ pub fn rounded(weights: &BTreeMap<BlockId, f64>, scale: f64) -> Vec<(BlockId, u3
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_wait_goes_to_the_intervals_in_which_it_was_spent() {
+        let mut history = History::default();
+        for start in [0.0, 1.0, 2.0] {
+            history.push(Interval { start, elapsed: 1.0, ..Interval::default() });
+        }
+        assert_eq!(history.add_delay(1.75..3.5), 1.25);
+        let delays: Vec<_> =
+            history.into_intervals().iter().map(|interval| interval.delay).collect();
+        assert_eq!(delays, [0.0, 0.25, 1.0]);
+    }
 
     #[test]
     fn a_day_of_intervals_stays_bounded_and_keeps_its_time_and_shares() {

@@ -73,7 +73,7 @@ impl<'a> Observer<'a> {
         self.session.sampler.tier().poll_period()
     }
 
-    /// Gathers samples, and returns the intervals that have closed.
+    /// Gathers samples, and returns the intervals that have closed. Their delay may yet grow.
     pub fn poll(&mut self) -> Result<Vec<Interval>, Error> {
         let closing = self.target.now() - self.opened >= self.first_length * self.history.stretch();
         self.gather(closing);
@@ -81,7 +81,10 @@ impl<'a> Observer<'a> {
     }
 
     fn gather(&mut self, thoroughly: bool) {
-        self.session.scan(thoroughly);
+        for stretch in self.session.scan(thoroughly) {
+            // What goes to closed intervals is no part of the open one.
+            self.times_at_opening.delay += self.history.add_delay(stretch);
+        }
         for hit in self.session.sampler.poll(&self.session.tree, thoroughly) {
             *self.weights.entry(hit.block).or_default() += hit.samples;
         }

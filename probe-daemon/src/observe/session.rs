@@ -1,5 +1,6 @@
 //! A sampler and a process tree on one target, polled no more often than they are worth.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
@@ -31,13 +32,18 @@ impl Session {
     }
 
     /// Brings the tree up to date, if that is `urgent` or it has rested.
-    pub fn scan(&mut self, urgent: bool) {
-        if urgent || Instant::now() >= self.next_scan {
-            let before = own_cpu_time();
-            self.tree.scan();
-            let rest = own_cpu_time().saturating_sub(before) * REST_PER_SCAN;
-            self.next_scan = Instant::now() + rest.clamp(SHORTEST_REST, LONGEST_REST);
+    ///
+    /// Returns earlier stretches of delay that have come to light, in seconds from the start.
+    pub fn scan(&mut self, urgent: bool) -> Vec<Range<f64>> {
+        if !urgent && Instant::now() < self.next_scan {
+            return Vec::new();
         }
+        let before = own_cpu_time();
+        let late = self.tree.scan();
+        let rest = own_cpu_time().saturating_sub(before) * REST_PER_SCAN;
+        self.next_scan = Instant::now() + rest.clamp(SHORTEST_REST, LONGEST_REST);
+        let seconds = |moment: Instant| (moment - self.started).as_secs_f64();
+        late.into_iter().map(|stretch| seconds(stretch.start)..seconds(stretch.end)).collect()
     }
 }
 

@@ -148,7 +148,7 @@ impl Target {
         loop {
             match self.wait(REAPING_PERIOD) {
                 Some(exit) => return exit,
-                None => tree.scan(),
+                None => drop(tree.scan()),
             }
         }
     }

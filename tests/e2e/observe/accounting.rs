@@ -71,5 +71,7 @@ fn threads_that_share_a_core_are_delayed() {
         nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &one_core).unwrap();
         let run = observe(&["threads:400"]);
         assert_between(1.5, (run.user + run.kernel + run.delay) / run.elapsed, 2.3);
+        let delay: f64 = run.intervals.iter().map(|interval| interval.delay).sum();
+        assert!((delay - run.delay).abs() < 1e-6);
     });
 }

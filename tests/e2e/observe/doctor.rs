@@ -25,10 +25,11 @@ fn it_names_the_tier_that_a_profile_gets() {
 #[test]
 fn it_follows_forced_tiers_and_limits() {
     let lab = Lab::new();
-    let forced = "ulimit -l 0; PROBE_TIER=ptrace PROBE_COUNTED_EVENT=none $PROBE doctor";
+    let forced = "ulimit -l 0; PROBE_TIER=ptrace PROBE_TOUCHED=faults PROBE_COUNTED_EVENT=none $PROBE doctor";
     let report = json(&mut lab.shell(&format!("{forced} --json")));
     assert_eq!(row(&report, "jobs", "samples")["here"], "ptrace interrupts");
     assert_eq!(row(&report, "jobs", "window_end")["here"], "marker");
+    assert_eq!(row(&report, "jobs", "touched_set")["here"], "faults");
     assert_eq!(row(&report, "settings", "locked_memory")["here"], "0 KiB");
     let page = text(&succeed(&mut lab.shell(forced)).stdout);
     for words in ["ptrace interrupts", "raise `ulimit -l`", "Never run on real hardware"] {

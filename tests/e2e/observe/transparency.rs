@@ -39,6 +39,7 @@ fn its_status_or_its_fatal_signal_becomes_ours() {
     let lab = Lab::new();
     let status = |line: &str| lab.shell(line).output().unwrap().status;
     assert_eq!(status("exec $PROFILE -- ./steps first:100 quit:42").code(), Some(42));
+    assert_eq!(status("exec $PROFILE -- ./steps quit:3").code(), Some(3));
     let ignoring_children = "exec env --ignore-signal=CHLD $PROFILE -- ./steps first:100 quit:7";
     assert_eq!(status(ignoring_children).code(), Some(7));
     for signal in [libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {

@@ -4,6 +4,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::Serialize;
 
 use crate::observe::{self, Tier};
+use crate::replay::{self, TouchedTier};
 use crate::sys::features;
 use crate::sys::perf::{self, CountedEvent, Source};
 
@@ -56,10 +57,13 @@ pub fn examine() -> anyhow::Result<Findings> {
     if let Err(why) = &ptrace.1 {
         problems.push(format!("record and checkpoint need ptrace: {why}"));
     }
+    let touched = replay::touched_tier();
+    problems.extend(touched.as_ref().err().map(ToString::to_string));
     let jobs = vec![
         samples(tier, why_not(&ring.1)),
         aggregation(tier, why_not(&ebpf.1)),
         window_end(),
+        touched_set(touched.ok()),
         dirty_pages(),
     ];
     Ok(Findings {
@@ -101,6 +105,20 @@ fn window_end() -> Row {
         None => ("marker", Some(NO_COUNTER)),
     };
     Row::new("window_end", "end of a timed window", here, advice.map(String::from))
+}
+
+fn touched_set(tier: Option<TouchedTier>) -> Row {
+    let (here, advice) = match tier {
+        Some(TouchedTier::Userfaultfd) => ("userfaultfd", None),
+        Some(TouchedTier::Faults) => (
+            "faults",
+            Some(
+                "unset PROBE_TOUCHED, use Linux 5.11 or later, and allow userfaultfd in a container's seccomp profile",
+            ),
+        ),
+        None => ("none", Some("allow a confined process to start")),
+    };
+    Row::new("touched_set", "touched set", here, advice.map(String::from))
 }
 
 fn dirty_pages() -> Row {

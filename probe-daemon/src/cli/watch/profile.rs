@@ -2,9 +2,11 @@
 
 use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use super::TargetArgs;
 use crate::events::Subscriber;
+use crate::observe::Error;
 use crate::observe::profile::{self, Length, Request};
 
 /// Write a program's basic-block vectors for SimPoint, at native speed
@@ -46,7 +48,15 @@ pub fn run(args: Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
                 .is_none_or(|map| absolute(map).ok() != absolute(&request.vectors).ok()),
             "--map and --output name the same file; choose another for the map"
         );
-        let written = profile::write(target, &request, events)?;
+        let failed = || target.wait(Duration::ZERO).is_some_and(|exit| exit.status() != 0);
+        let written = match profile::write(target, &request, events) {
+            // A program that failed at once is better explained by its own status.
+            Err(error @ Error::NoSamples { .. }) if failed() => {
+                events.notice(error.to_string());
+                return Ok(());
+            }
+            outcome => outcome?,
+        };
         let map = written.map.map(|map| format!("; map: {}", map.display()));
         let threads =
             request.per_thread.then(|| format!("; thread files: {}", written.thread_files));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::unistd::Pid;
 
 use crate::model::{Address, Span};
-use crate::observe::usage::Status;
+use crate::observe::usage::{is_snapshot, threads_of};
 use crate::sys::cpu_clock::CpuClock;
 use crate::sys::perf::Mapping;
 
@@ -71,7 +71,7 @@ impl Spaces {
     /// Whether the process is one of our frozen copies, which inherit the program's events.
     pub fn is_snapshot(&mut self, process: Pid) -> bool {
         let space = self.spaces.entry(process).or_default();
-        *space.is_snapshot.get_or_insert_with(|| Status::is_snapshot(process))
+        *space.is_snapshot.get_or_insert_with(|| is_snapshot(process))
     }
 
     /// `now` is the same for all the samples of one poll, which so read `/proc` at most once.
@@ -111,7 +111,7 @@ fn read_mappings(process: Pid) -> Vec<Arc<Mapping>> {
     let read = |path: String| std::fs::read(path).ok().filter(|text| !text.is_empty());
     // Once the first thread has ended, only the others show the memory.
     let through_a_thread = || {
-        let mut threads = crate::observe::usage::threads_of(process).into_iter();
+        let mut threads = threads_of(process).into_iter();
         threads.find_map(|thread| read(format!("/proc/{thread}/maps")))
     };
     let text = read(format!("/proc/{process}/maps")).or_else(through_a_thread).unwrap_or_default();

@@ -125,6 +125,43 @@ fn header(target: &Target, length: Length, session: &Session) -> String {
     )
 }
 
+/// Hits whose share of an interval is not known yet.
+#[derive(Default)]
+struct Backlog {
+    hits: Vec<Hit>,
+    /// The user time, and the samples, that have gone into intervals.
+    user_seconds: f64,
+    samples: f64,
+}
+
+impl Backlog {
+    fn pass_on(
+        &mut self,
+        streams: &mut Streams,
+        session: &Session,
+        length: Length,
+        last: bool,
+    ) -> std::io::Result<()> {
+        let samples: f64 = self.hits.iter().map(|hit| hit.samples).sum();
+        let new_seconds = session.tree.times().user - self.user_seconds;
+        let work_per_sample = match (length, session.sampler.trigger()) {
+            _ if samples == 0.0 => return Ok(()),
+            (Length::Instructions(_), Some(trigger)) => trigger.period as f64,
+            (_, Some(Trigger { source: Source::TaskClock, period })) => period as f64 * 1e-9,
+            _ if last || new_seconds >= SHARED_SECONDS => new_seconds / samples,
+            _ => return Ok(()),
+        };
+        let unordered = if session.sampler.tier() == Tier::Ebpf { self.hits.len() } else { 1 };
+        for hits in self.hits.chunks_mut(unordered) {
+            streams.add(hits, work_per_sample / length.amount())?;
+        }
+        self.hits.clear();
+        self.user_seconds += new_seconds;
+        self.samples += samples;
+        Ok(())
+    }
+}
+
 /// Returns the number of samples.
 fn watch(
     target: &Target,
@@ -135,39 +172,22 @@ fn watch(
 ) -> Result<f64, Error> {
     let tier = session.sampler.tier();
     let pause = if tier == Tier::Ebpf { EBPF_POLL_PERIOD } else { tier.poll_period() };
-    let (mut waiting, mut shared_until, mut samples) = (Vec::<Hit>::new(), 0.0, 0.0);
+    let mut backlog = Backlog::default();
     loop {
         let ended = target.wait(pause).is_some();
         let elapsed = session.started.elapsed();
-        let last = ended
-            || target.interrupted()
-            || events.cancelled()
-            || request.duration.is_some_and(|most| elapsed >= most);
+        let time_is_up = request.duration.is_some_and(|most| elapsed >= most);
+        let last = ended || time_is_up || target.interrupted() || events.cancelled();
         session.scan(last);
-        waiting.extend(session.sampler.poll(&session.tree, true));
-        let count: f64 = waiting.iter().map(|hit| hit.samples).sum();
-        let user = session.tree.times().user;
-        let work_per_sample = match (request.length, session.sampler.trigger()) {
-            (Length::Instructions(_), Some(trigger)) => Some(trigger.period as f64),
-            (_, Some(Trigger { source: Source::TaskClock, period })) => Some(period as f64 * 1e-9),
-            _ => (last || user - shared_until >= SHARED_SECONDS)
-                .then(|| (user - shared_until) / count),
-        };
-        if let Some(work) = work_per_sample.filter(|_| count > 0.0) {
-            let unordered = if tier == Tier::Ebpf { waiting.len() } else { 1 };
-            for hits in waiting.chunks_mut(unordered) {
-                streams.add(hits, work / request.length.amount())?;
-            }
-            (shared_until, samples) = (user, samples + count);
-            waiting.clear();
+        backlog.hits.extend(session.sampler.poll(&session.tree, true));
+        backlog.pass_on(streams, session, request.length, last)?;
+        if last {
+            return Ok(backlog.samples);
         }
+        // A launched program has the terminal to itself.
         if !target.is_launched() {
-            // A launched program has the terminal to itself.
             let most = request.duration.map(|most| most.as_millis() as u64);
             events.progress("watching", elapsed.as_millis() as u64, most);
-        }
-        if last {
-            return Ok(samples);
         }
     }
 }

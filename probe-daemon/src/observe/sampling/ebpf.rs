@@ -13,6 +13,7 @@ use probe_common::sample::{MAX_SITES, Site, Tally};
 
 use crate::model::Address;
 use crate::sys::perf::{Record, What};
+use crate::sys::task_status::TaskStatus;
 
 const OBJECT: &[u8] = include_bytes_aligned!("count_sample.bpf.o");
 /// The kernel gives the machine's first PID namespace this inode number.
@@ -29,7 +30,7 @@ pub struct Counting {
 impl Counting {
     pub fn load() -> Result<Self, Box<dyn Error>> {
         // Asked first, since the loader does much work before the kernel can refuse it.
-        let held = procfs::process::Process::myself()?.status()?.capeff;
+        let held = TaskStatus::of(Pid::this()).map_or(0, |status| status.mask("CapEff"));
         if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
             return Err("it takes root, or CAP_BPF and CAP_PERFMON".into());
         }

@@ -39,6 +39,8 @@ impl Sub for Times {
 /// What one scan of the tree found, since the scan before.
 #[derive(Default)]
 pub struct Findings {
+    /// The time between the scans.
+    pub seconds: f64,
     /// By the clocks of live processes, and the delays of live threads.
     pub own: Times,
     /// The run time of the threads whose delay was read.
@@ -47,6 +49,20 @@ pub struct Findings {
     pub credited: Times,
     /// What had already been counted of processes that are now gone.
     pub departed: Times,
+    /// For each thread whose delay is more than fits between the scans, the excess.
+    pub late_delays: Vec<f64>,
+}
+
+impl Findings {
+    /// The kernel adds a wait to a thread's delay only when it ends, however long ago it began.
+    pub fn thread_spent(&mut self, run: f64, delay: f64) {
+        self.run_with_known_delay += run;
+        self.own.delay += delay;
+        let excess = (run + delay - self.seconds).min(delay);
+        if excess > 0.0 {
+            self.late_delays.push(excess);
+        }
+    }
 }
 
 /// `/proc` rounds a parent's credit down to this.
@@ -115,7 +131,7 @@ mod tests {
         let mut ledger = Ledger::default();
         for &(own, credited, departed) in scans {
             let (own, credited, departed) = (user(own), user(credited), user(departed));
-            ledger.enter(&Findings { own, credited, departed, run_with_known_delay: 0.0 });
+            ledger.enter(&Findings { own, credited, departed, ..Findings::default() });
         }
         ledger.total().user
     }

@@ -1,10 +1,14 @@
 //! The few files of `/proc` that are read many times a second. A process may vanish between any two reads.
 
 use std::io::Read;
+use std::path::Path;
 
-use nix::unistd::{Pid, Uid, getpid};
+use nix::unistd::{Pid, getpid};
 use procfs::FromRead;
 use procfs::process::Stat;
+
+use crate::sys::ptrace;
+use crate::sys::task_status::TaskStatus;
 
 /// A process names itself, and the name need not be UTF-8.
 fn read(path: String) -> Option<String> {
@@ -25,11 +29,7 @@ pub fn is_running(pid: Pid, thread: Pid) -> bool {
 }
 
 pub fn threads_of(pid: Pid) -> Vec<Pid> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .map(Pid::from_raw)
-        .collect()
+    ptrace::threads_of(pid).unwrap_or_default()
 }
 
 pub fn children_of(pid: Pid, thread: Pid) -> Vec<Pid> {
@@ -62,32 +62,8 @@ pub fn schedule_of(pid: Pid, thread: Pid) -> Option<Schedule> {
     Some(Schedule { run: seconds.next()??, delay: seconds.next()?? })
 }
 
-pub struct Status {
-    pub process: Pid,
-    pub owner: Uid,
-    pub tracer: Option<Pid>,
-}
-
-impl Status {
-    pub fn of(thread: Pid) -> Option<Self> {
-        let text = read(format!("/proc/{thread}/status"))?;
-        let number = |name: &str| -> Option<u32> {
-            let values = text.lines().find_map(|line| line.strip_prefix(name))?;
-            values.split_whitespace().next()?.parse().ok()
-        };
-        let pid = |name| number(name).filter(|&pid| pid != 0).map(|pid| Pid::from_raw(pid as i32));
-        Some(Self {
-            process: pid("Tgid:")?,
-            owner: Uid::from_raw(number("Uid:")?),
-            tracer: pid("TracerPid:"),
-        })
-    }
-
-    /// A snapshot's frozen copy looks like one of the program's children, except that we trace it.
-    pub fn is_snapshot(pid: Pid) -> bool {
-        let tracer = Self::of(pid).and_then(|status| status.tracer);
-        tracer.is_some_and(|tracer| {
-            std::fs::exists(format!("/proc/self/task/{tracer}")).is_ok_and(|is| is)
-        })
-    }
+/// A snapshot's frozen copy looks like one of the program's children, except that we trace it.
+pub fn is_snapshot(pid: Pid) -> bool {
+    let is_our_thread = |thread: Pid| Path::new(&format!("/proc/self/task/{thread}")).exists();
+    TaskStatus::of(pid).is_some_and(|status| is_our_thread(status.pid("TracerPid")))
 }

@@ -1,6 +1,7 @@
 //! The live processes under the watched one, found and read by scanning `/proc`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -9,7 +10,7 @@ use procfs::process::Stat;
 
 use super::ledger::{Findings, Ledger, Times};
 use super::orphans;
-use super::readings::{Schedule, Status, children_of, schedule_of, stat_of, threads_of};
+use super::readings::{Schedule, children_of, is_snapshot, schedule_of, stat_of, threads_of};
 use crate::model::PAGE_BYTES;
 use crate::sys::cpu_clock::CpuClock;
 
@@ -91,8 +92,7 @@ impl Member {
                 children.extend(children_of(pid, thread));
             }
             let (was, now) = (was.unwrap_or_default(), now.or(was).unwrap_or_default());
-            found.run_with_known_delay += (now.run - was.run).max(0.0);
-            found.own.delay += (now.delay - was.delay).max(0.0);
+            found.thread_spent((now.run - was.run).max(0.0), (now.delay - was.delay).max(0.0));
             let ran_at = known.filter(|_| !ran).map_or_else(Instant::now, |known| known.ran_at);
             self.threads.insert(thread, Thread { schedule: now, ran_at });
         }
@@ -117,6 +117,7 @@ pub struct Tree {
     /// True if the root is our child, and so its orphans are.
     adopts: bool,
     members: BTreeMap<Pid, Member>,
+    scanned_at: Instant,
     ledger: Ledger,
     largest_departed: Vec<f64>,
     departed: usize,
@@ -130,6 +131,7 @@ impl Tree {
             root,
             adopts,
             members: BTreeMap::from([(root, Member::default())]),
+            scanned_at: Instant::now(),
             ledger: Ledger::default(),
             largest_departed: Vec::new(),
             departed: 0,
@@ -144,8 +146,11 @@ impl Tree {
         tree
     }
 
-    pub fn scan(&mut self) {
-        let mut found = Findings::default();
+    /// Returns the stretches before the last scan in which, as it now turns out, a thread was waiting for a core.
+    pub fn scan(&mut self) -> Vec<Range<Instant>> {
+        let last_scan = std::mem::replace(&mut self.scanned_at, Instant::now());
+        let seconds = (self.scanned_at - last_scan).as_secs_f64();
+        let mut found = Findings { seconds, ..Findings::default() };
         // Parents come before their children, as the ledger expects, unless PIDs have wrapped.
         let mut pending: Vec<Pid> = self.members.keys().rev().copied().collect();
         if self.adopts {
@@ -162,11 +167,14 @@ impl Tree {
         self.reap_orphans();
         let resident = self.members.values().map(Member::resident_bytes).sum();
         self.peak_memory_bytes = self.peak_memory_bytes.max(resident);
+        let stretch =
+            |seconds| Some(last_scan.checked_sub(Duration::from_secs_f64(seconds))?..last_scan);
+        found.late_delays.into_iter().filter_map(stretch).collect()
     }
 
     fn admit(&mut self, candidates: Vec<Pid>, pending: &mut Vec<Pid>) {
         for pid in candidates {
-            if !self.members.contains_key(&pid) && pid != getpid() && !Status::is_snapshot(pid) {
+            if !self.members.contains_key(&pid) && pid != getpid() && !is_snapshot(pid) {
                 self.members.insert(pid, Member::default());
                 pending.push(pid);
             }
