@@ -19,8 +19,7 @@ const TOUCHED_BUDGET_BYTES: u64 = 200 << 20;
 const ENOUGH_WINDOWS: usize = 8;
 /// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
 const TOLERATED_MISSES: f64 = 1.0 / 3.0;
-const NO_SNAPSHOT: &str =
-    "it ended before a snapshot was due, or the overhead budget had no room for one";
+const NO_SNAPSHOT: &str = "it was too brief, or too costly, to take a snapshot in";
 
 /// An attempt, with its place in its phase.
 struct Placed {
@@ -201,7 +200,10 @@ fn mark_gaps(phases: &mut Vec<Phase>, placed: &[Placed]) {
             .filter(|(placed, _)| placed.outcome.is_err())
             .map(|(_, share)| share)
             .sum::<f64>();
-        if missed > TOLERATED_MISSES {
+        // One miss is chance, however much of the phase lies nearest to it.
+        if missed > TOLERATED_MISSES
+            && working.iter().filter(|placed| placed.outcome.is_err()).count() > 1
+        {
             if lost.gap.is_none() {
                 (lost.gap, lost.functions) =
                     (Some(commonest_reason(working.into_iter())), phase.functions.clone());

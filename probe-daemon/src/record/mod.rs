@@ -55,7 +55,7 @@ pub struct Options {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no probe written: {0}")]
+    #[error("no probe written")]
     Unsuitable(#[from] Unsuitable),
     #[error("cancelled")]
     Cancelled,

@@ -1,20 +1,32 @@
-//! Decides when to take a snapshot: at jittered CPU times that thin out as the run grows, once for each new phase,
-//! and never beyond the overhead budget.
+//! Decides when to take a snapshot: at jittered times that thin out as the run grows and as snapshots get dearer,
+//! and once for each new phase.
 
 use std::collections::HashMap;
 
 const FIRST_SECONDS: f64 = 0.04;
 const SHORTEST_GAP_SECONDS: f64 = 0.11;
-/// The gap between snapshots is this share of the CPU time so far.
+/// The gap between cheap snapshots, as a share of the run so far.
 const GAP_SHARE: f64 = 1.0 / 13.0;
 const JITTER: f64 = 0.25;
-/// The overhead aimed at when the user sets none.
-const USUAL_BUDGET: f64 = 0.025;
-/// A phase without a snapshot may go this far.
-const NEW_PHASE_BUDGET: f64 = 0.04;
-/// And any distance, once it has taken this share of the run and this long: without it there is no prediction.
-const VITAL_SHARE: f64 = 0.2;
+
+/// Dearer ones are spaced so that the program loses this much each time that the run grows e-fold,
+const LOSS_PER_GROWTH_SECONDS: f64 = 0.09;
+/// but no further apart than this share of the run,
+const WIDEST_GAP_SHARE: f64 = 0.25;
+/// unless they would then cost more than this share of the time between them.
+const HIGHEST_RATE: f64 = 0.03;
+/// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
+const GRACE_SECONDS: f64 = 0.15;
+
+/// A phase gets a snapshot of its own once it is this share of the run,
+const NOTICEABLE_SHARE: f64 = 0.012;
+/// if the overhead stays under this, in a run of at least this length.
+const NEW_PHASE_BUDGET: f64 = 0.045;
+const EXPECTED_RUN_SECONDS: f64 = 6.0;
+/// It gets one at any price once it has taken this share of the run and this long: without it there is no prediction.
+const VITAL_SHARE: f64 = 0.15;
 const VITAL_SECONDS: f64 = 0.25;
+
 /// What one sample costs the program in a virtual machine; less on bare metal.
 const SAMPLE_SECONDS: f64 = 4e-6;
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
@@ -36,6 +48,13 @@ impl Lost {
     }
 }
 
+/// How far the run has come.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    pub elapsed: f64,
+    pub cpu_seconds: f64,
+}
+
 #[derive(Default, Clone, Copy)]
 struct Phase {
     cpu_seconds: f64,
@@ -43,11 +62,17 @@ struct Phase {
 }
 
 pub struct Schedule {
+    /// The user's limit on the overhead.
     budget: Option<f64>,
     pub lost: Lost,
-    /// In CPU seconds.
+    /// In CPU seconds, if snapshots are cheap.
     next: f64,
+    /// The elapsed time of the last snapshot.
+    last: f64,
+    jitter: f64,
     retries: u32,
+    /// The last snapshot's measured cost over its estimate.
+    correction: f64,
     phases: HashMap<usize, Phase>,
     /// The tracker's number for what the program is doing now.
     pub phase: usize,
@@ -60,7 +85,10 @@ impl Schedule {
             budget,
             lost: Lost::default(),
             next: FIRST_SECONDS,
+            last: f64::NEG_INFINITY,
+            jitter: 1.0,
             retries: 0,
+            correction: 1.0,
             phases: HashMap::new(),
             phase: 0,
             random,
@@ -72,52 +100,68 @@ impl Schedule {
         self.lost.sampling += samples as f64 * SAMPLE_SECONDS;
     }
 
-    fn current(&self) -> Phase {
-        self.phases.get(&self.phase).copied().unwrap_or_default()
+    /// Whether the current phase has no snapshot, though it has taken more than `share` of the run and `seconds`.
+    fn lacks_snapshot(&self, now: Now, share: f64, seconds: f64) -> bool {
+        let phase = self.phases.get(&self.phase).copied().unwrap_or_default();
+        phase.snapshots == 0 && phase.cpu_seconds > seconds.max(share * now.cpu_seconds)
     }
 
-    /// Whether a snapshot is wanted after this much CPU time.
-    pub fn is_due(&self, cpu_seconds: f64) -> bool {
-        let phase = self.current();
-        // A phase is worth a snapshot of its own once it is a noticeable part of the run.
-        cpu_seconds >= self.next
-            || (phase.snapshots == 0
-                && phase.cpu_seconds > cpu_seconds * GAP_SHARE / 8.0
-                && self.retries == 0)
+    /// Whether a snapshot is wanted, if it is cheap.
+    pub fn is_due(&self, now: Now) -> bool {
+        now.cpu_seconds >= self.next
+            || (self.retries == 0 && self.lacks_snapshot(now, NOTICEABLE_SHARE, 0.0))
     }
 
-    /// Whether the budget has room for a snapshot that costs the program `cost`.
-    pub fn can_afford(&self, cost: f64, elapsed: f64, cpu_seconds: f64) -> bool {
-        let (share, phase) = ((self.lost.total() + cost) / elapsed.max(1.0), self.current());
-        let vital = phase.cpu_seconds > VITAL_SECONDS.max(VITAL_SHARE * cpu_seconds);
+    /// Whether one that is due is worth its estimated cost.
+    pub fn can_afford(&self, estimate: f64, now: Now) -> bool {
+        let cost = estimate * self.correction;
+        let lost = self.lost.total() + cost;
+        let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * now.elapsed;
+        let mut gap = growing.max(cost / self.budget.unwrap_or(HIGHEST_RATE));
+        if lost <= GRACE_SECONDS {
+            gap = gap.min(now.elapsed / 2.0);
+        }
+        let spaced = now.elapsed - self.last >= gap * self.jitter;
+        let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, 0.0);
         match self.budget {
-            Some(budget) => share <= budget,
-            None if phase.snapshots == 0 => share <= NEW_PHASE_BUDGET || vital,
-            None => share <= USUAL_BUDGET,
+            // A program must run for a second, so that much of the budget is certain.
+            Some(budget) => {
+                (spaced || new_phase)
+                    && lost.max(self.lost.total() + estimate) <= budget * now.elapsed.max(1.0)
+            }
+            None => {
+                spaced
+                    || (new_phase
+                        && lost <= NEW_PHASE_BUDGET * now.elapsed.max(EXPECTED_RUN_SECONDS))
+                    || self.lacks_snapshot(now, VITAL_SHARE, VITAL_SECONDS)
+            }
         }
     }
 
-    pub fn note_cost(&mut self, pause: f64, cost: f64) {
+    pub fn note_cost(&mut self, estimate: f64, pause: f64, cost: f64) {
         self.lost.pauses += pause;
         self.lost.faults += (cost - pause).max(0.0);
         self.lost.longest_pause = self.lost.longest_pause.max(pause);
+        self.correction =
+            f64::midpoint(self.correction, (cost / estimate.max(f64::EPSILON)).clamp(0.25, 4.0));
     }
 
     /// Plans the next snapshot, after one that was taken or refused for good.
-    pub fn taken(&mut self, cpu_seconds: f64) {
+    pub fn taken(&mut self, now: Now) {
         self.phases.entry(self.phase).or_default().snapshots += 1;
-        self.retries = 0;
-        let jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
-        self.next = cpu_seconds + SHORTEST_GAP_SECONDS.max(cpu_seconds * GAP_SHARE) * jitter;
+        (self.retries, self.last) = (0, now.elapsed);
+        self.jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
+        self.next =
+            now.cpu_seconds + SHORTEST_GAP_SECONDS.max(now.cpu_seconds * GAP_SHARE) * self.jitter;
     }
 
     /// Plans another try after a bad moment. False when there have been too many, and this one counts as taken.
-    pub fn retry(&mut self, cpu_seconds: f64) -> bool {
+    pub fn retry(&mut self, now: Now) -> bool {
         self.retries += 1;
-        self.next = cpu_seconds + RETRY_SECONDS;
+        self.next = now.cpu_seconds + RETRY_SECONDS;
         let again = self.retries <= RETRIES;
         if !again {
-            self.taken(cpu_seconds);
+            self.taken(now);
         }
         again
     }
@@ -127,41 +171,45 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    /// The times of the snapshots of a steady, single-threaded run.
-    fn simulate(schedule: &mut Schedule, seconds: u32, cost: f64) -> Vec<f64> {
-        let mut times = Vec::new();
-        for now in (1..=seconds * 20).map(|step| f64::from(step) / 20.0) {
-            schedule.note_interval(0.05, 50);
-            if schedule.is_due(now) && schedule.can_afford(cost, now, now) {
-                schedule.note_cost(cost, cost);
+    /// The times of the snapshots of a steady, single-threaded run, and the share of it that they cost.
+    fn simulate(budget: Option<f64>, seconds: u32, cost: f64) -> (Vec<f64>, f64) {
+        let (mut schedule, mut times) =
+            (Schedule::new(budget, fastrand::Rng::with_seed(1)), Vec::new());
+        for elapsed in (1..=seconds * 20).map(|step| f64::from(step) / 20.0) {
+            let now = Now { elapsed, cpu_seconds: elapsed };
+            schedule.note_interval(0.05, 0);
+            if schedule.is_due(now) && schedule.can_afford(cost, now) {
+                schedule.note_cost(cost, cost, cost);
                 schedule.taken(now);
-                times.push(now);
+                times.push(elapsed);
             }
         }
-        times
-    }
-
-    fn with_budget(budget: Option<f64>) -> Schedule {
-        Schedule::new(budget, fastrand::Rng::with_seed(1))
+        (times, schedule.lost.total() / f64::from(seconds))
     }
 
     #[test]
     fn snapshots_thin_out_but_keep_coming() {
-        let times = simulate(&mut with_budget(None), 36_000, 1e-3);
+        let (times, _) = simulate(None, 36_000, 1e-3);
         assert!(times.len() < 170, "{}", times.len());
         assert!(times.iter().filter(|&&time| time > 18_000.0).count() >= 8);
     }
 
     #[test]
+    fn the_overhead_falls_as_the_run_grows() {
+        assert!(simulate(None, 10, 0.015).1 < 0.03);
+        assert!(simulate(None, 60, 0.015).1 < 0.008);
+        assert!(simulate(None, 60, 0.2).1 < 0.04);
+    }
+
+    #[test]
     fn a_given_budget_is_kept_even_if_nothing_is_captured() {
-        let mut schedule = with_budget(Some(0.01));
-        assert_eq!(simulate(&mut schedule, 60, 0.1).len(), 3);
-        assert!(schedule.lost.total() <= 0.6);
-        assert!(simulate(&mut with_budget(Some(0.01)), 5, 0.1).is_empty());
+        let (times, overhead) = simulate(Some(0.01), 60, 0.1);
+        assert!(times.len() >= 3 && overhead <= 0.01, "{times:?}");
+        assert!(simulate(Some(0.01), 5, 0.1).0.is_empty());
     }
 
     #[test]
     fn without_a_budget_a_costly_program_still_gets_a_snapshot() {
-        assert_eq!(simulate(&mut with_budget(None), 5, 1.0).len(), 1);
+        assert_eq!(simulate(None, 5, 1.0).0.len(), 1);
     }
 }

@@ -7,9 +7,9 @@ use nix::unistd::Pid;
 use super::attempt::{Miss, Moment};
 use super::cutters::{Cutters, Job};
 use super::load::{Load, LoadMeter};
-use super::schedule::{Lost, Schedule};
+use super::schedule::{Lost, Now, Schedule};
 use super::{Error, Options};
-use crate::capture::{self, CaptureError, Obstacle};
+use crate::capture::{self, CaptureError, Obstacle, Snapshot};
 use crate::events::{Event, Subscriber};
 use crate::model::Interval;
 use crate::observe::{self, Exit, Observation, Observer, Target};
@@ -21,7 +21,7 @@ const LOG_MARGIN: f64 = 1.4;
 /// How many polls a chosen process gets to be caught running.
 const CHANCES: u32 = 6;
 /// After a snapshot that the budget has no room for, its cost is not estimated again for this long.
-const POOR_SECONDS: f64 = 0.1;
+const POOR_SECONDS: f64 = 0.04;
 /// A core counts as free when the program leaves this much of it.
 const FREE_SHARE: f64 = 0.7;
 
@@ -146,46 +146,51 @@ impl Watcher<'_> {
     }
 
     fn snapshot_if_due(&mut self) {
-        let (elapsed, cpu_seconds) = (self.observer.elapsed_seconds(), self.observer.cpu_seconds());
-        if elapsed < self.not_before
-            || !self.schedule.is_due(cpu_seconds)
-            || !self.cutters.have_room()
+        let now = Now {
+            elapsed: self.observer.elapsed_seconds(),
+            cpu_seconds: self.observer.cpu_seconds(),
+        };
+        if now.elapsed < self.not_before || !self.schedule.is_due(now) || !self.cutters.have_room()
         {
             return;
         }
         let Some(pid) = self.running_process() else { return };
-        if !self.schedule.can_afford(
-            capture::estimate_cost(pid).as_secs_f64(),
-            elapsed,
-            cpu_seconds,
-        ) {
-            self.not_before = elapsed + POOR_SECONDS.max(elapsed / 100.0);
+        let estimate = capture::estimate_cost(pid).as_secs_f64();
+        if self.schedule.can_afford(estimate, now) {
+            self.snapshot(pid, estimate, now);
+        } else {
+            self.not_before = now.elapsed + POOR_SECONDS.max(now.elapsed / 200.0);
+        }
+    }
+
+    fn snapshot(&mut self, pid: Pid, estimate: f64, now: Now) {
+        let Now { elapsed, cpu_seconds } = now;
+        let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
+        let snapshot = match capture::snapshot(pid, &self.capture) {
+            Ok(snapshot) => snapshot,
+            Err(error) => return self.missed(moment, now, &error),
+        };
+        let Snapshot { pause, cost, method, .. } = snapshot;
+        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, end = ?snapshot.log_end, "snapshot");
+        self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64());
+        if snapshot.process.threads.iter().any(|thread| thread.running) {
+            self.schedule.taken(now);
+            // Read afterwards, so that no reading that the snapshot holds is later.
+            self.cutters.submit(Job { moment, snapshot, clocks: Clocks::of(pid) });
+        } else {
+            self.schedule.retry(now);
+        }
+    }
+
+    fn missed(&mut self, moment: Moment, now: Now, error: &CaptureError) {
+        tracing::debug!(at = moment.elapsed, %error, "no snapshot");
+        if !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
+            self.schedule.taken(now);
+        } else if self.schedule.retry(now) {
             return;
         }
-        let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
-        let clocks = Clocks::of(pid);
-        match capture::snapshot(pid, &self.capture) {
-            Ok(snapshot) => {
-                tracing::debug!(at = elapsed, pause = ?snapshot.pause, cost = ?snapshot.cost, end = ?snapshot.log_end, "snapshot");
-                self.schedule.note_cost(snapshot.pause.as_secs_f64(), snapshot.cost.as_secs_f64());
-                if snapshot.process.threads.iter().any(|thread| thread.running) {
-                    self.schedule.taken(cpu_seconds);
-                    self.cutters.submit(Job { moment, snapshot, clocks });
-                } else {
-                    self.schedule.retry(cpu_seconds);
-                }
-            }
-            Err(error) => {
-                tracing::debug!(at = elapsed, %error, "no snapshot");
-                if !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
-                    self.schedule.taken(cpu_seconds);
-                } else if self.schedule.retry(cpu_seconds) {
-                    return;
-                }
-                let hides_work =
-                    !matches!(error, CaptureError::Gone | CaptureError::TryLater(Obstacle::Asleep));
-                self.cutters.note_miss(moment, Miss { reason: error.to_string(), hides_work });
-            }
-        }
+        let hides_work =
+            !matches!(error, CaptureError::Gone | CaptureError::TryLater(Obstacle::Asleep));
+        self.cutters.note_miss(moment, Miss { reason: error.to_string(), hides_work });
     }
 }

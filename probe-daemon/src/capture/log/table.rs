@@ -105,7 +105,7 @@ const ROWS: &[(i64, &str, Treatment)] = rows! {
     // Files and pipes
     SYS_read SYS_getdents SYS_getdents64 SYS_readlink => logged(0b111, &[Fills(1, Returned(1, 2))]),
     SYS_pread64 => logged(0b1111, &[Fills(1, Returned(1, 2))]),
-    SYS_readv SYS_preadv SYS_preadv2 => logged(0b111, &[Scatters(1)]),
+    SYS_readv SYS_preadv SYS_preadv2 SYS_process_vm_readv => logged(0b111, &[Scatters(1)]),
     SYS_write => logged(0b111, &[Sends(1)]),
     SYS_pwrite64 => logged(0b1111, &[Sends(1)]),
     SYS_writev SYS_pwritev SYS_pwritev2 => logged(0b111, &[Gathers(1)]),
@@ -200,7 +200,7 @@ const ROWS: &[(i64, &str, Treatment)] = rows! {
 
     // Listed only for their names
     SYS_io_uring_enter SYS_io_submit SYS_io_getevents SYS_recvmmsg SYS_sendmmsg SYS_shmat SYS_shmget SYS_msgrcv
-        SYS_msgsnd SYS_process_vm_readv SYS_process_vm_writev SYS_arch_prctl SYS_ptrace SYS_seccomp
+        SYS_msgsnd SYS_process_vm_writev SYS_arch_prctl SYS_ptrace SYS_seccomp
         SYS_get_mempolicy SYS_move_pages SYS_rseq SYS_set_robust_list => Treatment::Unknown,
 };
 

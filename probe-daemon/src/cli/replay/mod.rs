@@ -6,6 +6,9 @@ mod validate;
 
 use std::process::ExitCode;
 
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 use crate::events::Subscriber;
 
 #[derive(clap::Subcommand)]
@@ -22,6 +25,8 @@ impl Command {
             let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
             log.with_timer(tracing_subscriber::fmt::time::uptime())
                 .with_max_level(tracing::Level::DEBUG)
+                .finish()
+                .with(Targets::new().with_target("probe_daemon", tracing::Level::DEBUG))
                 .init();
         }
         match self {

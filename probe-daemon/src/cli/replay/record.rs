@@ -114,7 +114,7 @@ impl Args {
                 Err(error @ record::Error::Unsuitable(_))
                     if target.wait(Duration::ZERO).is_some_and(|exit| exit.status() != 0) =>
                 {
-                    output::say(error);
+                    output::say(format_args!("{:#}", anyhow::Error::from(error)));
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -61,6 +61,8 @@ pub enum CutError {
     TooManyTraps,
     #[error("it touches too much memory too fast")]
     TooLarge,
+    #[error("too little of it could be replayed to be timed")]
+    TooBrief,
     #[error("it has no instruction that can be counted")]
     NoSite,
     #[error("its replay {0}")]
@@ -177,7 +179,7 @@ impl Draft {
         let cpu_features = features::find(&mut window, &order)?;
         let mut outcome = timing::replay(&window)?;
         if outcome.seconds < SHORTEST_SECONDS {
-            return Err(CutError::Replay(ReplayError::Blocked));
+            return Err(CutError::TooBrief);
         }
         window.script.calls.truncate(outcome.calls_used);
         window.script.course.expected_seconds = outcome.seconds;

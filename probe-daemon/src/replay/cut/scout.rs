@@ -19,7 +19,7 @@ const OVERSHOOT: f64 = 1.3;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
-const LEAST_SHARE: f64 = 0.12;
+const LEAST_SHARE: f64 = 0.25;
 const MAX_PAGES: usize = 100_000;
 /// Each trap costs a replay far more time than it cost the program.
 const MAX_TRAPS: u32 = 600;
@@ -120,6 +120,15 @@ fn checkpoints(order: &[(PageNumber, Access)]) -> impl Iterator<Item = usize> {
     even.chain(from_end).filter(|&place| order[place].1 != Access::Probe)
 }
 
+/// Whether the second half of the time so far has touched new pages too fast as well. A table that is read at
+/// random is soon all touched, and the rest of the window then comes free.
+fn still_growing(events: &[Event]) -> bool {
+    let Some(&Event { seconds, place: Some(place), .. }) = events.last() else { return false };
+    let halfway =
+        events.iter().filter(|event| event.seconds >= seconds / 2.0).find_map(|event| event.place);
+    place.saturating_sub(halfway.unwrap_or(0)) as f64 > seconds / 2.0 * PAGES_PER_SECOND
+}
+
 fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<End, CutError> {
     let known = player.memory.order().len();
     let hidden: std::collections::HashMap<_, _> = checkpoints(player.memory.order())
@@ -164,6 +173,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                 } else if place >= enough_pages
                     && loaded <= CLEAN_LOADS
                     && now >= seconds * LEAST_SHARE
+                    && still_growing(events)
                 {
                     return Ok(End::Done);
                 } else if loaded > CLEAN_LOADS
