@@ -1,5 +1,7 @@
 //! The log of system calls from which a replay answers its own.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -20,6 +22,9 @@ pub struct Call {
     pub effects: Vec<Effect>,
     /// What the call sent out of the process.
     pub output: Option<Output>,
+    /// How long its thread had run its own code since the snapshot, by the wall clock. Only the recorder needs it.
+    #[serde(skip)]
+    pub made_after: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,6 +45,7 @@ pub fn assemble(
         return Err(Unsuitable::NoWindows(commonest_reason(placed.iter())).into());
     }
 
+    manifest.notes.extend(slow_replay_note(&attempts));
     let mut phases = run.phases.clone();
     mark_gaps(&mut phases, &placed);
     let mut order: Vec<_> = (0..phases.len()).collect();
@@ -154,6 +155,19 @@ fn time_at_origin(
     Ok(())
 }
 
+/// Logging only ever slows the original, so a replay that is slower still is unlike it.
+fn slow_replay_note(attempts: &[Attempt]) -> Option<String> {
+    const ENOUGH_COMPARISONS: usize = 5;
+    const TOO_SLOW: f64 = 1.3;
+    let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
+    let mut ratios: Vec<_> = kept.filter_map(|kept| kept.against_original).collect();
+    ratios.sort_by(f64::total_cmp);
+    let median = *ratios.get(ratios.len() / 2)?;
+    (ratios.len() >= ENOUGH_COMPARISONS && median > TOO_SLOW).then(|| {
+        format!("windows take {median:.1} times as long in replay as they did in place; a longer --warmup may bring them closer")
+    })
+}
+
 /// A phase that no snapshot fell in joins a captured one that runs much the same code.
 fn fold_uncaptured(run: &mut RunPhases, intervals: &[Interval], attempts: &[Attempt]) {
     loop {
@@ -237,7 +251,7 @@ mod tests {
             phase: 0,
             position: (index as f64 + 0.5) / outcomes.len() as f64,
             outcome: match *outcome {
-                None => Ok(Kept { id, entry: WindowEntry::default() }),
+                None => Ok(Kept { id, entry: WindowEntry::default(), against_original: None }),
                 Some(hides_work) => Err(Miss { reason: "it forks".into(), hides_work }),
             },
         };

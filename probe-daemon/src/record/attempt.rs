@@ -18,6 +18,8 @@ pub struct Kept {
     pub id: SpoolId,
     /// Without its phase and time as yet.
     pub entry: WindowEntry,
+    /// Its replay's time over the original's, where that is known.
+    pub against_original: Option<f64>,
 }
 
 #[derive(Debug, Clone)]

@@ -210,18 +210,18 @@ impl<'a> Cutters<'a> {
             &self.options,
         );
         drop(snapshot);
-        let Cut { window, cpu_features } = match draft.and_then(|draft| draft.finish(&self.options))
-        {
-            Ok(cut) => cut,
-            Err(CutError::Sandbox(error)) => return Err(error.into()),
-            Err(error) => {
-                tracing::debug!(at = moment.elapsed, %error, "no window");
-                let hides_work = !matches!(error, CutError::Asleep | CutError::Spinning);
-                return Ok(Err(Miss { reason: error.to_string(), hides_work }));
-            }
-        };
+        let Cut { window, cpu_features, against_original } =
+            match draft.and_then(|draft| draft.finish(&self.options)) {
+                Ok(cut) => cut,
+                Err(CutError::Sandbox(error)) => return Err(error.into()),
+                Err(error) => {
+                    tracing::debug!(at = moment.elapsed, %error, "no window");
+                    let hides_work = !matches!(error, CutError::Asleep | CutError::Spinning);
+                    return Ok(Err(Miss { reason: error.to_string(), hides_work }));
+                }
+            };
         let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
-        tracing::debug!(at = moment.elapsed, touched_bytes, course = ?window.script.course, "window");
+        tracing::debug!(at = moment.elapsed, touched_bytes, against_original, course = ?window.script.course, "window");
         let id = self.spool.put(&window)?;
         let (pid, start, pause_seconds) = (moment.pid, moment.elapsed, pause.as_secs_f64());
         self.events.emit(Event::WindowCaptured {
@@ -233,6 +233,7 @@ impl<'a> Cutters<'a> {
         });
         Ok(Ok(Kept {
             id,
+            against_original,
             entry: WindowEntry {
                 cpu_features,
                 resident_bytes,

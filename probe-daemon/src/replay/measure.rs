@@ -24,7 +24,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { budget: Duration::from_millis(900) }
+        Self { budget: Duration::from_millis(850) }
     }
 }
 

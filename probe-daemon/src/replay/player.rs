@@ -79,6 +79,8 @@ struct Run {
     time_stamp: u64,
     breakpoints: BTreeMap<Address, u8>,
     counter: Option<Planted>,
+    /// When each logged call was made, by its place in the log.
+    call_times: Vec<(usize, f64)>,
 }
 
 impl<'a> Player<'a> {
@@ -149,6 +151,11 @@ impl<'a> Player<'a> {
         self.run.unanswered == Some(Trap::Yield)
             || (self.run.unanswered == Some(Trap::SystemCall)
                 && number == libc::SYS_sched_yield as u64)
+    }
+
+    /// The logged calls so far, each with the time at which it was made.
+    pub fn call_times(&self) -> &[(usize, f64)] {
+        &self.run.call_times
     }
 
     pub fn rip(&mut self) -> Address {
@@ -275,6 +282,7 @@ impl<'a> Player<'a> {
         match self.run.unanswered.take() {
             None => Ok(()),
             Some(Trap::SystemCall) => {
+                let used = self.threads.calls_used;
                 let (memory, threads) = (&mut self.memory, &mut self.threads);
                 Kernel {
                     memory,
@@ -282,7 +290,11 @@ impl<'a> Player<'a> {
                     clock: self.script.course.clock,
                     faithful: &mut self.run.faithful,
                 }
-                .answer()
+                .answer()?;
+                if self.threads.calls_used > used {
+                    self.run.call_times.push((self.threads.calls_used - 1, self.run.seconds));
+                }
+                Ok(())
             }
             Some(Trap::Yield) => {
                 registers.rip = registers.rip.wrapping_add(decode::YIELD.len() as u64);

@@ -29,6 +29,7 @@ pub struct Outcome {
     pub hashes: Vec<u64>,
     pub faithful: bool,
     pub calls_used: usize,
+    pub call_times: Vec<(usize, f64)>,
 }
 
 impl Outcome {
@@ -67,6 +68,7 @@ pub fn replay(window: &Window) -> Result<Outcome> {
         hashes: player.memory.hashes()?,
         faithful: player.faithful(),
         calls_used: player.threads.calls_used,
+        call_times: player.call_times().to_vec(),
     })
 }
 

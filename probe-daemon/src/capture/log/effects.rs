@@ -1,6 +1,7 @@
 //! Turns a finished call into an entry of the log, by reading the memory that its row names.
 
 use std::fs;
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use probe_common::hash::fold;
@@ -64,7 +65,7 @@ impl Recorder {
     pub fn record(
         &mut self,
         tid: Pid,
-        thread: u32,
+        (thread, made_after): (u32, Duration),
         number: i64,
         args: [u64; 6],
         result: i64,
@@ -81,6 +82,7 @@ impl Recorder {
             result,
             effects: Vec::new(),
             output: None,
+            made_after,
         };
         let mut entry = Entry { recorder: self, tid, call };
         if !(-LARGEST_ERRNO..0).contains(&result) {

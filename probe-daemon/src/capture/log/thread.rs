@@ -146,6 +146,6 @@ impl LoggedThread {
             let spinning = self.emulated_calls >= MOST_EMULATED_CALLS;
             return Ok(recorder.count_call().err().or(spinning.then_some(LogEnd::Spinning)));
         }
-        Ok(recorder.record(self.tid, self.index, number, arguments, result).err())
+        Ok(recorder.record(self.tid, (self.index, self.outside), number, arguments, result).err())
     }
 }

@@ -46,6 +46,8 @@ pub struct Material<'a> {
 pub struct Cut {
     pub window: Window,
     pub cpu_features: Vec<String>,
+    /// The replay's time over the original's for the same work, where logged calls show the latter.
+    pub against_original: Option<f64>,
 }
 
 /// Why a snapshot gave no window, as a clause about the program.
@@ -181,6 +183,7 @@ impl Draft {
         if outcome.seconds < SHORTEST_SECONDS {
             return Err(CutError::TooBrief);
         }
+        let against_original = against_original(&window.script, &outcome, warmup_seconds);
         window.script.calls.truncate(outcome.calls_used);
         window.script.course.expected_seconds = outcome.seconds;
 
@@ -194,6 +197,24 @@ impl Draft {
             length::counts(&window, warmup_seconds, [options.warmup, options.timed], event).ok()
         };
         window.script.course.counts = timing::counted_event().and_then(count);
-        Ok(Cut { window, cpu_features })
+        Ok(Cut { window, cpu_features, against_original })
     }
+}
+
+/// Compares the time from the first call after the warm-up to the last, if one thread made them far enough apart.
+fn against_original(
+    script: &Script,
+    outcome: &timing::Outcome,
+    warmup_seconds: f64,
+) -> Option<f64> {
+    /// Each logged call blurs the original's time by a few microseconds.
+    const SECONDS_PER_CALL: f64 = 100e-6;
+    let &(first, from) =
+        outcome.call_times.iter().find(|(_, seconds)| *seconds >= warmup_seconds)?;
+    let &(last, to) = outcome.call_times.last()?;
+    let original = script.calls[last].made_after.checked_sub(script.calls[first].made_after)?;
+    let alone = script.process.threads.iter().filter(|thread| thread.running).count() == 1
+        && script.calls.iter().all(|call| call.thread == script.course.first_thread);
+    let clear = to - from > (outcome.seconds / 3.0).max((last - first) as f64 * SECONDS_PER_CALL);
+    (alone && clear).then(|| (to - from) / original.as_secs_f64())
 }
