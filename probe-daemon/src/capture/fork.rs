@@ -9,10 +9,10 @@ use procfs::{Current, LoadAverage};
 use super::injection::{self, Hazard, Injection};
 use super::maps::{self, Mapping};
 use crate::arch::interrupted;
-use crate::sys::fault;
 use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::{FrozenCopy, Injector, Parent, PtraceError, Stopped, StoppedProcess};
 use crate::sys::task_status::TaskStatus;
+use crate::sys::{fault, keeper};
 
 /// The fork must not take a place that the program is about to need for a thread or a child.
 const SPARE_TASKS: u64 = 64;
@@ -43,7 +43,7 @@ impl Forker {
         let hazards = [
             (status.numbers("NStgid").last() == Some(1), "it is the init of a PID namespace"),
             (
-                status.numbers("NStgid").count() > 1 && !own_child,
+                status.numbers("NStgid").count() > 1 && !own_child && !keeper::keeps(tid),
                 "the init of its PID namespace would inherit the copy",
             ),
             (status.bytes("VmPin") > 0, "a device writes straight into its memory"),
@@ -61,7 +61,7 @@ impl Forker {
             return Err(Hazard::Fork(why));
         }
         let parent = if own_child { Parent::Same } else { Parent::Reaper };
-        Ok(Self { injection: Injection::among(tid, mappings)?, parent })
+        Ok(Self { injection: Injection::among(tid, mappings, 0)?, parent })
     }
 
     /// Forks the process. Let it go, then [`settle`](FrozenCopy::settle) the copy.

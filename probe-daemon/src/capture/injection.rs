@@ -42,27 +42,37 @@ pub enum Hazard {
 pub struct Injection {
     memory: RemoteMemory,
     gadgets: Gadgets,
+    /// How many seccomp filters the process may have.
+    known_filters: u64,
 }
 
 impl Injection {
-    /// `tid` is any live thread of the process.
+    /// `tid` is any live thread of the process. This is for ordinary calls, so the process may have as many
+    /// seccomp filters as this one has: those are taken to be their container's.
     pub fn prepare(tid: Pid) -> Result<Self, Hazard> {
-        Self::among(tid, &mappings(tid)?)
+        let own = TaskStatus::of(Pid::this()).map_or(0, |status| status.number("Seccomp_filters"));
+        Self::among(tid, &mappings(tid)?, own)
     }
 
-    pub(super) fn among(tid: Pid, mappings: &[Mapping]) -> Result<Self, Hazard> {
-        check_status(tid)?;
+    pub(super) fn among(
+        tid: Pid,
+        mappings: &[Mapping],
+        known_filters: u64,
+    ) -> Result<Self, Hazard> {
+        check_status(tid, known_filters)?;
         let memory = RemoteMemory::open(tid)?;
         let mut code: Vec<_> = mappings.iter().filter(|mapping| is_fixed_code(mapping)).collect();
         // The dynamic loader is small, and has both.
-        code.sort_by_key(|m| (!m.path.to_string_lossy().contains("/ld-"), m.span().len()));
+        code.sort_by_key(|m| {
+            (m.file_offset().is_none(), !m.path.to_string_lossy().contains("/ld-"), m.span().len())
+        });
         let find = |patterns: &[&[u8]]| {
             code.iter()
                 .find_map(|mapping| search(&memory, mapping, patterns))
                 .ok_or(Hazard::NoGadgets)
         };
         let gadgets = Gadgets { call: find(&[CALL_GADGET])?, restorer: find(&RESTORER_GADGETS)? };
-        Ok(Self { memory, gadgets })
+        Ok(Self { memory, gadgets, known_filters })
     }
 
     /// Parks one thread of a process that is wholly stopped.
@@ -76,7 +86,7 @@ impl Injection {
         thread: &'a mut Stopped,
         mappings: &[Mapping],
     ) -> Result<Injector<'a>, Hazard> {
-        check_status(thread.tid())?;
+        check_status(thread.tid(), self.known_filters)?;
         let registers = thread.registers()?;
         if thread.dispatches_calls() {
             return Err(Hazard::Guarded);
@@ -137,9 +147,9 @@ pub(super) fn mappings(tid: Pid) -> Result<Vec<Mapping>, PtraceError> {
     maps::current(tid, &[]).map_err(|_| PtraceError::refusal(tid))
 }
 
-fn check_status(tid: Pid) -> Result<(), Hazard> {
+fn check_status(tid: Pid, known_filters: u64) -> Result<(), Hazard> {
     let status = TaskStatus::of(tid).ok_or(PtraceError::Gone(tid))?;
-    if status.number("Seccomp") != 0 {
+    if status.number("Seccomp_filters").max(status.number("Seccomp").min(1)) > known_filters {
         Err(Hazard::Seccomp)
     } else if status.text("x86_Thread_features").contains("shstk") {
         Err(Hazard::Guarded)
@@ -148,10 +158,11 @@ fn check_status(tid: Pid) -> Result<(), Hazard> {
     }
 }
 
-/// Generated code may be rewritten at any moment; a file's is not.
+/// Generated code may be rewritten at any moment; a file's is not. Read-only code without a file
+/// is a last resort, for a job that was restarted after its libraries had gone.
 fn is_fixed_code(mapping: &Mapping) -> bool {
     let region = &mapping.region;
-    region.executable && !region.writable && !region.shared && mapping.file_offset().is_some()
+    region.executable && !region.writable && !region.shared && region.kind != RegionKind::Vdso
 }
 
 fn search(memory: &RemoteMemory, mapping: &Mapping, patterns: &[&[u8]]) -> Option<Address> {

@@ -23,7 +23,7 @@ mod table;
 mod tests;
 mod writer;
 
-pub use block::Compression;
+pub use block::{Compression, is_zero};
 pub use contents::{Contents, CurvePoint, Dropped, Extent, FORMAT_VERSION, quality_of};
 pub use error::Error;
 pub use inspection::{FileFacts, Inspection, PhaseFacts, Sizes, WindowFacts};

@@ -1,1 +1,36 @@
-//! Checkpoints whole jobs and restarts them.
+//! Checkpoints whole jobs, and restarts them: on any node, without privileges or a kernel module.
+//!
+//! [`checkpoint()`] stops a tree of processes, asks each module of `state` for its part of the `job`, and
+//! writes an image in the `format` of its own. [`restart`] hands the same parts back to the same modules.
+//! [`batch`] does both on behalf of Grid Engine and Slurm.
+
+pub mod batch;
+mod checkpoint;
+mod destination;
+mod error;
+mod format;
+mod inside;
+mod job;
+mod paths;
+mod proc;
+mod rebuild;
+mod state;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+pub use checkpoint::{
+    Base, CheckpointOptions, Comparison, OMIT_VARIABLE, Scope, Summary, Taken, checkpoint,
+};
+pub use destination::{Destination, Existing};
+pub use error::{JobError, Result};
+pub use format::Reader;
+pub use paths::Relocation;
+pub use rebuild::{Ready, RestartOptions, Restarted, restart};
+pub use state::identity::Leadership;
+
+/// This process holds, for a moment, every open file of every process in the job.
+fn allow_many_descriptors() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+}

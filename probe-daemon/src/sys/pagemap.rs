@@ -12,6 +12,7 @@ use super::fault;
 use crate::model::{Address, PAGE_BYTES, Span};
 
 // The bits of one page's entry.
+const SOFT_DIRTY: u64 = 1 << 55;
 const EXCLUSIVE: u64 = 1 << 56;
 const FILE: u64 = 1 << 61;
 const SWAPPED: u64 = 1 << 62;
@@ -83,6 +84,19 @@ impl Pagemap {
     /// Private pages in memory that no fork shares.
     pub fn exclusive(&self, span: Span) -> io::Result<Vec<Span>> {
         self.read(span, |entry| entry & (PRESENT | EXCLUSIVE | FILE) == PRESENT | EXCLUSIVE)
+    }
+
+    /// Pages that have been written since the soft-dirty bits were cleared.
+    pub fn soft_dirty(&self, span: Span) -> io::Result<Vec<Span>> {
+        self.read(span, |entry| entry & SOFT_DIRTY != 0)
+    }
+
+    /// Private pages that have not changed since then. A shared one might be the zero page,
+    /// which replaces a discarded page without being marked.
+    pub fn clean(&self, span: Span) -> io::Result<Vec<Span>> {
+        self.read(span, |entry| {
+            entry & (PRESENT | EXCLUSIVE | FILE | SOFT_DIRTY) == PRESENT | EXCLUSIVE
+        })
     }
 
     /// Private huge pages. Older kernels cannot tell, and name none.

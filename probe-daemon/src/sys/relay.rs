@@ -72,6 +72,17 @@ pub fn die_by(signal: c_int) {
     }
 }
 
+/// Sends any signal, real-time ones included. A process that has ended needs none.
+pub fn send(pid: Pid, signal: c_int) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(pid.as_raw(), signal) };
+}
+
+/// Has this process, and any program that it becomes, ignore `signal`.
+pub fn ignore(signal: c_int) {
+    set_disposition(signal, libc::SIG_IGN);
+}
+
 pub(super) fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and a null new action only queries.
     unsafe {

@@ -8,7 +8,7 @@ pub const SYSCALL_BYTES: u64 = 2;
 // Results that the kernel keeps to itself: on the way out it restarts the call, or makes them EINTR.
 const ERESTARTSYS: i64 = -512;
 const ERESTARTNOINTR: i64 = -513;
-const ERESTARTNOHAND: i64 = -514;
+pub const ERESTARTNOHAND: i64 = -514;
 /// The call goes on as `restart_syscall`, which knows how much of its timeout is left.
 pub const ERESTART_RESTARTBLOCK: i64 = -516;
 
@@ -79,6 +79,13 @@ pub fn rewound(registers: &user_regs_struct) -> user_regs_struct {
 /// The six arguments of the call that the thread is in.
 pub fn arguments(r: &user_regs_struct) -> [u64; 6] {
     [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]
+}
+
+/// `base`, with a call's number and arguments where the `syscall` instruction takes them.
+pub fn with_call(base: &user_regs_struct, number: i64, arguments: &[u64]) -> user_regs_struct {
+    let [rdi, rsi, rdx, r10, r8, r9] =
+        std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    user_regs_struct { rax: number as u64, orig_rax: u64::MAX, rdi, rsi, rdx, r10, r8, r9, ..*base }
 }
 
 /// The call that the thread is in, seeing through `restart_syscall`.

@@ -6,8 +6,10 @@ pub mod counter;
 pub mod cpu;
 pub mod decode;
 pub mod interrupted;
+pub mod jumps;
 pub mod registers;
 pub mod signal_frame;
+pub mod timed_wait;
 pub mod vector;
 pub mod xsave;
 

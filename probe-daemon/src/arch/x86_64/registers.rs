@@ -43,6 +43,16 @@ impl Registers {
         }
         self.rip = self.rip.wrapping_add(if with_cpu { 3 } else { 2 });
     }
+
+    /// These registers as ptrace takes them, with the segments of `base`.
+    pub fn onto(&self, base: libc::user_regs_struct) -> libc::user_regs_struct {
+        let mut r = base;
+        [r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, ..] = self.general;
+        [.., r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15] = self.general;
+        (r.rip, r.eflags, r.fs_base, r.gs_base) =
+            (self.rip, self.rflags, self.fs_base, self.gs_base);
+        r
+    }
 }
 
 impl From<&libc::user_regs_struct> for Registers {

@@ -104,11 +104,8 @@ impl Frames {
         arguments: &[u64],
         then: Address,
     ) -> user_regs_struct {
-        let [rdi, rsi, rdx, r10, r8, r9] =
-            std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-        let (rax, orig_rax) = (number as u64, u64::MAX);
         let (rip, rsp, eflags) = (self.gadgets.call.0, then.0, stopped.eflags & !TRAP_FLAG);
-        user_regs_struct { rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, rip, rsp, eflags, ..*stopped }
+        user_regs_struct { rip, rsp, eflags, ..interrupted::with_call(stopped, number, arguments) }
     }
 
     fn frame(&self, r: &user_regs_struct, mask: u64, vectors: Address) -> Vec<u8> {

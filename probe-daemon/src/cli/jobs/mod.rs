@@ -1,14 +1,56 @@
-//! Commands for batch jobs: `checkpoint`, `restart` and `integrate`.
+//! Commands for batch jobs: `checkpoint`, `restart` and `integrate`, and those that scripts call.
 
-use std::process::ExitCode;
+mod batch;
+mod blcr;
+mod checkpoint;
+mod integrate;
+mod restart;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
 
 use crate::events::Subscriber;
+use crate::sys::{descriptor, relay};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Checkpoint(checkpoint::Arguments),
+    Restart(restart::Arguments),
+    Integrate(integrate::Arguments),
+    #[command(hide = true, subcommand)]
+    Batch(batch::Command),
+    #[command(hide = true)]
+    Blcr(blcr::Arguments),
+}
 
 impl Command {
-    pub fn run(self, _events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Checkpoint(arguments) => arguments.run(events),
+            Self::Restart(arguments) => arguments.run(events),
+            Self::Integrate(arguments) => arguments.run(),
+            Self::Batch(command) => command.run(),
+            Self::Blcr(arguments) => Ok(arguments.run(events)),
+        }
     }
+}
+
+/// Ends as the job did: with its exit code, or by its signal.
+fn end_like(status: ExitStatus) -> ExitCode {
+    let signal = status.signal().inspect(|&signal| relay::die_by(signal));
+    ExitCode::from(status.code().or(signal.map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// A descriptor that this process was started with.
+fn inherited(fd: RawFd) -> io::Result<File> {
+    match fd {
+        0 => io::stdin().as_fd().try_clone_to_owned(),
+        1 => io::stdout().as_fd().try_clone_to_owned(),
+        2 => io::stderr().as_fd().try_clone_to_owned(),
+        _ => descriptor::adopt(fd),
+    }
+    .map(File::from)
 }

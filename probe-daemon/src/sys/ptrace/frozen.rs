@@ -5,8 +5,9 @@ use std::fs;
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use super::{Result, Running, Stopped, wait};
-use crate::arch::signal_frame::Frames;
+use super::{PtraceError, Result, Running, Stopped, wait};
+use crate::arch::signal_frame::{FRAMES_LIMIT, Frames};
+use crate::model::Span;
 
 /// The copy is killed when this is dropped, or when the tracing thread ends. Any thread can read its memory.
 #[derive(Debug)]
@@ -40,6 +41,24 @@ impl FrozenCopy {
         thread.run_call(&self.frames.calling(&registers, libc::SYS_close_range, &all, then))?;
         wait::collect_stop(self.pid);
         Ok(())
+    }
+
+    /// Gives up the settled copy's pages in `span`, which the original can then write without their being copied.
+    pub fn discard(&mut self, span: Span) -> Result<()> {
+        let thread = self.thread.as_mut().ok_or(PtraceError::Gone(self.pid))?;
+        let arguments = [span.start.0, span.len(), libc::MADV_DONTNEED as u64];
+        let calling = self.frames.calling(
+            &thread.registers()?,
+            libc::SYS_madvise,
+            &arguments,
+            self.frames.exit(),
+        );
+        thread.run_call(&calling).map(drop)
+    }
+
+    /// Clears what the injection left on the settled copy's stack.
+    pub fn wipe_frames(&mut self) -> Result<()> {
+        self.discard(Span::at(self.frames.base, FRAMES_LIMIT))
     }
 
     /// Blocks until something has killed the copy.

@@ -19,6 +19,7 @@ pub use frozen::FrozenCopy;
 pub use inject::{Injector, Parent};
 pub use memory::RemoteMemory;
 pub use process::{StoppedProcess, threads_of};
+pub use request::{Queue, SignalInfo};
 pub use tracee::{Rseq, Running, Stop, Stopped};
 pub use wait::next_event;
 

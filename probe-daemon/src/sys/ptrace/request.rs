@@ -91,6 +91,26 @@ pub fn set_signal_mask(tid: Pid, mask: u64) -> Result<()> {
         .inspect(|()| fault::step())
 }
 
+/// A `siginfo_t`. The signal's number is the low half of the first word.
+pub type SignalInfo = [u64; 16];
+
+/// Whom a pending signal was sent to.
+#[derive(Debug, Clone, Copy)]
+pub enum Queue {
+    Thread = 0,
+    Process = 1,
+}
+
+/// The signal at `position` in a queue, which is left as it is.
+pub fn peek_signal(tid: Pid, queue: Queue, position: usize) -> Result<Option<SignalInfo>> {
+    let arguments =
+        libc::ptrace_peeksiginfo_args { off: position as u64, flags: queue as u32, nr: 1 };
+    let request = Request("PTRACE_PEEKSIGINFO", 0x4209);
+    // SAFETY: the request reads `arguments`, which ask it to store at most one `siginfo_t`.
+    let info: SignalInfo = unsafe { get(request, tid, &raw const arguments as usize) }?;
+    Ok((info[0] != 0).then_some(info))
+}
+
 /// `struct ptrace_rseq_configuration`, as three words.
 pub fn rseq_configuration(tid: Pid) -> Result<[u64; 3]> {
     // SAFETY: the request stores at most as many bytes as the address argument says.

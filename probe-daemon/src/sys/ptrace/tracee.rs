@@ -6,7 +6,7 @@ use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::request::{self, Control};
+use super::request::{self, Control, Queue, SignalInfo};
 use super::{PtraceError, Result, wait};
 use crate::arch::interrupted;
 use crate::model::Address;
@@ -133,7 +133,7 @@ impl Running {
     }
 
     /// Takes charge of a thread that the kernel has attached already.
-    pub(super) fn adopt(tid: Pid) -> Self {
+    pub fn adopt(tid: Pid) -> Self {
         Self(Tracee { tid, stop: None, in_call: false, attached: true, thread_bound: PhantomData })
     }
 
@@ -204,6 +204,13 @@ impl Stopped {
 
     pub fn set_signal_mask(&self, mask: u64) -> Result<()> {
         request::set_signal_mask(self.tid(), mask)
+    }
+
+    /// The signals that wait to be delivered, oldest first.
+    pub fn pending_signals(&self, queue: Queue) -> Result<Vec<SignalInfo>> {
+        (0..)
+            .map_while(|position| request::peek_signal(self.tid(), queue, position).transpose())
+            .collect()
     }
 
     /// `None` if the thread has no registration, or the kernel is older than 5.13 and cannot say.

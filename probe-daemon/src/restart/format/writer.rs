@@ -1,0 +1,72 @@
+//! Writes an image.
+
+use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use super::frame::{self, Sealed};
+use super::{Chunk, Lineage, MAGIC, VERSION};
+
+/// zstd's fastest ordinary level: while an image is being written, the job pays for each page that it changes.
+const LEVEL: i32 = 1;
+
+struct Output<W> {
+    out: W,
+    bytes: u64,
+    chunks: u64,
+}
+
+/// Any number of threads may add chunks at once.
+pub struct Writer<W> {
+    output: Mutex<Output<W>>,
+    compress: bool,
+}
+
+fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(value, &mut bytes).map_err(io::Error::other)?;
+    if bytes.len() > frame::LONGEST_BYTES {
+        return Err(io::Error::other("the job's description is too large for an image"));
+    }
+    zstd::bulk::compress(&bytes, LEVEL)
+}
+
+impl<W: Write> Writer<W> {
+    pub fn start(
+        mut out: W,
+        lineage: &Lineage,
+        job: &impl Serialize,
+        compress: bool,
+    ) -> io::Result<Self> {
+        let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        out.write_all(&start)?;
+        let bytes = start.len() as u64
+            + Sealed::new(frame::LINEAGE, &[&encode(lineage)?]).write(&mut out)?
+            + Sealed::new(frame::JOB, &[&encode(job)?]).write(&mut out)?;
+        Ok(Self { output: Mutex::new(Output { out, bytes, chunks: 0 }), compress })
+    }
+
+    /// `stored` holds the pages that `chunk` marks as stored, one after another.
+    pub fn add(&self, chunk: &Chunk, stored: &[u8]) -> io::Result<()> {
+        let packed = self.compress.then(|| zstd::bulk::compress(stored, LEVEL)).transpose()?;
+        let (kind, bytes) = match &packed {
+            Some(packed) if packed.len() < stored.len() => (frame::PACKED_PAGES, &packed[..]),
+            _ => (frame::PAGES, stored),
+        };
+        let parts = [&chunk.encode()[..], bytes];
+        let sealed = Sealed::new(kind, &parts);
+        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        output.bytes += sealed.write(&mut output.out)?;
+        output.chunks += 1;
+        Ok(())
+    }
+
+    /// Returns the size of the image.
+    pub fn finish(self) -> io::Result<u64> {
+        let Output { mut out, bytes, chunks } =
+            self.output.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let end = Sealed::new(frame::END, &[&chunks.to_le_bytes()]).write(&mut out)?;
+        out.flush().map(|()| bytes + end)
+    }
+}

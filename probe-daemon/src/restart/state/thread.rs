@@ -1,0 +1,154 @@
+//! One thread: its registers, its signals, and the addresses that it has told the kernel about.
+
+use std::ffi::OsString;
+
+use libc::user_regs_struct;
+use serde::{Deserialize, Serialize};
+
+use super::signals;
+use crate::arch::registers::Registers;
+use crate::arch::xsave::VectorState;
+use crate::arch::{interrupted, timed_wait};
+use crate::model::Address;
+use crate::restart::error::{JobError, Result};
+use crate::restart::inside::{Inside, attempt, call};
+use crate::restart::proc::{self, Fields, Stat};
+use crate::restart::rebuild::Blank;
+use crate::sys::ptrace::{RemoteMemory, SignalInfo, Stopped};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Thread {
+    /// As the program sees it.
+    pub tid: i32,
+    name: OsString,
+    nice: i64,
+    registers: Registers,
+    /// The system call that it is in. `rax` then says how the kernel is to restart it.
+    call: Option<u64>,
+    vector: VectorState,
+    mask: u64,
+    pub pending: Vec<SignalInfo>,
+    /// Its address, size and signature.
+    rseq: Option<[u64; 3]>,
+    /// A `stack_t`.
+    alternate_stack: [u64; 3],
+    /// The word that the kernel clears, and wakes joiners on, when the thread ends.
+    clear_at_exit: u64,
+    /// Its head and size.
+    robust_list: [u64; 2],
+    parent_death_signal: u32,
+}
+
+/// The registers of a thread in a stop, in a form that means the same in another process.
+fn portable(thread: &Stopped, memory: &RemoteMemory) -> Result<user_regs_struct> {
+    let mut registers = thread.registers()?;
+    if registers.orig_rax as i64 == libc::SYS_restart_syscall
+        && interrupted::will_restart(&registers)
+    {
+        let start = Address(registers.rip.wrapping_sub(timed_wait::LOOK_BACK_BYTES as u64));
+        let code = memory.read_vec(start, timed_wait::LOOK_BACK_BYTES).unwrap_or_default();
+        registers.orig_rax = timed_wait::original_call(&registers, &code) as u64;
+    }
+    Ok(registers)
+}
+
+/// Sends a thread that is within a restartable sequence to its abort handler, as the kernel is about to.
+pub fn leave_restartable_sequence(thread: &Stopped, memory: &RemoteMemory) -> Result<()> {
+    let (Some(rseq), registers) = (thread.rseq()?, thread.registers()?) else { return Ok(()) };
+    let word = |address| memory.read_u64(address).unwrap_or(0);
+    let section = Address(word(rseq.address + 8));
+    let [start, bytes, abort] = [8, 16, 24].map(|offset| word(section + offset));
+    if registers.rip.wrapping_sub(start) < bytes {
+        thread.set_registers(&user_regs_struct { rip: abort, ..registers })?;
+    }
+    Ok(())
+}
+
+impl Thread {
+    /// Saves what shows from outside. This comes first, since making calls in a thread changes it.
+    pub fn save(thread: &Stopped, memory: &RemoteMemory) -> Result<Self> {
+        let (tid, registers) = (thread.tid(), portable(thread, memory)?);
+        Ok(Self {
+            tid: Fields::status(tid)?.own_id("NSpid"),
+            name: proc::name(tid)?,
+            nice: Stat::of(tid)?.get(Stat::NICE),
+            registers: Registers::from(&registers),
+            call: interrupted::will_restart(&registers).then_some(registers.orig_rax),
+            vector: VectorState::from_area(&thread.xsave()?),
+            mask: thread.signal_mask()?,
+            pending: Vec::new(),
+            rseq: thread.rseq()?.map(|r| [r.address.0, r.bytes.into(), r.signature.into()]),
+            alternate_stack: [0; 3],
+            clear_at_exit: 0,
+            robust_list: [0; 2],
+            parent_death_signal: 0,
+        })
+    }
+
+    /// Saves what only the thread itself is told.
+    pub fn save_inside(&mut self, thread: &mut impl Inside) -> Result<()> {
+        let at = thread.scratch();
+        call!(thread, SYS_sigaltstack, 0, at);
+        call!(thread, SYS_prctl, libc::PR_GET_TID_ADDRESS, at + 24);
+        call!(thread, SYS_get_robust_list, 0, at + 32, at + 40);
+        call!(thread, SYS_prctl, libc::PR_GET_PDEATHSIG, at + 48);
+        let [stack, flags, bytes, clear_at_exit, head, size, signal] = thread.answer()?;
+        self.alternate_stack = [stack, u64::from(flags as u32 & !(libc::SS_ONSTACK as u32)), bytes];
+        (self.clear_at_exit, self.robust_list) = (clear_at_exit, [head, size]);
+        self.parent_death_signal = signal as u32;
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.vector.unsupported().is_empty() {
+            return Ok(());
+        }
+        let why = "it has values in vector registers that this processor lacks; restart on a node like the first";
+        Err(JobError::Unfit(why.into()))
+    }
+
+    /// Restores all but the registers and the mask, once memory is in place.
+    pub fn restore(&self, thread: &mut Blank) -> Result<()> {
+        call!(thread, SYS_prctl, libc::PR_SET_NAME, thread.put_text(&self.name)?);
+        // Only a higher niceness than the restart's own is allowed.
+        let _ = attempt!(thread, SYS_setpriority, libc::PRIO_PROCESS, 0, self.nice);
+        call!(thread, SYS_sigaltstack, thread.put(&self.alternate_stack)?, 0);
+        call!(thread, SYS_set_tid_address, self.clear_at_exit);
+        if let [head, bytes] = self.robust_list
+            && head != 0
+        {
+            call!(thread, SYS_set_robust_list, head, bytes);
+        }
+        if let Some([address, bytes, signature]) = self.rseq {
+            call!(thread, SYS_rseq, address, bytes, 0, signature);
+        }
+        call!(thread, SYS_prctl, libc::PR_SET_PDEATHSIG, self.parent_death_signal);
+        signals::restore_pending(thread, &self.pending)
+    }
+
+    /// The registers to go on from. A sleep is begun again, for the time that it had left, and interrupted,
+    /// so that the kernel's own note of it is there.
+    pub fn prepare_registers(&self, thread: &mut Blank) -> Result<user_regs_struct> {
+        let mut registers = self.registers.onto(thread.stopped()?.registers()?);
+        registers.orig_rax = self.call.unwrap_or(u64::MAX);
+        if timed_wait::is_timed_wait(&registers) {
+            registers.rax = match timed_wait::for_time_left(&registers) {
+                Some(rest) => {
+                    thread.interrupted_call(rest.orig_rax as i64, &interrupted::arguments(&rest))?
+                }
+                None => interrupted::ERESTARTNOHAND as u64,
+            };
+        }
+        Ok(registers)
+    }
+
+    /// Leaves the thread as it was saved. It can make no more calls for us.
+    pub fn load(&self, thread: &mut Blank, registers: &user_regs_struct) -> Result<()> {
+        // Only on the way out of this kind of stop does the kernel restart calls and take signals.
+        thread.stop_as_for_signal()?;
+        let thread = thread.stopped()?;
+        thread.set_registers(registers)?;
+        thread.set_xsave(&self.vector.to_area())?;
+        Ok(thread.set_signal_mask(self.mask)?)
+    }
+}
