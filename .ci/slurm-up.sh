@@ -47,7 +47,14 @@ ReturnToService=2
 KillWait=30
 
 NodeName=n[1-3] NodeHostname=controller NodeAddr=127.0.0.1 Port=[17001-17003] CPUs=2 RealMemory=2000
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP PreemptMode=OFF
+
+# A job in the first of these gets its warning signal when one in the second wants its node.
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+SlurmctldParameters=preempt_send_user_signal
+PartitionName=preemptible Nodes=ALL Hidden=YES PriorityTier=1 GraceTime=120
+PartitionName=urgent Nodes=ALL Hidden=YES PriorityTier=2
 EOF
     slurmctld
     for node in n1 n2 n3; do slurmd -N "$node"; done
@@ -55,7 +62,7 @@ EOF
 
 healthy() {
     [[ $(pgrep --count --exact slurmd) == 3 ]] &&
-        [[ $(sinfo --noheader --Node --format=%t | grep -cxE 'idle|mix|alloc|comp') == 3 ]]
+        [[ $(sinfo --noheader --partition=main --Node --format=%t | grep -cxE 'idle|mix|alloc|comp') == 3 ]]
 }
 
 # shellcheck source=.ci/cluster.sh

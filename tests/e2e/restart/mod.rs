@@ -1,1 +1,11 @@
-//! Checkpoint and restart.
+//! Checkpoints and restarts of real processes.
+
+mod blcr;
+mod cluster;
+mod grid_engine;
+mod images;
+mod moving;
+mod refusals;
+mod sandbox;
+mod slurm;
+mod state;

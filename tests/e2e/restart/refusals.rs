@@ -1,0 +1,72 @@
+//! Checkpoints that fail: the job and the previous image come to no harm.
+
+use std::fs;
+
+use super::sandbox::{Sandbox, assert_counted};
+use crate::support::{fail, is_root, program};
+
+#[test]
+fn what_cannot_be_restored_is_named_and_the_job_runs_on() {
+    for (thing, name) in [
+        ("socket", "is a connected socket"),
+        ("device", "(/dev/ptmx) is a device"),
+        ("inotify", "inotify"),
+    ] {
+        let sandbox = Sandbox::new();
+        let job = sandbox.start_job("holds", thing);
+        sandbox.write("image", "the previous one");
+        let said = fail(
+            &mut sandbox.command(&format!("./probe checkpoint {} -o image --kill", job.pid())),
+            1,
+        );
+        assert!(said.contains("(holds): descriptor 3 ") && said.contains(name), "{said}");
+        assert_eq!(sandbox.read("image"), "the previous one");
+        assert_eq!(sandbox.finish(job), "ok\n");
+    }
+}
+
+#[test]
+fn the_job_is_not_killed_unless_its_image_was_written() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.start_job("counts", "");
+    for (path, complaint) in
+        [("/dev/full", "the disk is full"), ("missing/image", "does not exist")]
+    {
+        let said = fail(
+            &mut sandbox.command(&format!("./probe checkpoint {} -o {path} --kill", job.pid())),
+            1,
+        );
+        assert!(said.contains(complaint), "{said}");
+    }
+    assert_counted(&sandbox.finish(job));
+}
+
+#[test]
+fn a_checkpoint_killed_at_any_step_harms_neither_the_job_nor_the_previous_image() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.start(&sandbox.bring(&program("restart/signals")));
+    sandbox.checkpoint(&job, "-o image");
+    let previous = fs::read(sandbox.path("image")).unwrap();
+    let line = format!("./probe checkpoint {} -o image", job.pid());
+    let killed = (1..).step_by(3).take_while(|step: &u32| {
+        assert!(fs::read(sandbox.path("image")).unwrap() == previous);
+        let output = sandbox
+            .command(&line)
+            .env("PROBE_FAULT_KILL_AFTER", step.to_string())
+            .output()
+            .unwrap();
+        assert!(output.status.code().is_none_or(|code| code == 0), "{output:?}");
+        !output.status.success()
+    });
+    assert!(killed.count() > 20);
+    assert_eq!(sandbox.finish(job), "ok\n");
+}
+
+#[test]
+fn root_does_not_run_another_users_job_as_root() {
+    require!(is_root(), "root");
+    let sandbox = Sandbox::new();
+    sandbox.checkpoint_and_kill(sandbox.start_job("counts", ""), "image");
+    let said = fail(crate::support::probe().arg("restart").arg(sandbox.path("image")), 1);
+    assert!(said.contains("restart it as that user"), "{said}");
+}

@@ -1,0 +1,105 @@
+//! Jobs under a real Slurm.
+
+use super::cluster::{BatchJob, Cluster, lock};
+use super::sandbox::{Sandbox, eventually};
+
+const CLUSTER: Cluster = Cluster { script: "slurm-up.sh", state: "/tmp/probe-slurm" };
+const NEEDS: &str = "root, and the cluster of .ci/slurm-up.sh";
+
+fn submit<'a>(sandbox: &'a Sandbox, sbatch_options: &str, wrapper_options: &str) -> BatchJob<'a> {
+    sandbox.write(
+        "job.sh",
+        format!("#!/bin/sh\nexec bin/probe-job {wrapper_options} sh -c './counts | cat'\n"),
+    );
+    let id = CLUSTER.run(
+        "user",
+        &format!(
+            "cd {} && ./probe integrate slurm --install bin >/dev/null && \
+         sbatch --parsable --requeue --open-mode=append -o out -e err {sbatch_options} job.sh",
+            sandbox.folder().display()
+        ),
+    );
+    let job = BatchJob {
+        cluster: CLUSTER,
+        sandbox,
+        store: sandbox.path(&format!("ckpt.{id}")),
+        id,
+        cancel: "scancel",
+    };
+    job.await_start();
+    job
+}
+
+fn node_of(job: &BatchJob) -> String {
+    job.tell("user", "squeue --noheader --format=%N --jobs")
+}
+
+#[test]
+fn a_warning_checkpoints_and_requeues_and_scancel_ends_the_restarted_job() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    let job = submit(&sandbox, "", "");
+    job.tell("user", "scancel --batch --signal=USR1");
+    job.await_log("restarted from checkpoint 1", 1);
+    job.tell("user", "scancel");
+    job.await_cleanup();
+}
+
+#[test]
+fn a_job_that_ignores_sigterm_is_checkpointed_when_it_is_requeued_unannounced() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    let job = submit(&sandbox, "", "--ignore-term");
+    job.tell("user", "scontrol requeue");
+    job.await_log("restarted from", 1);
+    job.finish();
+}
+
+#[test]
+fn a_preempted_job_resumes() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    let job = submit(&sandbox, "--partition=preemptible --signal=B:USR1@300 --time=60", "");
+    let node = node_of(&job);
+    CLUSTER.run(
+        "user",
+        &format!(
+            "sbatch --partition=urgent --exclusive --nodelist={node} -o /dev/null --wrap true"
+        ),
+    );
+    job.await_log("requeued", 1);
+    job.await_log("restarted from", 1);
+    job.finish();
+}
+
+#[test]
+fn a_job_moves_to_another_node_when_its_own_is_shut_down() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(true), CLUSTER.sandbox());
+    let job = submit(&sandbox, "", "--every 1s");
+    job.await_log("checkpoint 2:", 1);
+    let node = node_of(&job);
+    for state in ["drain", "down"] {
+        CLUSTER.run("root", &format!("scontrol update nodename={node} state={state} reason=test"));
+    }
+    job.await_log("ended with", 1);
+    eventually("the job has left its node", || node_of(&job) != node);
+    CLUSTER.run("root", &format!("kill $(cat /run/slurmd-{node}.pid)"));
+    let _revival = Revival(&node);
+    job.await_log("restarted from", 1);
+    assert_ne!(node_of(&job), node);
+    job.finish();
+}
+
+/// Brings a node back when it is dropped.
+struct Revival<'a>(&'a str);
+
+impl Drop for Revival<'_> {
+    fn drop(&mut self) {
+        let node = self.0;
+        CLUSTER.run("root", &format!("slurmd -N {node} </dev/null >/dev/null 2>&1; scontrol update nodename={node} state=resume"));
+        eventually("the node is back", || {
+            CLUSTER.run("root", &format!("sinfo -h -p main -n {node} -o %t")) == "idle"
+        });
+    }
+}

@@ -1,0 +1,123 @@
+//! Every kind of state comes back: each program checks its own.
+
+use std::fs;
+use std::time::Duration;
+
+use super::sandbox::{Job, Sandbox, assert_counted, eventually, name_of};
+use crate::support::{program, repository, succeed, text};
+
+fn programs_in(folder: &str) -> Vec<(String, String)> {
+    let paths = fs::read_dir(repository().join("tests/programs").join(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let sources = paths.filter(|path| path.extension().is_some_and(|extension| extension == "c"));
+    let mut programs: Vec<_> = sources
+        .map(|path| {
+            (
+                format!("{folder}{}", path.file_stem().unwrap().display()),
+                fs::read_to_string(path).unwrap(),
+            )
+        })
+        .collect();
+    programs.sort();
+    assert!(!programs.is_empty());
+    programs
+}
+
+fn survives(sandbox: &Sandbox, name: &str) {
+    eprintln!("{name}");
+    let job = sandbox.start(&sandbox.bring(&program(name)));
+    sandbox.checkpoint(&job, "-o first");
+    sandbox.checkpoint_and_kill(job, "second");
+    let job = sandbox.restart("second");
+    sandbox.checkpoint(&job, "-o third");
+    assert_eq!(sandbox.finish(job), "ok\n");
+    for image in ["first", "third"] {
+        sandbox.rewind();
+        assert_eq!(sandbox.finish(sandbox.restart(image)), "ok\n");
+    }
+}
+
+#[test]
+fn each_kind_of_state_survives_restarts_without_privileges() {
+    for (name, _) in programs_in("restart/") {
+        survives(&Sandbox::new(), &name);
+    }
+}
+
+#[test]
+fn the_user_who_runs_the_tests_can_restart_too() {
+    for name in ["restart/attributes", "restart/files", "restart/family"] {
+        survives(&Sandbox::of_own_user(), name);
+    }
+}
+
+/// Returns false if the program ended before it could be checkpointed.
+fn interrupt(sandbox: &Sandbox, mut job: Job, delay: Duration) -> bool {
+    std::thread::sleep(delay);
+    let said = sandbox
+        .command(&format!("./probe checkpoint {} -o image --kill", job.pid()))
+        .output()
+        .unwrap();
+    assert!(said.status.success() || job.has_ended(), "{}", text(&said.stderr));
+    job.wait();
+    said.status.success()
+}
+
+#[test]
+fn every_test_program_gives_the_same_output_after_a_restart() {
+    let mut random = fastrand::Rng::with_seed(8);
+    for (name, _) in
+        programs_in("").into_iter().filter(|(_, source)| !source.contains("// no-checkpoint:"))
+    {
+        eprintln!("{name}");
+        let sandbox = Sandbox::new();
+        let binary = sandbox.bring(&program(&name));
+        let interrupted = |scale: &f64| {
+            sandbox.write("out", "");
+            let mut job =
+                sandbox.spawn(&mut sandbox.command(&format!("./cr_run {binary} {scale}")));
+            let pid = job.0.id();
+            eventually("the program starts", || name.starts_with(&name_of(pid)) || job.has_ended());
+            interrupt(&sandbox, job, Duration::from_millis(random.u64(5..50)))
+        };
+        let scale = [0.15, 0.6, 2.4, 10.0].into_iter().find(interrupted).unwrap();
+        let output = sandbox.finish(sandbox.restart("image"));
+        assert_eq!(
+            output,
+            text(&succeed(&mut sandbox.command(&format!("{binary} {scale}"))).stdout)
+        );
+    }
+}
+
+#[test]
+fn a_script_keeps_its_pipeline_and_the_bytes_in_its_pipes() {
+    let sandbox = Sandbox::new();
+    let reader = "{ touch ready; until [ -e go ]; do sleep 0.01; done; cksum; }";
+    sandbox
+        .write("script", format!("echo start\nseq 300000 | tr 1 x | {reader}\necho \"end $?\"\n"));
+    for shell in ["sh", "bash"] {
+        let mut job = sandbox.start(&format!("{shell} script"));
+        for _ in 0..5 {
+            sandbox.checkpoint_and_kill(job, "image");
+            job = sandbox.restart("image");
+        }
+        let output = sandbox.finish(job);
+        assert_eq!(output, text(&succeed(sandbox.command(shell).arg("script")).stdout));
+        sandbox.rewind();
+        sandbox.write("out", "");
+        fs::remove_file(sandbox.path("ready")).unwrap();
+    }
+}
+
+#[test]
+fn output_written_after_the_checkpoint_is_cut_back() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.start_job("counts", "");
+    sandbox.checkpoint(&job, "-o image");
+    let length = sandbox.read("out").len();
+    eventually("the job writes more", || sandbox.read("out").len() > length);
+    assert_counted(&sandbox.finish(job));
+    sandbox.rewind();
+    assert_counted(&sandbox.finish(sandbox.restart("image")));
+}
