@@ -15,6 +15,7 @@ pub mod timing;
 pub mod workloads;
 
 mod accuracy;
+mod checkpoint;
 mod early;
 mod fleet;
 mod long;
@@ -46,6 +47,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
+    Suite { name: "checkpoint", about: "Checkpoints and restarts, beside the CRIU that $CRIU names", run: checkpoint::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
     Suite { name: "profile", about: "`profile` beside exp-bbv: its noise, and whether the phases agree", run: profile::run },
     Suite { name: "phases", about: "probe phases, beside the SimPoint 3.2 that $SIMPOINT names", run: phases::run },

@@ -258,3 +258,14 @@ pub const SCHEDULE: Workload = Workload {
     setup: "cc -O2 -o schedule schedule.c",
     ..BASE
 };
+
+/// Holds this many MiB for a checkpoint.
+pub const BALLAST: Workload = Workload {
+    name: "ballast",
+    packages: "gcc",
+    command: &["./ballast", SIZE],
+    inputs: &[source!("ballast.c")],
+    setup: "cc -O2 -o ballast ballast.c",
+    size: 1024,
+    ..BASE
+};
