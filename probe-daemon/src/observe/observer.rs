@@ -17,11 +17,21 @@ const ROUNDING_SECONDS: f64 = 0.03;
 pub struct Options {
     /// The length of the first intervals. It doubles whenever the run has grown twice as long.
     pub interval: Duration,
+    /// The share of its time that sampling may cost the program. A small one thins the samples, and lengthens the intervals.
+    pub max_overhead: Option<f64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { interval: Duration::from_millis(50) }
+        Self { interval: Duration::from_millis(50), max_overhead: None }
+    }
+}
+
+impl Options {
+    /// How many times rarer than usual the samples of `tier` must be.
+    fn sparseness(&self, tier: Tier) -> u32 {
+        self.max_overhead.map_or(1.0, |limit| (tier.overhead() / limit).ceil().clamp(1.0, 100.0))
+            as u32
     }
 }
 
@@ -46,6 +56,7 @@ pub struct Observer<'a> {
     target: &'a Target,
     session: Session,
     first_length: Duration,
+    sparseness: u32,
     history: History,
     /// The open interval: its start, the tree's times then, and its samples.
     opened: Instant,
@@ -56,10 +67,15 @@ pub struct Observer<'a> {
 impl<'a> Observer<'a> {
     /// Starts sampling on the best tier that works, or the one in `PROBE_TIER`, and lets a launched program start.
     pub fn attach(target: &'a Target, options: &Options) -> Result<Self, Error> {
-        let session = Session::start(target, &Tier::candidates()?, Trigger::best())?;
+        let mut trigger = Trigger::best();
+        trigger.period *= u64::from(options.sparseness(Tier::Ring));
+        let session = Session::start(target, &Tier::candidates()?, trigger)?;
+        let tier = session.sampler.tier();
+        let sparseness = options.sparseness(tier);
         Ok(Self {
             target,
-            first_length: options.interval.max(session.sampler.tier().shortest_interval()),
+            first_length: options.interval.max(tier.shortest_interval()) * sparseness,
+            sparseness,
             history: History::default(),
             opened: session.started,
             times_at_opening: Times::default(),
@@ -70,7 +86,13 @@ impl<'a> Observer<'a> {
 
     /// How long to [`wait`](Target::wait) between polls. The ptrace tier takes one sample a poll, so wants more of them.
     pub fn poll_period(&self) -> Duration {
-        self.session.sampler.tier().poll_period()
+        let tier = self.session.sampler.tier();
+        tier.poll_period() * if tier == Tier::Ptrace { self.sparseness } else { 1 }
+    }
+
+    /// Roughly the share of its time that sampling costs the program.
+    pub fn overhead(&self) -> f64 {
+        self.session.sampler.tier().overhead() / f64::from(self.sparseness)
     }
 
     /// Gathers samples, and returns the intervals that have closed. Their delay may yet grow.

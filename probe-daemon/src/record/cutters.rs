@@ -1,26 +1,29 @@
 //! Threads that cut windows out of snapshots, and the bounded store of what they have made.
 //!
-//! While the program runs they work only on cores that it leaves idle, or when too many snapshots are waiting.
+//! While the program runs they work only on cores that it leaves idle, or when a snapshot cannot wait.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
 
 use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
-use crate::capture::Snapshot;
+use crate::capture::{Method, Snapshot};
 use crate::events::{Event, Subscriber};
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
+use crate::sys::headroom::Headroom;
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
 const MAX_MISSES: usize = 256;
-/// Waiting snapshots may hold this much memory before one is cut whatever the load.
-const PATIENT_BYTES: u64 = 256 << 20;
-/// And this much before no more are taken.
-const MAX_WAITING_BYTES: u64 = 1 << 30;
+/// Snapshots that wait for a free core may hold this share of the free memory, up to a limit.
+/// Beyond that one is cut whatever the load, and beyond twice that no more are taken.
+const PATIENT_SHARE: u64 = 6;
+const MOST_PATIENT_BYTES: u64 = 3 << 30;
 const MAX_THREADS: usize = 4;
 
 pub struct Job {
@@ -36,6 +39,8 @@ struct State {
     /// How many may work at once.
     allowed: usize,
     started: usize,
+    patient_bytes: u64,
+    intrusion: Intrusion,
     attempts: Vec<Attempt>,
     failure: Option<Error>,
     closed: bool,
@@ -46,10 +51,23 @@ impl State {
         self.waiting.iter().map(|job| job.snapshot.resident_bytes).sum()
     }
 
-    fn may_start(&self) -> bool {
-        !self.waiting.is_empty()
-            && self.working < self.allowed.max((self.waiting_bytes() > PATIENT_BYTES).into())
+    /// A fork that is still alive costs the program a fault for each page that it writes.
+    fn is_urgent(&self) -> bool {
+        self.waiting_bytes() > self.patient_bytes
+            || self.waiting.iter().any(|job| job.snapshot.method == Method::HeldFork)
     }
+
+    fn may_start(&self) -> bool {
+        !self.waiting.is_empty() && self.working < self.allowed.max(self.is_urgent().into())
+    }
+}
+
+/// The time spent cutting on a core that the program wanted, in seconds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Intrusion {
+    pub total: f64,
+    /// For the latest snapshot alone.
+    pub latest: f64,
 }
 
 pub struct Cutters<'a> {
@@ -74,7 +92,15 @@ impl Drop for Closing<'_, '_> {
 
 impl<'a> Cutters<'a> {
     pub fn new(spool: &'a Spool, options: cut::Options, events: &'a dyn Subscriber) -> Self {
-        Self { spool, options, events, state: Mutex::default(), changed: Condvar::new() }
+        let patient_bytes =
+            (Headroom::of(Pid::this()).free() / PATIENT_SHARE).min(MOST_PATIENT_BYTES);
+        Self {
+            spool,
+            options,
+            events,
+            state: State { patient_bytes, ..State::default() }.into(),
+            changed: Condvar::new(),
+        }
     }
 
     /// Keeps the threads for as long as `body` runs.
@@ -103,7 +129,12 @@ impl<'a> Cutters<'a> {
     }
 
     pub fn have_room(&self) -> bool {
-        self.lock().waiting_bytes() < MAX_WAITING_BYTES
+        let state = self.lock();
+        state.waiting_bytes() <= 2 * state.patient_bytes
+    }
+
+    pub fn intrusion(&self) -> Intrusion {
+        self.lock().intrusion
     }
 
     /// Fails if no more windows can be made: the disk is full, or there is no sandbox.
@@ -175,10 +206,14 @@ impl<'a> Cutters<'a> {
 
     fn work(&self) {
         while let Some((job, number)) = self.next_job() {
-            let moment = job.moment;
+            let (moment, started, intruding) =
+                (job.moment, Instant::now(), self.lock().allowed == 0);
             let outcome = self.cut(job, number);
             self.update(|state| {
                 state.working -= 1;
+                state.intrusion.latest =
+                    if intruding { started.elapsed().as_secs_f64() } else { 0.0 };
+                state.intrusion.total += state.intrusion.latest;
                 match outcome {
                     Ok(outcome) => self.store(state, Attempt { moment, outcome }),
                     Err(error) => state.failure = Some(error),

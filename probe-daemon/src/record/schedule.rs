@@ -27,8 +27,6 @@ const EXPECTED_RUN_SECONDS: f64 = 6.0;
 const VITAL_SHARE: f64 = 0.15;
 const VITAL_SECONDS: f64 = 0.25;
 
-/// What one sample costs the program in a virtual machine; less on bare metal.
-const SAMPLE_SECONDS: f64 = 4e-6;
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
 const RETRY_SECONDS: f64 = 0.015;
 const RETRIES: u32 = 3;
@@ -39,12 +37,14 @@ pub struct Lost {
     pub pauses: f64,
     pub faults: f64,
     pub sampling: f64,
+    /// To cutting on its cores.
+    pub crowding: f64,
     pub longest_pause: f64,
 }
 
 impl Lost {
     pub fn total(&self) -> f64 {
-        self.pauses + self.faults + self.sampling
+        self.pauses + self.faults + self.sampling + self.crowding
     }
 }
 
@@ -95,9 +95,9 @@ impl Schedule {
         }
     }
 
-    pub fn note_interval(&mut self, cpu_seconds: f64, samples: u64) {
+    pub fn note_interval(&mut self, cpu_seconds: f64, sampling_seconds: f64) {
         self.phases.entry(self.phase).or_default().cpu_seconds += cpu_seconds;
-        self.lost.sampling += samples as f64 * SAMPLE_SECONDS;
+        self.lost.sampling += sampling_seconds;
     }
 
     /// Whether the current phase has no snapshot, though it has taken more than `share` of the run and `seconds`.
@@ -177,7 +177,7 @@ mod tests {
             (Schedule::new(budget, fastrand::Rng::with_seed(1)), Vec::new());
         for elapsed in (1..=seconds * 20).map(|step| f64::from(step) / 20.0) {
             let now = Now { elapsed, cpu_seconds: elapsed };
-            schedule.note_interval(0.05, 0);
+            schedule.note_interval(0.05, 0.0);
             if schedule.is_due(now) && schedule.can_afford(cost, now) {
                 schedule.note_cost(cost, cost, cost);
                 schedule.taken(now);

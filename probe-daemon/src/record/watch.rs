@@ -18,6 +18,8 @@ use crate::replay::cut::Clocks;
 
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
+/// The part of an overhead budget that sampling may take.
+const SAMPLING_SHARE: f64 = 0.5;
 /// How many polls a chosen process gets to be caught running.
 const CHANCES: u32 = 6;
 /// After a snapshot that the budget has no room for, its cost is not estimated again for this long.
@@ -57,9 +59,11 @@ pub fn watch(
 ) -> Result<Watched, Error> {
     let meter = LoadMeter::for_cores_of(target.pid());
     let log_for = (options.cut.warmup.at_most() + options.cut.timed.at_most()).mul_f64(LOG_MARGIN);
+    let max_overhead = options.max_overhead.map(|budget| budget * SAMPLING_SHARE);
+    let observing = observe::Options { max_overhead, ..observe::Options::default() };
     let mut random = fastrand::Rng::new();
     let mut watcher = Watcher {
-        observer: Observer::attach(target, &observe::Options::default())?,
+        observer: Observer::attach(target, &observing)?,
         tracker: Tracker::default(),
         schedule: Schedule::new(options.max_overhead, random.fork()),
         cutters,
@@ -119,7 +123,8 @@ impl Watcher<'_> {
             self.schedule.phase = change.phase;
             self.events.emit(Event::PhaseChanged { phase: change.phase, new: change.new, start });
         }
-        self.schedule.note_interval(user + kernel, samples);
+        self.schedule
+            .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
         let wanted = (user + kernel + delay) / elapsed;
         self.cutters.allow((f64::from(self.cores) - wanted + 1.0 - FREE_SHARE) as usize);
     }
@@ -156,7 +161,10 @@ impl Watcher<'_> {
         }
         let Some(pid) = self.running_process() else { return };
         let estimate = capture::estimate_cost(pid).as_secs_f64();
-        if self.schedule.can_afford(estimate, now) {
+        // A cutter shares one of the program's cores with it.
+        let (intrusion, share) = (self.cutters.intrusion(), 1.0 / f64::from(self.cores + 1));
+        self.schedule.lost.crowding = share * intrusion.total;
+        if self.schedule.can_afford(estimate + share * intrusion.latest, now) {
             self.snapshot(pid, estimate, now);
         } else {
             self.not_before = now.elapsed + POOR_SECONDS.max(now.elapsed / 200.0);

@@ -36,6 +36,11 @@ impl Tier {
         Duration::from_millis(if self == Self::Ptrace { 4 } else { 20 })
     }
 
+    /// The share of its time that a program loses to samples in a virtual machine; less on bare metal.
+    pub fn overhead(self) -> f64 {
+        if self == Self::Ptrace { 0.012 } else { 0.005 }
+    }
+
     /// A shorter interval would hold too few samples to tell phases apart.
     pub fn shortest_interval(self) -> Duration {
         Duration::from_millis(if self == Self::Ptrace { 100 } else { 10 })
