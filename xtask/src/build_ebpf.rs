@@ -1,6 +1,6 @@
-//! `cargo xtask build-ebpf`: rebuilds the eBPF object that the library embeds.
+//! `cargo xtask build-ebpf`: rebuilds the eBPF objects that the library embeds.
 //!
-//! The object is committed, so that everyone else needs stable Rust alone.
+//! They are committed, so that everyone else needs stable Rust alone.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,11 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{shell, workspace};
 
-const OBJECT: &str = "probe-daemon/src/observe/sampling/count_sample.bpf.o";
+/// Each binary of probe-ebpf/, and where its object is committed.
+const OBJECTS: [(&str, &str); 2] = [
+    ("probe-ebpf", "probe-daemon/src/observe/sampling/count_sample.bpf.o"),
+    ("arrivals", "probe-daemon/src/daemon/watch/arrivals.bpf.o"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 /// Another compiler gives other bytes, and this linker needs this compiler's LLVM.
 const RUST_VERSION: &str = "1.95.0";
@@ -18,7 +22,7 @@ const LINKER: &str = "bpf-linker@0.13.0";
 const LINKER_FEATURE: &str = "llvm-22";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// Rebuild the embedded eBPF object from probe-ebpf/
+/// Rebuild the embedded eBPF objects from probe-ebpf/
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask build-ebpf --check")]
 pub struct Options {
@@ -37,14 +41,17 @@ pub fn run(options: &Options) -> Result<()> {
     let sysroot = shell::output(Command::new("rustc").args(["--print", "sysroot"]))?;
     let (sysroot, cache) = (Path::new(sysroot.trim()), workspace::cache("probe-ebpf")?);
     let linked = compile(&library_sources(sysroot, &cache)?, &linker(sysroot, &cache)?)?;
-    let object = strip(sysroot, &linked)?;
-    let committed = workspace::root().join(OBJECT);
-    if options.check {
-        let current = fs::read(&committed).is_ok_and(|bytes| bytes == object);
-        ensure!(current, "{OBJECT} is out of date; run `cargo xtask build-ebpf`");
-        return Ok(());
+    for (binary, path) in OBJECTS {
+        let object = strip(sysroot, &linked.join(binary))?;
+        let committed = workspace::root().join(path);
+        if options.check {
+            let current = fs::read(&committed).is_ok_and(|bytes| bytes == object);
+            ensure!(current, "{path} is out of date; run `cargo xtask build-ebpf`");
+        } else {
+            fs::write(&committed, object).with_context(|| format!("cannot write {path}"))?;
+        }
     }
-    fs::write(&committed, object).with_context(|| format!("cannot write {OBJECT}"))
+    Ok(())
 }
 
 /// `core` is compiled for the target from source: rustup's component, or else conda-forge's copy of it.
@@ -98,7 +105,7 @@ fn compile(library: &Path, linker: &Path) -> Result<PathBuf> {
     // The target has no prebuilt `core`, and building it is unstable.
     build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
     shell::run(&mut build)?;
-    Ok(output.join(TARGET).join("release/probe-ebpf"))
+    Ok(output.join(TARGET).join("release"))
 }
 
 /// Drops local symbols, whose names hold hashes of the path of the checkout.

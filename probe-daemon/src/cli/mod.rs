@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::daemon::protocol::End;
+use crate::daemon::worker::gate;
 use crate::events::Subscriber;
 use crate::sys::descriptor;
 use service::routing::{self, Route};
@@ -88,8 +89,7 @@ impl Cli {
                 outcome
             }
             Route::AsWorker { events_fd, output_fd } => {
-                // The daemon executes /proc/self/exe, and `top` would call that "exe".
-                nix::sys::prctl::set_name(c"probe")?;
+                gate::arrive()?;
                 let _output = output_fd.map(descriptor::adopt).transpose()?;
                 let events = Pipe::new(descriptor::adopt(events_fd)?)?;
                 let outcome = command.run(&daemon, &events);

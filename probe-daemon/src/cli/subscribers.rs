@@ -17,6 +17,8 @@ use crate::events::{Event, Subscriber};
 
 /// Work that ends sooner than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A step's progress goes down a pipe no more often than this.
+const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 /// Events are dropped while this much waits for a reader that has stalled.
 const LONGEST_BACKLOG: usize = 4 << 20;
 /// How long the last events wait for the reader to take more.
@@ -74,13 +76,16 @@ impl Subscriber for Terminal {
 pub struct Pipe {
     file: File,
     backlog: Mutex<Vec<u8>>,
+    /// The step whose progress was last written, and when.
+    progress: Mutex<(String, Instant)>,
 }
 
 impl Pipe {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
         let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL)?);
         fcntl(&fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
-        Ok(Self { file: fd.into(), backlog: Mutex::default() })
+        let progress = (String::new(), Instant::now()).into();
+        Ok(Self { file: fd.into(), backlog: Mutex::default(), progress })
     }
 
     /// Says how the command ended, and waits until the reader has had everything.
@@ -117,6 +122,13 @@ impl Pipe {
 
 impl Subscriber for Pipe {
     fn emit(&self, event: Event) {
+        if let Event::Progress { step, done, total } = &event {
+            let mut last = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+            if last.0 == *step && *total != Some(*done) && last.1.elapsed() < PROGRESS_PERIOD {
+                return;
+            }
+            *last = (step.clone(), Instant::now());
+        }
         drop(self.queue(&event));
     }
 

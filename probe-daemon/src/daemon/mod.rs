@@ -106,6 +106,8 @@ impl Daemon {
 /// Serves until SIGTERM or SIGINT, then lets go of every watched program.
 pub fn serve(options: &Options) -> Result<(), Error> {
     let config = options.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    // What the daemon's parent left open must not reach a user's program.
+    crate::sys::descriptor::close_inherited()?;
     // Every connection takes two descriptors, and the usual soft limit is 1,024.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most).map_err(io::Error::from)?;

@@ -13,6 +13,7 @@ use super::store::Viewer;
 use super::worker::{Identity, Surroundings};
 use crate::sys::credentials;
 use crate::sys::process_handle::ProcessHandle;
+use crate::sys::task_status::TaskStatus;
 
 /// A worker is born with the daemon's view of these, so a client must have the same.
 const VIEWS: [(&str, &str); 5] = [
@@ -88,16 +89,21 @@ impl Peer {
             let file = std::fs::metadata(format!("/proc/{pid}/{name}")).ok()?;
             Some((file.dev(), file.ino()))
         };
-        let (theirs, ours) = (Restraints::of(&pid)?, Restraints::of("self")?);
-        if theirs.user != self.uid() {
+        let (theirs, ours) =
+            (TaskStatus::of(Pid::from_raw(self.pid))?, TaskStatus::of(Pid::this())?);
+        // The mode, and the number of filters on kernels that tell it.
+        let seccomp =
+            |status: &TaskStatus| (status.number("Seccomp"), status.number("Seccomp_filters"));
+        let effective_user = theirs.numbers("Uid").nth(1);
+        if effective_user != Some(self.uid().into()) {
             return None;
         }
         let other_view = VIEWS.iter().find(|(name, _)| view(&pid, name) != view("self", name));
         Some(if let Some((_, what)) = other_view {
             Some(what)
-        } else if theirs.seccomp > ours.seccomp {
+        } else if seccomp(&theirs) > seccomp(&ours) {
             Some("seccomp filter")
-        } else if self.uid() == 0 && ours.capabilities & !theirs.capabilities != 0 {
+        } else if self.uid() == 0 && ours.mask("CapEff") & !theirs.mask("CapEff") != 0 {
             Some("reduced capabilities")
         } else {
             None
@@ -107,27 +113,4 @@ impl Peer {
 
 fn out_of_sight() -> Refusal {
     Refusal::Forbidden("the daemon cannot inspect the process that opened this connection".into())
-}
-
-/// The lines of `/proc/PID/status` that bound what a process may do.
-struct Restraints {
-    user: u32,
-    capabilities: u64,
-    /// The mode, and the number of filters on kernels that tell it.
-    seccomp: (u32, u32),
-}
-
-impl Restraints {
-    fn of(pid: &str) -> Option<Self> {
-        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let field =
-            |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let count = |name| field(name).and_then(|value| value.parse().ok()).unwrap_or(0);
-        Some(Self {
-            user: field("Uid:")?.split_whitespace().nth(1)?.parse().ok()?,
-            capabilities: u64::from_str_radix(field("CapEff:")?, 16).ok()?,
-            seccomp: (count("Seccomp:"), count("Seccomp_filters:")),
-        })
-    }
 }

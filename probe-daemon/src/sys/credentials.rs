@@ -2,13 +2,38 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
+use nix::unistd::Pid;
 
-pub const CAP_PERFMON: u64 = 1 << 38;
-pub const CAP_BPF: u64 = 1 << 39;
+use super::task_status::TaskStatus;
+
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+/// What sampling with eBPF takes.
+pub const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
+/// The kernel gives the machine's first PID namespace this inode number.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+
+pub fn own_capabilities() -> u64 {
+    TaskStatus::of(Pid::this()).map_or(0, |status| status.mask("CapEff"))
+}
+
+/// Worth asking first, since an eBPF loader does much work before the kernel can refuse it.
+pub fn check_ebpf_rights() -> io::Result<()> {
+    let held = own_capabilities();
+    if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
+        return Err(io::Error::other("it takes root, or CAP_BPF and CAP_PERFMON"));
+    }
+    Ok(())
+}
+
+/// Whether this process numbers others as the kernel's eBPF helpers do.
+pub fn in_first_pid_namespace() -> io::Result<bool> {
+    Ok(std::fs::metadata("/proc/self/ns/pid")?.ino() == FIRST_PID_NAMESPACE)
+}
 
 /// The supplementary groups that the peer of a Unix socket had when it connected.
 pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
@@ -44,6 +69,11 @@ pub fn raise_ambient(capabilities: u64) -> io::Result<()> {
         prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_RAISE as u64, bit)?;
     }
     Ok(())
+}
+
+/// Keeps this process's capabilities from every program that it executes.
+pub fn clear_ambient() -> io::Result<()> {
+    prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_CLEAR_ALL as u64, 0)
 }
 
 /// Turns speculative store bypass off, for this process and its children.

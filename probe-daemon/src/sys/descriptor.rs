@@ -21,6 +21,15 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// Closes every inherited descriptor but the standard three.
+pub fn close_inherited() -> io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let fd = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+        drop(fd.map(adopt));
+    }
+    Ok(())
+}
+
 /// Keeps descriptor `fd` open in `command`'s process, and in no other that this one starts.
 pub fn pass(command: &mut Command, fd: RawFd) {
     // SAFETY: the hook only calls fcntl, which is safe between fork and exec.

@@ -42,7 +42,7 @@ enum Action {
     /// Send a job SIGTERM: a live process's recording ends and is kept, and a launched program gets the signal
     #[command(after_help = "Example:\n  probe jobs stop 7")]
     Stop { id: JobId },
-    /// End a job without a result; its program runs on
+    /// End a job at once; its program runs on
     #[command(after_help = "Example:\n  probe jobs cancel 7")]
     Cancel { id: JobId },
     /// Copy the probe that a job left with the daemon

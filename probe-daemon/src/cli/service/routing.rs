@@ -11,7 +11,6 @@ use anyhow::Context;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory};
 use nix::unistd::geteuid;
-use serde_json::Value;
 
 use super::remote::Remote;
 use crate::cli::{Cli, Status, output};
@@ -156,12 +155,10 @@ fn translate(
             None if kind.observes() => request.command = words,
             None => request.input = Some(word.into()),
             Some(long) => {
-                let value = if argument.get_action().takes_values() {
-                    word.into()
-                } else {
-                    Value::Bool(true)
-                };
-                request.options.insert(long.into(), value);
+                let is_flag = words.is_empty() || !argument.get_action().takes_values();
+                request
+                    .options
+                    .insert(long.into(), if is_flag { true.into() } else { words.into() });
             }
         }
     }

@@ -17,6 +17,7 @@ use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, REPORT_PROTOCOL,
 use crate::daemon::refusal::Refusal;
 
 const LARGEST_REQUEST: u64 = 256 << 10;
+const LONGEST_PATH: usize = libc::PATH_MAX as usize;
 const DEFAULT_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1000;
 /// A cancel is answered when the job has ended, or after this long.
@@ -50,8 +51,14 @@ async fn read_request(body: Body) -> Result<JobRequest, Refusal> {
     while let Some(bytes) = body.next().await? {
         text.extend(bytes);
     }
-    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
-        .map_err(|error| Refusal::Invalid(format!("the body is not a job in JSON: {error}")))
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let request: JobRequest = serde_json::from_slice(text)
+        .map_err(|error| Refusal::Invalid(format!("the body is not a job in JSON: {error}")))?;
+    let mut paths = request.input.iter().chain(&request.output);
+    if paths.any(|path| request.resolve(path).as_os_str().len() > LONGEST_PATH) {
+        return Err(Refusal::Invalid(format!("a path may hold {LONGEST_PATH} bytes")));
+    }
+    Ok(request)
 }
 
 pub async fn start(daemon: Shared, peer: Caller, body: Body) -> Result<impl IntoResponse, Refusal> {

@@ -22,7 +22,7 @@ use crate::events::Event;
 use crate::sys::process_handle::ProcessHandle;
 
 /// How much of a worker's stdout and stderr is kept.
-const LONGEST_RESULT: u64 = 256 << 10;
+const LONGEST_RESULT: u64 = 128 << 10;
 const LONGEST_ERROR: u64 = 4 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A worker's pipes end with it, unless a process that it left behind holds them.

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{JobKind, JobRequest};
 
+/// A job's record holds this many bytes of its command, so that the database stays small.
+const LONGEST_COMMAND: usize = 4096;
+
 pub type JobId = i64;
 pub type ProbeId = i64;
 
@@ -79,7 +82,7 @@ impl Job {
             runner,
             rule: None,
             pid: request.pid,
-            command: request.command.clone(),
+            command: abridge(&request.command),
             input: request.input.as_deref().map(|path| request.resolve(path)),
             output: request.output.as_deref().map(|path| request.resolve(path)),
             cgroup: None,
@@ -109,6 +112,19 @@ impl Job {
             format!("the daemon keeps no probe of job {}: {why}", self.id)
         })
     }
+}
+
+fn abridge(command: &[String]) -> Vec<String> {
+    let mut length = 0;
+    let fits = |word: &&String| {
+        length += word.len() + 1;
+        length <= LONGEST_COMMAND
+    };
+    let mut kept: Vec<String> = command.iter().take_while(fits).cloned().collect();
+    if kept.len() < command.len() {
+        kept.push("…".into());
+    }
+    kept
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -190,21 +190,23 @@ fn long_name(name: &str) -> String {
     name.replace('_', "-")
 }
 
-/// One word, so that a value can never be read as another option.
-fn option(name: &str, value: &Value) -> Result<Option<String>, String> {
+/// One word for each value, so that a value can never be read as another option.
+fn option(name: &str, value: &Value) -> Result<Vec<String>, String> {
     let long = long_name(name);
     let plain = long.starts_with(|c: char| c.is_ascii_lowercase())
         && long.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !plain || RESERVED_OPTIONS.contains(&long.as_str()) {
         return Err(format!("{name:?} cannot be one of the `options`"));
     }
-    match value {
+    let word = |value: &Value| match value {
         Value::Null | Value::Bool(false) => Ok(None),
         Value::Bool(true) => Ok(Some(format!("--{long}"))),
         Value::Number(number) => Ok(Some(format!("--{long}={number}"))),
         Value::String(text) => Ok(Some(format!("--{long}={text}"))),
-        _ => Err(format!("option {name:?} takes a string, a number or a boolean")),
-    }
+        _ => Err(format!("option {name:?} takes a string, a number, a boolean or a list of them")),
+    };
+    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    values.iter().filter_map(|value| word(value).transpose()).collect()
 }
 
 #[cfg(test)]

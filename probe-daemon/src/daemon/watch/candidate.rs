@@ -12,10 +12,15 @@ use crate::daemon::config::{RecordAs, Rule};
 use crate::daemon::jobs::Registry;
 use crate::daemon::worker::Identity;
 use crate::sys::process_handle::ProcessHandle;
+use crate::sys::task_status::TaskStatus;
 
 /// The time since boot, on the clock of a process's start time.
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+}
+
+fn duration_of(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64)
 }
 
 /// Holds the process's folder in `/proc` open, so it never describes a later one with the same PID.
@@ -35,8 +40,13 @@ impl Candidate {
         self.process.pid
     }
 
+    fn status(&self) -> Option<TaskStatus> {
+        TaskStatus::of(Pid::from_raw(self.pid())).filter(|_| self.process.exe().is_ok())
+    }
+
     pub fn matches(&self, rule: &Rule) -> bool {
-        let is_of = |uid| self.process.status().is_ok_and(|status| status.ruid == uid);
+        let is_of =
+            |uid: u32| self.status().is_some_and(|status| status.number("Uid") == u64::from(uid));
         rule.executable.as_deref().is_none_or(|wanted| self.executes(wanted))
             && rule.user.is_none_or(is_of)
             && rule.cgroup.as_deref().is_none_or(|wanted| self.is_within(wanted))
@@ -58,8 +68,12 @@ impl Candidate {
     /// Its start time in ticks, which tells it from others with the same PID, and how long it has run.
     pub fn start_and_age(&self) -> Option<(u64, Duration)> {
         let ticks = self.process.stat().ok()?.starttime;
-        let started = Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
-        Some((ticks, uptime().saturating_sub(started)))
+        Some((ticks, uptime().saturating_sub(duration_of(ticks))))
+    }
+
+    /// Whether it has used at least `cpu_time` itself.
+    pub fn has_worked(&self, cpu_time: Duration) -> bool {
+        self.process.stat().is_ok_and(|stat| duration_of(stat.utime + stat.stime) >= cpu_time)
     }
 
     /// Leaves out init, traced processes such as snapshots, Probe itself, and whatever Probe already watches.
@@ -71,7 +85,7 @@ impl Candidate {
         let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid);
         let mut lineage = std::iter::successors(Some(self.pid()), parent);
         self.pid() != 1
-            && self.process.status().is_ok_and(|status| status.tracerpid == 0)
+            && self.status().is_some_and(|status| status.number("TracerPid") == 0)
             && !lineage.any(|pid| jobs.watches(pid) || file(pid) == probe)
     }
 
@@ -79,9 +93,14 @@ impl Candidate {
     pub fn pin_down(self, rule: &Rule) -> Option<(ProcessHandle, Identity)> {
         let handle = ProcessHandle::open(Pid::from_raw(self.pid())).ok()?;
         // The folder can still be read, so the handle is of the same process.
-        let status = self.process.status().ok()?;
+        let status = self.status()?;
         let identity = if rule.record_as == RecordAs::Owner && geteuid().is_root() {
-            Identity { uid: status.ruid, gid: status.rgid, groups: status.groups }
+            let ids = |field| status.numbers(field).map(|id| id as u32);
+            Identity {
+                uid: ids("Uid").next()?,
+                gid: ids("Gid").next()?,
+                groups: ids("Groups").collect(),
+            }
         } else {
             Identity { uid: geteuid().as_raw(), gid: getegid().as_raw(), groups: Vec::new() }
         };

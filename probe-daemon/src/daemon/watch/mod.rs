@@ -22,6 +22,8 @@ use candidate::Candidate;
 
 /// With less of the quota left than this, a recording would cost its program time for nothing.
 const SMALLEST_USEFUL_PROBE: u64 = 64 << 10;
+/// A rule for a whole user or cgroup would otherwise spend its turns on shells and other idle processes.
+const LEAST_WORK: Duration = Duration::from_secs(1);
 
 /// Applies the current rules, and starts afresh whenever they change.
 pub async fn follow_rules(daemon: Arc<Daemon>, mut settings: watch::Receiver<Watch>) {
@@ -78,6 +80,9 @@ impl Watcher<'_> {
     async fn consider(&mut self, pid: i32) -> Option<Duration> {
         let candidate = Candidate::find(pid)?;
         let rule = self.settings.rules.iter().find(|rule| candidate.matches(rule))?;
+        if rule.executable.is_none() && !candidate.has_worked(LEAST_WORK) {
+            return Some(rule.after.max(LEAST_WORK));
+        }
         let (started, age) = candidate.start_and_age()?;
         if self.recorded.get(&pid) == Some(&started) || !candidate.is_fair_game(&self.daemon.jobs) {
             return None;

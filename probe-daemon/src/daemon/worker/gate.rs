@@ -13,12 +13,11 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{self, Gid, Pid, Uid};
-use procfs::process::Process;
 
 use super::{Admission, Identity, Order, Surroundings, own_binary};
 use crate::daemon::protocol::End;
 use crate::daemon::refusal::Refusal;
-use crate::sys::credentials::{self, CAP_BPF, CAP_PERFMON};
+use crate::sys::credentials::{self, CAP_PERFMON_AND_BPF};
 use crate::sys::descriptor;
 use crate::sys::process_handle::ProcessHandle;
 
@@ -42,6 +41,13 @@ pub fn pass(events_fd: RawFd, check: CheckArguments) -> io::Result<()> {
         reply(serde_json::to_string(&End { exit_status: Some(1), error })?)?;
     }
     Ok(())
+}
+
+/// The first step on the far side of the gate: what was lent to this worker goes no further.
+pub fn arrive() -> io::Result<()> {
+    // It was executed as /proc/self/exe, and `top` would call it "exe".
+    prctl::set_name(c"probe")?;
+    credentials::clear_ambient()
 }
 
 fn command(order: &Order, events_fd: RawFd, output: Option<&OwnedFd>) -> Command {
@@ -91,6 +97,7 @@ fn admit(
 
 /// Root's daemon must not lift a client's limits. Any other has none of its own to give away, and only says so.
 fn settle_in(surroundings: Option<&Surroundings>) -> Result<Vec<String>, Refusal> {
+    // The daemon's terminal, if it has one, is no place for another user's program.
     unistd::setsid().map_err(io::Error::from)?;
     let problems = surroundings.map(Surroundings::enter).unwrap_or_default();
     let words = |problem: &dyn Display| format!("the worker cannot take on your {problem}");
@@ -104,8 +111,8 @@ fn settle_in(surroundings: Option<&Surroundings>) -> Result<Vec<String>, Refusal
 
 /// Returns the capabilities that it has kept for the worker. They are not in effect until the exec.
 fn take_identity(identity: &Identity, may_use_ebpf: bool) -> io::Result<u64> {
-    let held = Process::myself().and_then(|own| own.status()).map_err(io::Error::other)?.capprm;
-    let kept = if may_use_ebpf { held & (CAP_BPF | CAP_PERFMON) } else { 0 };
+    let held = credentials::own_capabilities();
+    let kept = if may_use_ebpf { held & CAP_PERFMON_AND_BPF } else { 0 };
     // Nothing that the job executes may gain rights that the client could have been denied.
     prctl::set_no_new_privs()?;
     if unistd::geteuid().is_root() {
@@ -127,10 +134,12 @@ fn check_traceable(pid: i32, process: &ProcessHandle) -> Result<(), Refusal> {
     // This call makes the test that ptrace's attach does, and then finds nothing at address 0.
     let nowhere = [RemoteIoVec { base: 0, len: 1 }];
     let tried = process_vm_readv(Pid::from_raw(pid), &mut [IoSliceMut::new(&mut [0])], &nowhere);
+    // That test counts the capabilities kept for the worker as the user's own. This one counts only those in effect.
+    let holds_no_more = std::fs::read_link(format!("/proc/{pid}/exe")).is_ok();
     match tried {
         _ if process.has_ended() => Err(Refusal::no_such_process(pid)),
-        Ok(_) | Err(Errno::EFAULT) => Ok(()),
-        Err(_) => Err(Refusal::Forbidden(format!(
+        Ok(_) | Err(Errno::EFAULT) if holds_no_more => Ok(()),
+        _ => Err(Refusal::Forbidden(format!(
             "cannot watch PID {pid}: you may not trace it. It is another user's, set-uid or \
              non-dumpable, or kernel.yama.ptrace_scope forbids attaching"
         ))),

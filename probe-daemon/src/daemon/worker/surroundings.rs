@@ -97,6 +97,10 @@ impl Surroundings {
         steps.push(("cores".into(), self.take_cores()));
         steps.push(("resource limits".into(), self.take_limits()));
         steps.push(("priority".into(), credentials::set_niceness(self.nice.max(own.nice) as i32)));
+        // Where the kernel shares cores among sessions, only the session's own niceness counts, and a worker has a new one.
+        if self.nice > 0 {
+            let _ = std::fs::write("/proc/self/autogroup", self.nice.to_string());
+        }
         if self.store_bypass_disabled && !own.store_bypass_disabled {
             steps.push(("speculation mode".into(), credentials::disable_store_bypass()));
         }

@@ -12,14 +12,10 @@ use nix::unistd::Pid;
 use probe_common::sample::{MAX_SITES, Site, Tally};
 
 use crate::model::Address;
+use crate::sys::credentials;
 use crate::sys::perf::{Record, What};
-use crate::sys::task_status::TaskStatus;
 
 const OBJECT: &[u8] = include_bytes_aligned!("count_sample.bpf.o");
-/// The kernel gives the machine's first PID namespace this inode number.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-const CAP_SYS_ADMIN: u64 = 1 << 21;
-const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 
 pub struct Counting {
     program: ProgramFd,
@@ -29,11 +25,7 @@ pub struct Counting {
 
 impl Counting {
     pub fn load() -> Result<Self, Box<dyn Error>> {
-        // Asked first, since the loader does much work before the kernel can refuse it.
-        let held = TaskStatus::of(Pid::this()).map_or(0, |status| status.mask("CapEff"));
-        if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
-            return Err("it takes root, or CAP_BPF and CAP_PERFMON".into());
-        }
+        credentials::check_ebpf_rights()?;
         let namespace = pid_namespace()?;
         let mut object = EbpfLoader::new()
             .btf(None)
@@ -77,5 +69,5 @@ fn pid_namespace() -> std::io::Result<[u64; 2]> {
     let namespace = std::fs::metadata("/proc/self/ns/pid")?;
     // Inside the kernel, a device number has 20 bits of minor.
     let device = u64::from(libc::major(namespace.dev()) << 20 | libc::minor(namespace.dev()));
-    Ok(if namespace.ino() == FIRST_PID_NAMESPACE { [0; 2] } else { [device, namespace.ino()] })
+    Ok(if credentials::in_first_pid_namespace()? { [0; 2] } else { [device, namespace.ino()] })
 }

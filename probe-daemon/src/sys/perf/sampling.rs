@@ -143,6 +143,9 @@ impl Events {
         for (builder, ring) in &mut self.cores {
             builder.observe_pid(thread.as_raw()).enabled(!from_exec).enable_on_exec(from_exec);
             let mut counter = builder.build()?;
+            if !from_exec {
+                check_own_right(thread)?;
+            }
             // SAFETY: the argument is a descriptor, not a pointer.
             Errno::result(unsafe {
                 libc::ioctl(counter.as_raw_fd(), PERF_EVENT_IOC_SET_OUTPUT, ring.as_raw_fd())
@@ -160,6 +163,16 @@ impl Events {
         for (_, ring) in &mut self.cores {
             drain(ring, records);
         }
+    }
+}
+
+/// CAP_PERFMON, which the daemon lends its workers, opens an event on anyone's thread. This makes the test that it skips.
+///
+/// It comes after the opening, so that no set-uid exec or reused PID falls between the two: the kernel ends events at such an exec.
+fn check_own_right(thread: Pid) -> io::Result<()> {
+    match std::fs::read_link(format!("/proc/{thread}/cwd")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Errno::ESRCH.into()),
+        result => result.map(drop),
     }
 }
 
