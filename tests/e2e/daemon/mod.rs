@@ -1,1 +1,10 @@
 //! The daemon, its API and its clients.
+
+mod api;
+mod commands;
+mod events;
+mod faults;
+mod openapi;
+mod rig;
+mod rights;
+mod rules;
