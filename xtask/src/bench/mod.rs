@@ -16,6 +16,7 @@ pub mod workloads;
 
 mod accuracy;
 mod checkpoint;
+mod daemon;
 mod early;
 mod fleet;
 mod long;
@@ -46,6 +47,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
+    Suite { name: "daemon", about: "The daemon: idle cost, event delivery, leaks and SIGKILLs", run: daemon::run },
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
     Suite { name: "checkpoint", about: "Checkpoints and restarts, beside the CRIU that $CRIU names", run: checkpoint::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
