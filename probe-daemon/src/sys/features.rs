@@ -1,22 +1,18 @@
 //! Finds out by trying whether this kernel offers a feature to this user.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use crate::model::PAGE_BYTES;
-
-const SOFT_DIRTY: u64 = 1 << 55;
+use super::fault;
+use super::pagemap::Pagemap;
+use crate::model::Address;
 
 /// A page that has been written, in a process that never cleared its bits, is soft-dirty if any is.
 pub fn has_soft_dirty() -> bool {
-    let mut entry = [0; size_of::<u64>()];
-    let page = std::hint::black_box(&raw const entry) as u64 / PAGE_BYTES;
-    let read = File::open("/proc/self/pagemap")
-        .and_then(|map| map.read_exact_at(&mut entry, page * size_of::<u64>() as u64));
-    read.is_ok() && u64::from_ne_bytes(entry) & SOFT_DIRTY != 0
+    let written = std::hint::black_box(0);
+    let page = Address(&raw const written as u64).page().span();
+    let dirty = Pagemap::open(Pid::this()).and_then(|map| map.soft_dirty(page));
+    !fault::without("soft-dirty") && dirty.is_ok_and(|runs| !runs.is_empty())
 }
 
 /// Whether a user namespace can be made, and gives the right to make a PID namespace inside it.
