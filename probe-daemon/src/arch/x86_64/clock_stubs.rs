@@ -100,9 +100,3 @@ pub fn elapsed_at(pad: Address) -> Address {
 pub fn start_at(pad: Address, clock: u64) -> Address {
     elapsed_at(pad) + 8 * (clock + 1)
 }
-
-/// A jump that lies at `from`.
-pub fn jump(from: Address, to: Address) -> [u8; 5] {
-    let [a, b, c, d, ..] = (to - (from + 5)).to_le_bytes();
-    [0xe9, a, b, c, d]
-}

@@ -9,6 +9,7 @@ use object::{Object, ObjectSymbol};
 use super::{CutError, Material};
 use crate::arch::clock_stubs::{self, CLOCKS};
 use crate::arch::counter::{PAD_BYTES, REACH};
+use crate::arch::jumps;
 use crate::arch::{cpu, decode};
 use crate::model::{
     Address, Effect, PAGE_SIZE, Page, PageNumber, Pages, Region, RegionKind, Span, zero_page,
@@ -113,7 +114,7 @@ impl<'a> Source<'a> {
                 continue;
             };
             let entry = vdso.start + symbol.address();
-            let jump = clock_stubs::jump(entry, self.clock + *stub);
+            let jump = jumps::near(entry, self.clock + *stub);
             let inside = Span::at(entry + 1, jump.len() as u64 - 1);
             if !self
                 .material
