@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::cluster::{BatchJob, Cluster, lock};
-use super::sandbox::{Sandbox, eventually};
+use super::sandbox::{Sandbox, assert_counted, eventually};
 use crate::support::{fail, probe, succeed, text};
 
 const CLUSTER: Cluster = Cluster { script: "gridengine-up.sh", state: "/tmp/probe-sge" };
@@ -41,7 +41,7 @@ fn migrates_and_survives_a_damaged_image(job: &BatchJob) {
     job.await_log("restarted from", 2);
     assert!(job.log().contains("it is not a checkpoint"), "{}", job.log());
     job.finish();
-    assert_eq!(job.sandbox.read("after"), "done\n");
+    eventually("the script goes on, once", || job.sandbox.read("after") == "done\n");
 }
 
 fn is_ended_by_qdel(job: &BatchJob) {
@@ -51,14 +51,23 @@ fn is_ended_by_qdel(job: &BatchJob) {
     job.await_cleanup();
 }
 
-fn outlives_its_execution_daemon(job: &BatchJob) {
+/// Grid Engine has the job checkpointed, but then drops it.
+fn is_saved_when_its_execution_daemon_shuts_down(job: &BatchJob) {
     CLUSTER.run("root", "qconf -kej node1");
     let daemon_runs =
         || CLUSTER.command("root", "pgrep --exact sge_execd").output().unwrap().status.success();
     eventually("the daemon ends", || !daemon_runs());
     CLUSTER.run("root", "/usr/lib/gridengine/sge_execd </dev/null >/dev/null 2>&1");
-    job.await_log("restarted from", 1);
-    job.finish();
+    job.await_log("migrating", 1);
+    eventually("the daemon reports", || {
+        CLUSTER.command("root", "qselect -qs u").output().unwrap().stdout.is_empty()
+    });
+    job.sandbox.write("go", "");
+    CLUSTER.run(
+        "user",
+        &format!("{} restart {}", job.sandbox.path("probe").display(), job.image("1").display()),
+    );
+    assert_counted(&job.sandbox.read("out"));
 }
 
 /// One test, since a cluster has one environment of this name.
@@ -80,7 +89,7 @@ fn jobs_are_checkpointed_migrated_rerun_and_cleaned_up() {
         });
         scope.spawn(|| is_ended_by_qdel(&submit(&CLUSTER.sandbox(), &site, "x")));
     });
-    outlives_its_execution_daemon(&submit(&CLUSTER.sandbox(), &site, "s"));
+    is_saved_when_its_execution_daemon_shuts_down(&submit(&CLUSTER.sandbox(), &site, "s"));
 }
 
 #[test]

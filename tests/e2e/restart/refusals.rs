@@ -70,3 +70,21 @@ fn root_does_not_run_another_users_job_as_root() {
     let said = fail(crate::support::probe().arg("restart").arg(sandbox.path("image")), 1);
     assert!(said.contains("restart it as that user"), "{said}");
 }
+
+#[test]
+fn a_pipe_out_of_the_job_is_refused_unless_the_launcher_merely_leaked_it() {
+    for (fd, saved, said) in [
+        (3, 1, "a pipe to a process outside the job"),
+        (40, 0, "descriptor 40, which the job only inherited"),
+    ] {
+        let sandbox = Sandbox::new();
+        let counts = sandbox.bring(&program("restart/jobs/counts"));
+        let script = format!(
+            "exec {fd}> >(cat); ./cr_run {counts} >>out 2>&1 & until [ -e ready ]; do sleep 0.02; done
+             ./probe checkpoint $! -o image; saved=$?; touch go; wait $!; exit $saved"
+        );
+        let complaint = fail(sandbox.command("bash -c").arg(script), saved);
+        assert!(complaint.contains(said), "{complaint}");
+        assert_counted(&sandbox.read("out"));
+    }
+}

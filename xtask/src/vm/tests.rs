@@ -9,7 +9,7 @@ use super::kernel::Kernel;
 use crate::{shell, workspace};
 
 /// Tests of what differs most between kernels, few enough for CI: emulation is some twenty times slower.
-pub const USUAL: &[&str] = &["manual::streams"];
+pub const USUAL: &[&str] = &["manual::streams", "restart::images::soft_dirty_bits_find"];
 
 pub fn run(kernel: &Kernel, guest: &Guest, filters: &[impl AsRef<str>]) -> Result<()> {
     let binary = build()?;
