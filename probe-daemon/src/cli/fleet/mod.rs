@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::output;
+use super::watch::parse_time;
 use crate::events::Subscriber;
 use crate::fleet;
 
@@ -60,11 +61,12 @@ fn digest_of_file(path: &Path) -> anyhow::Result<String> {
     digest.with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
-    duration.ok_or_else(|| "expected a time with its unit, such as 90s, 5m or 12h".into())
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_time(text)?;
+    if duration <= LONGEST { Ok(duration) } else { Err("it is more than 100 years".into()) }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|d| !d.is_zero()).ok_or_else(|| "it must be above zero".into())
+fn duration(text: &str) -> Result<Duration, String> {
+    let zero = humantime::parse_duration(text) == Ok(Duration::ZERO);
+    if zero { Ok(Duration::ZERO) } else { positive_duration(text) }
 }

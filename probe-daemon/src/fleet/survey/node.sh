@@ -35,7 +35,7 @@ enter() {
 
 # hello TOKEN [FOLDER]: enters the cache. Nodes that share it answer with the same token.
 hello() {
-    for tool in dd gzip head tail; do
+    for tool in dd grep gzip head; do
         command -v "$tool" >/dev/null || { echo "it has no $tool"; return; }
     done
     if [ -n "$2" ]; then enter "$2"; else
@@ -99,6 +99,10 @@ replay() {
     shift 4
     found=$(head -c "$length" "$file" | launch "$runner" digest) || return
     [ "$found" = "$digest" ] || { rm -f "$file"; answer=damaged; return; }
-    result=$(head -c "$length" "$file" 2>/dev/null | launch "$runner" run - --json "$@") &&
+    # Replays on one machine would slow each other, and one may be left over from a cut connection.
+    result=$({
+        flock -w 30 9 2>/dev/null
+        head -c "$length" "$file" 2>/dev/null | launch "$runner" run - --json "$@"
+    } 9>"lock-$(cat /proc/sys/kernel/random/boot_id)") &&
         answer="ok $(printf %s "$result" | tr -d '\n')"
 }

@@ -9,8 +9,10 @@ use crate::predict::Prediction;
 /// Starts every reply, so that a login banner or an error message is never taken for one.
 const MARK: &str = "@probe ";
 /// How much of a failure's explanation is kept.
-const EXPLANATION_LINES: usize = 2;
+const EXPLANATION_LINES: usize = 4;
 const EXPLANATION_LINE_CHARS: usize = 300;
+/// Stands between its lines.
+pub const LINE_BREAK: &str = "; ";
 const PLATFORM: &str = "Linux x86_64";
 
 /// Why a node gave no answer.
@@ -67,19 +69,29 @@ pub fn prediction(answer: &str) -> Result<Prediction, Fault> {
 
 /// The last words of a program, which say why it failed.
 #[derive(Default)]
-pub struct Explanation(Vec<String>);
+pub struct Explanation {
+    lines: Vec<String>,
+    /// They are Probe's own, which put the cause first and details after it.
+    own: bool,
+}
 
 impl Explanation {
     pub fn add(&mut self, line: &str) {
-        let line = line.trim().trim_start_matches("probe: ");
+        let own = line.strip_prefix("probe: ");
+        if own.is_some() {
+            *self = Self { lines: Vec::new(), own: true };
+        }
+        let line = own.map_or(line, |line| line.trim_start_matches("cannot run -: ")).trim();
         if !line.is_empty() {
-            self.0.push(line.chars().take(EXPLANATION_LINE_CHARS).collect());
-            self.0.drain(..self.0.len().saturating_sub(EXPLANATION_LINES));
+            self.lines.push(line.chars().take(EXPLANATION_LINE_CHARS).collect());
+        }
+        if self.lines.len() > EXPLANATION_LINES {
+            self.lines.remove(if self.own { EXPLANATION_LINES } else { 0 });
         }
     }
 
     pub fn or(&self, otherwise: &str) -> String {
-        if self.0.is_empty() { otherwise.into() } else { self.0.join("; ") }
+        if self.lines.is_empty() { otherwise.into() } else { self.lines.join(LINE_BREAK) }
     }
 
     /// Takes a line of a node's output, and returns the reply if it is one.
@@ -94,7 +106,7 @@ impl Explanation {
             ("damaged", _) => Err(Fault::Damaged),
             _ => Err(Fault::Failed(self.or("it failed without saying why"))),
         };
-        self.0.clear();
+        *self = Self::default();
         Some(reply)
     }
 }
@@ -110,5 +122,16 @@ mod tests {
         let mut explanation = Explanation::default();
         let replies: Vec<_> = output.lines().filter_map(|line| explanation.read(line)).collect();
         assert_eq!(replies, [Ok("42".into()), Err(Fault::Failed("no AVX-512".into()))]);
+    }
+
+    #[test]
+    fn a_long_explanation_keeps_its_cause() {
+        let explain = |text: &str| {
+            let mut explanation = Explanation::default();
+            text.lines().for_each(|line| explanation.add(line));
+            explanation.or("")
+        };
+        assert_eq!(explain("a\nb\nc\nd\nDenied"), "b; c; d; Denied");
+        assert_eq!(explain("probe: note\nprobe: cause\n  a\n  b\n  c\n  d"), "cause; a; b; c");
     }
 }

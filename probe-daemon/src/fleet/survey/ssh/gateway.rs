@@ -62,6 +62,7 @@ impl Gateway {
             return;
         }
         let mut remote = Remote::new(&self.command, plan.options);
+        remote.reached = self.traffic.get().delivered > 0;
         let stock = async |session: &mut Session| {
             let _alone = caches.lock(&session.cache).await;
             let stored = transfer::upload(session, blob, cutoff, &self.traffic).await?;

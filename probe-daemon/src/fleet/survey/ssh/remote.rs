@@ -4,21 +4,23 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use crate::fleet::survey::Options;
-use crate::fleet::survey::protocol::Fault;
+use crate::fleet::survey::protocol::{Fault, LINE_BREAK};
 use crate::fleet::survey::session::Session;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A host that drops this many connections in a row, with nothing gained, is given up.
 const FRUITLESS_SESSIONS: u32 = 5;
-/// How often a host that has never answered is tried again, if it turned the connection away.
-const RETRIES_WHEN_TURNED_AWAY: u32 = 5;
+/// All that ssh says when a server closes the connection before it has greeted.
+const TURNED_AWAY: [&str; 3] =
+    ["_exchange_identification", "Connection closed by", "Connection reset by"];
 
 pub struct Remote<'a> {
     command: &'a [OsString],
     options: &'a Options,
     session: Option<Session>,
-    reached: bool,
+    /// The host has answered before, so a failure to connect is a drop and not its death.
+    pub reached: bool,
 }
 
 impl<'a> Remote<'a> {
@@ -56,7 +58,6 @@ impl<'a> Remote<'a> {
     async fn connect(&mut self) -> Result<Session, Fault> {
         let start = Instant::now();
         let mut pause = FIRST_PAUSE;
-        let mut retries = 0;
         loop {
             let why = match Session::open(self.command, self.options).await {
                 Err(Fault::Lost(why)) => why,
@@ -68,7 +69,7 @@ impl<'a> Remote<'a> {
             if self.reached && start.elapsed() >= self.options.retry_for {
                 return Err(Fault::Lost(format!("lost: {why}")));
             }
-            if !self.reached && (retries == RETRIES_WHEN_TURNED_AWAY || !turned_away(&why)) {
+            if !self.reached && (start.elapsed() >= self.options.timeout || !turned_away(&why)) {
                 return Err(Fault::Lost(format!(
                     "unreachable: {}",
                     why.trim_start_matches("ssh: ")
@@ -76,12 +77,26 @@ impl<'a> Remote<'a> {
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = LONGEST_PAUSE.min(pause * 2);
-            retries += 1;
         }
     }
 }
 
 /// sshd drops connections at random while many are logging in (`MaxStartups`), as they do at a gateway.
 fn turned_away(why: &str) -> bool {
-    why.contains("_exchange_identification") && !why.contains("forwarding failed")
+    why.contains(TURNED_AWAY[0])
+        && why.split(LINE_BREAK).all(|line| TURNED_AWAY.iter().any(|words| line.contains(words)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_login_is_not_tried_again() {
+        let closed = "kex_exchange_identification: Connection closed by remote host; \
+                      Connection closed by UNKNOWN port 65535";
+        assert!(turned_away(closed));
+        assert!(!turned_away(&format!("me@gw: Permission denied (publickey).; {closed}")));
+        assert!(!turned_away(&format!("stdio forwarding failed; {closed}")));
+    }
 }
