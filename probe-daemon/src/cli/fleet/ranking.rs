@@ -71,11 +71,8 @@ pub fn text(survey: &Survey) -> Result<String, std::fmt::Error> {
         let (label, origin) = (one_line(&ranking.label), seconds(ranking.origin_seconds));
         writeln!(page, "{label}: {origin} at the origin\n\n{}", table(ranking))?;
         let warnings = warnings(ranking);
-        for (warning, nodes) in &warnings {
-            writeln!(page, "{}: {}", hosts::compress(nodes.iter().copied()), one_line(warning))?;
-        }
         if !warnings.is_empty() {
-            writeln!(page)?;
+            writeln!(page, "{}\n", warnings.join("\n"))?;
         }
     }
     let mut nodes = survey.probes.iter().flat_map(|ranking| &ranking.nodes).peekable();
@@ -122,13 +119,21 @@ fn table(ranking: &Ranking) -> Table {
     table
 }
 
-/// Each warning once, with the nodes that gave it.
-fn warnings(ranking: &Ranking) -> BTreeMap<&str, Vec<&str>> {
-    let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+/// Each kind of warning once, with the nodes that gave it. Warnings of a kind differ only in their figures.
+fn warnings(ranking: &Ranking) -> Vec<String> {
+    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for Ranked { result, .. } in &ranking.nodes {
         for warning in &result.warnings {
-            nodes.entry(warning.as_str()).or_default().push(result.node.as_str());
+            let kind = warning.replace(|c: char| c.is_ascii_digit() || c == '.', "");
+            kinds.entry(kind).or_default().push((result.node.as_str(), warning));
         }
     }
-    nodes
+    let line = |given: &Vec<(&str, &String)>| {
+        let (first, warning) = given[0];
+        let nodes = hosts::compress(given.iter().map(|&(node, _)| node));
+        let alike = given.iter().all(|&(_, other)| other == warning);
+        let whose = if alike { String::new() } else { format!(" (figures for {first})") };
+        format!("{nodes}: {}{whose}", one_line(warning))
+    };
+    kinds.values().map(line).collect()
 }

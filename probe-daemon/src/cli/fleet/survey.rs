@@ -147,10 +147,12 @@ impl Survey {
             _ => output::print(ranking::text(&survey)?)?,
         }
         ensure!(!events.cancelled(), "interrupted; the results so far are in the history");
-        match survey.probes.iter().find(|ranking| ranking.nodes.is_empty()) {
-            Some(ranking) => bail!("no node gave a prediction for {}", ranking.file),
-            None => Ok(()),
-        }
+        let Some(empty) = survey.probes.iter().find(|ranking| ranking.nodes.is_empty()) else {
+            return Ok(());
+        };
+        let example =
+            empty.failed.first().map(|first| format!("; {}: {}", first.node, first.error));
+        bail!("no node gave a prediction for {}{}", empty.file, example.unwrap_or_default())
     }
 
     fn probes(&self) -> anyhow::Result<Vec<ProbeFile>> {

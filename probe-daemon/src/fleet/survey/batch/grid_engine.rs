@@ -23,7 +23,11 @@ pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
     }
     let mut qselect = vec!["qselect"];
     qselect.extend(batch.queue.iter().flat_map(|queue| ["-q", queue]));
-    let instances = output(&qselect, "", limit).await?;
+    // When nothing matches, it fails without a word.
+    let instances = output(&qselect, "", limit).await.map_err(|why| {
+        let queue = batch.queue.as_deref().unwrap_or("any queue");
+        format!("found no hosts in {queue} ({why}); `qconf -sql` lists the queues")
+    })?;
     let mut states = Vec::new();
     for (letter, meaning) in UNAVAILABLE {
         // It fails when no instance is in the state.
@@ -42,9 +46,6 @@ pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
         })
     };
     let mut nodes: Vec<_> = instances.lines().filter_map(node).collect();
-    if nodes.is_empty() {
-        return Err("Grid Engine has no such queue; `qconf -sql` lists the queues".into());
-    }
     // A host that is in several queues counts once, by its first instance.
     nodes.sort_by_key(|node| node.unavailable.is_some());
     let variable = |name| std::env::var(name).unwrap_or_default();
