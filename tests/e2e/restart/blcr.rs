@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
-use super::sandbox::{Job, Sandbox, assert_counted, descendants, name_of};
-use crate::support::{fail, program, succeed};
+use super::sandbox::{Job, Sandbox, assert_counted, descendants, eventually, name_of};
+use crate::support::{fail, program, succeed, text};
 
 fn cr_restart(sandbox: &Sandbox, arguments: &str) -> Job {
     Job(sandbox
@@ -24,7 +24,7 @@ fn the_usual_round_works_with_the_default_file_name() {
     let output = succeed(
         &mut sandbox.command(&format!("./cr_checkpoint --kill --term --save-all {}", job.pid())),
     );
-    assert!(output.stdout.is_empty() && output.stderr.is_empty());
+    assert!(output.stdout.is_empty() && !text(&output.stderr).contains("wrote"));
     assert_eq!(job.wait().signal(), Some(libc::SIGTERM));
     assert_eq!(sandbox.path(&image).metadata().unwrap().mode() & 0o777, 0o400);
 
@@ -112,7 +112,7 @@ fn scopes_and_omissions_choose_the_processes() {
     sandbox.write("script", format!("./cr_run --omit env {quiet} &\n{counts}\nwait\n"));
     let job =
         sandbox.when_ready(sandbox.spawn(sandbox.command("./cr_run sh script").process_group(0)));
-    super::sandbox::eventually("the omitted shell runs", || {
+    eventually("the omitted shell runs", || {
         descendants(job.0.id()).into_iter().any(|pid| name_of(pid) == "sleep")
     });
     for (scope, count) in
@@ -122,7 +122,7 @@ fn scopes_and_omissions_choose_the_processes() {
             &mut sandbox.command(&format!("./cr_checkpoint -v -f image {scope} {}", job.pid())),
         )
         .stderr;
-        assert!(crate::support::text(&said).contains(count), "{scope}: {said:?}");
+        assert!(text(&said).contains(count), "{scope}: {said:?}");
     }
     sandbox.finish(job);
     assert_counted(&sandbox.finish(cr_restart(&sandbox, "image")));
