@@ -1,10 +1,10 @@
 //! Where the pages that a process has not written come from: mostly its mapped files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use nix::unistd::Pid;
 
@@ -13,7 +13,10 @@ use crate::model::RegionKind;
 use crate::sys::fault;
 
 /// Leaves most of the usual limit of 1,024 descriptors to the rest of the recorder.
-const MAX_OPEN_FILES: usize = 192;
+const MAX_OPEN_FILES: usize = 384;
+
+/// A file's device and inode, and its name, because btrfs subvolumes repeat those.
+type Identity = ((String, u64), PathBuf);
 
 #[derive(Debug, Clone)]
 pub enum Backing {
@@ -27,7 +30,7 @@ pub enum Backing {
 
 /// The mapped files, kept open so that they outlast the process, an unmapping or a deletion.
 #[derive(Debug, Default)]
-pub struct MappedFiles(HashMap<(String, u64), Option<Arc<File>>>);
+pub struct MappedFiles(HashMap<Identity, Option<Arc<File>>>);
 
 impl MappedFiles {
     pub fn backing(&mut self, tid: Pid, mapping: &Mapping) -> Backing {
@@ -40,14 +43,28 @@ impl MappedFiles {
                 Backing::Zero
             }
             RegionKind::File { offset, .. } => {
-                let room = self.0.len() < MAX_OPEN_FILES;
-                let file = self.0.entry(mapping.file.clone());
-                let file = file.or_insert_with(|| room.then(|| open(tid, mapping)).flatten());
+                let file = self.0.entry(identity(mapping)).or_insert_with(|| share(tid, mapping));
                 file.clone().map_or(Backing::Process, |file| Backing::File(file, offset))
             }
             RegionKind::Anonymous | RegionKind::Heap | RegionKind::Stack => Backing::Zero,
         }
     }
+}
+
+fn identity(mapping: &Mapping) -> Identity {
+    (mapping.file.clone(), mapping.path.clone())
+}
+
+/// Many snapshots may be alive at once, and they map the same files.
+fn share(tid: Pid, mapping: &Mapping) -> Option<Arc<File>> {
+    static OPEN: Mutex<BTreeMap<Identity, Weak<File>>> = Mutex::new(BTreeMap::new());
+    let mut files = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    files.retain(|_, file| file.strong_count() > 0);
+    files.get(&identity(mapping)).and_then(Weak::upgrade).or_else(|| {
+        let file = (files.len() < MAX_OPEN_FILES).then(|| open(tid, mapping))??;
+        files.insert(identity(mapping), Arc::downgrade(&file));
+        Some(file)
+    })
 }
 
 fn open(tid: Pid, mapping: &Mapping) -> Option<Arc<File>> {

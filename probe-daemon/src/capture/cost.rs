@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use super::Method;
+use super::{Method, seccomp};
 use crate::model::PAGE_BYTES;
 use crate::sys::task_status::TaskStatus;
 
@@ -66,9 +66,10 @@ fn exposure(method: Method, private: u64) -> Duration {
 pub fn estimate_cost(pid: Pid) -> Duration {
     let Some(status) = TaskStatus::of(pid) else { return Duration::ZERO };
     let (private, cores) = (private_bytes(&status), usable_cores());
+    let may_fork = status.number("Seccomp") == 0 || seccomp::harmless_filters(pid) > 0;
     LOGGING
         + match cheapest_method(private, cores) {
-            method if method != Method::Copy && status.number("Seccomp") == 0 => {
+            method if method != Method::Copy && may_fork => {
                 // Programs range from no faults to nothing but faults.
                 STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 2
             }

@@ -4,7 +4,9 @@ use std::io;
 
 use nix::unistd::Pid;
 
+use super::plan::living_thread;
 use crate::sys::ptrace::PtraceError;
+use crate::sys::task_status::TaskStatus;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
@@ -34,7 +36,7 @@ pub enum Obstacle {
     Asleep,
     #[error("a thread was waiting in the kernel, and could not be stopped")]
     Unresponsive,
-    #[error("the program was starting another, or was being sampled")]
+    #[error("the program was starting another, losing a thread, or being sampled")]
     Busy,
     #[error("a thread was about to take a signal, or was inside a restartable sequence")]
     CriticalSection,
@@ -46,6 +48,25 @@ pub enum Obstacle {
     MemoryLow { needed: u64, free: u64 },
     #[error("the snapshot's copy of the program was killed, perhaps for lack of memory")]
     CopyKilled,
+}
+
+impl CaptureError {
+    /// An exit or an exec makes any step fail, in its own way. What is left of the process tells which it was.
+    pub(super) fn reconsidered(self, pid: Pid) -> Self {
+        match (self, living_thread(pid)) {
+            (error @ Self::Refused(_), None)
+                if TaskStatus::of(pid).is_some_and(|s| s.is_kernel_thread()) =>
+            {
+                error
+            }
+            (_, None) => Self::Gone,
+            (Self::Gone, Some(_)) => Obstacle::Busy.into(),
+            (Self::Io(error), Some(_)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Obstacle::Busy.into()
+            }
+            (error, Some(_)) => error,
+        }
+    }
 }
 
 impl From<PtraceError> for CaptureError {

@@ -8,6 +8,7 @@ use procfs::{Current, LoadAverage};
 
 use super::injection::{self, Hazard, Injection};
 use super::maps::{self, Mapping};
+use super::seccomp;
 use crate::arch::interrupted;
 use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::{FrozenCopy, Injector, Parent, PtraceError, Stopped, StoppedProcess};
@@ -61,7 +62,15 @@ impl Forker {
             return Err(Hazard::Fork(why));
         }
         let parent = if own_child { Parent::Same } else { Parent::Reaper };
-        Ok(Self { injection: Injection::among(tid, mappings, 0)?, parent })
+        let injection = Injection::among(tid, mappings, seccomp::harmless_filters(tid))?;
+        Ok(Self { injection, parent })
+    }
+
+    /// Forks a process that does not matter, whatever its filters may do to it.
+    pub(super) fn rehearse(pid: Pid, parent: Parent, filters: u64) -> Result<(), Hazard> {
+        let injection = Injection::among(pid, &injection::mappings(pid)?, filters)?;
+        let mut copy = Self { injection, parent }.fork(&mut StoppedProcess::seize(pid)?)?;
+        Ok(copy.settle()?)
     }
 
     /// Forks the process. Let it go, then [`settle`](FrozenCopy::settle) the copy.

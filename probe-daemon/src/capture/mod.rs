@@ -14,6 +14,7 @@ mod maps;
 mod memory;
 mod pause;
 mod plan;
+mod seccomp;
 mod sleepers;
 mod tracer;
 mod warden;
@@ -97,6 +98,10 @@ pub struct Snapshot {
 ///
 /// Meanwhile no other thread may collect `pid`'s status: see [`crate::sys::ptrace`].
 pub fn snapshot(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
+    take(pid, options).map_err(|error| error.reconsidered(pid))
+}
+
+fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
     let tracer = Tracer::start(Plan::new(pid, options.method)?, options.clone())?;
     let paused = tracer.paused()?;
     let mut memory = paused.memory;

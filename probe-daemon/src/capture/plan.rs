@@ -14,6 +14,7 @@ use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
 use crate::sys::ptrace::{PtraceError, threads_of};
 use crate::sys::task_status::TaskStatus;
+use crate::sys::unprotect;
 
 /// The most shared memory that a pause copies. The rest is read later, and may have changed by then.
 pub const SHARED_BYTES: u64 = 16 << 20;
@@ -22,6 +23,7 @@ const QUICKLY_SEARCHED: u64 = 4 << 30;
 pub const SEARCHABLE: u64 = 128 << 30;
 /// The room that a held fork starts with. Its warden kills it if that runs out.
 const HELD_FORK_ROOM: u64 = 256 << 20;
+const COPIED_TO_KEEP_HUGE_PAGES: u64 = 1 << 30;
 
 pub struct Plan {
     pub pid: Pid,
@@ -43,9 +45,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(pid: Pid, wanted: Option<Method>) -> Result<Self, CaptureError> {
-        let living = |tid| Some((tid, TaskStatus::of_living(tid)?));
-        let (tid, status) =
-            threads_of(pid)?.into_iter().find_map(living).ok_or(CaptureError::Gone)?;
+        let (tid, status) = living_thread(pid).ok_or(CaptureError::Gone)?;
         let mappings = maps::detailed(tid).map_err(|_| PtraceError::refusal(tid))?;
         let mut plan = Self {
             pid,
@@ -73,8 +73,7 @@ impl Plan {
         let pagemap = Pagemap::open(self.tid).map_err(|_| PtraceError::refusal(self.tid))?;
         let sparse = !pagemap.skips_holes() && searched_bytes(&self.mappings) > QUICKLY_SEARCHED;
         let free = self.headroom.free();
-        let method = match wanted.unwrap_or_else(|| cheapest_method(self.private_bytes, self.cores))
-        {
+        let method = match wanted.unwrap_or_else(|| self.gentlest_method()) {
             _ if sparse => Method::HeldFork,
             method if wanted.is_none() && self.memory_needed(method) > free => Method::HeldFork,
             method => method,
@@ -86,6 +85,18 @@ impl Plan {
         }
         self.method = if self.forker.is_some() { method } else { Method::Copy };
         Ok(self.check_memory(self.method)?)
+    }
+
+    /// Writes after a fork split huge pages, which slows the program for good unless the warden may join them.
+    fn gentlest_method(&self) -> Method {
+        let huge: u64 = self.mappings.iter().map(|mapping| mapping.details.huge).sum();
+        if 2 * huge > self.private_bytes
+            && self.private_bytes <= COPIED_TO_KEEP_HUGE_PAGES
+            && !unprotect::may_collapse()
+        {
+            return Method::Copy;
+        }
+        cheapest_method(self.private_bytes, self.cores)
     }
 
     pub fn check_memory(&self, method: Method) -> Result<(), Obstacle> {
@@ -117,6 +128,12 @@ impl Plan {
         ];
         Ok(())
     }
+}
+
+/// A thread that has not begun to exit.
+pub fn living_thread(pid: Pid) -> Option<(Pid, TaskStatus)> {
+    let with_memory = |tid| Some((tid, TaskStatus::of(tid).filter(TaskStatus::has_memory)?));
+    threads_of(pid).ok()?.into_iter().find_map(with_memory)
 }
 
 /// Whether a mapping may hold pages that must be copied. A reserved range that holds none is passed over.

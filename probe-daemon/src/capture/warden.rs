@@ -8,19 +8,19 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::maps::Mapping;
-use super::plan::Plan;
+use super::plan::{Plan, SEARCHABLE};
 use super::{CaptureError, Obstacle};
 use crate::model::{Address, RegionKind, Span};
 use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
+use crate::sys::process_handle::ProcessHandle;
 use crate::sys::ptrace::RemoteMemory;
-use crate::sys::task_status::TaskStatus;
 use crate::sys::unprotect::{self, BATCH_BYTES};
 
 const ROUND: Duration = Duration::from_millis(10);
 /// More than copy-on-write takes in one round.
 pub const MEMORY_MARGIN: u64 = 32 << 20;
-const EXIT_POLL: Duration = Duration::from_micros(250);
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
 /// A fork's memory, for any thread. The fork is killed when this is dropped.
 pub struct HeldFork {
@@ -134,11 +134,12 @@ impl Warden {
         while released.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout)
             && self.headroom.free() > MEMORY_MARGIN
         {}
-        if !self.fork.is_alive() || kill(self.fork.pid, Signal::SIGKILL).is_err() {
+        let Ok(fork) = ProcessHandle::open(self.fork.pid) else { return };
+        if !self.fork.is_alive()
+            || kill(self.fork.pid, Signal::SIGKILL).is_err()
+            || !fork.has_ended_within(Some(EXIT_LIMIT))
+        {
             return;
-        }
-        while TaskStatus::of_living(self.fork.pid).is_some() {
-            thread::sleep(EXIT_POLL);
         }
         // Both only spare the program time, and fail when it has ended.
         let _ = self.unprotect();
@@ -146,7 +147,8 @@ impl Warden {
     }
 
     fn unprotect(&self) -> io::Result<()> {
-        if !self.program_pages.skips_holes() && self.protected.iter().any(|s| s.len() > 64 << 30) {
+        if !self.program_pages.skips_holes() && self.protected.iter().any(|s| s.len() > SEARCHABLE)
+        {
             return Ok(());
         }
         for &span in &self.protected {
@@ -161,16 +163,12 @@ impl Warden {
     }
 
     fn collapse(&self, huge: &[Span]) -> io::Result<()> {
-        for page in huge.iter().copied().flat_map(batches) {
+        let program = ProcessHandle::open(self.program)?;
+        for page in huge.iter().filter(|_| unprotect::may_collapse()).copied().flat_map(batches) {
             if self.program_pages.huge(page)?.is_empty()
                 && self.program_pages.exclusive(page)? == [page]
             {
-                match unprotect::collapse(self.program, page) {
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        return Err(error);
-                    }
-                    _ => {}
-                }
+                unprotect::collapse(&program, page);
             }
         }
         Ok(())

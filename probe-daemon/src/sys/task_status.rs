@@ -19,6 +19,21 @@ impl TaskStatus {
         Self::of(tid).filter(|status| !status.text("State").starts_with(['Z', 'X']))
     }
 
+    /// A thread gives up its memory early in its exit.
+    pub fn has_memory(&self) -> bool {
+        !self.text("VmSize").is_empty()
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        const KTHREADD: u64 = 2;
+        match self.text("Kthread") {
+            "" => {
+                !self.has_memory() && [self.number("Pid"), self.number("PPid")].contains(&KTHREADD)
+            }
+            flag => flag == "1",
+        }
+    }
+
     /// Empty if the field is missing.
     pub fn text(&self, field: &str) -> &str {
         let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));

@@ -1,17 +1,19 @@
 //! Undoes, from outside, what a fork leaves behind in a process's page tables once the fork has gone.
 
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+use super::process_handle::ProcessHandle;
+use super::task_status::TaskStatus;
 use crate::model::{Address, Span};
 
 /// The most that the kernel pins before it tries to copy.
 pub const BATCH_BYTES: u64 = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
+const CAP_SYS_NICE: u64 = 1 << 23;
 
 /// Takes the write faults of up to [`BATCH_BYTES`] on this core, so that the process need not. Stores nothing.
 ///
@@ -34,16 +36,16 @@ fn write_from_nowhere(tid: Pid, span: Span) -> nix::Result<isize> {
     Errno::result(unsafe { libc::process_vm_writev(tid.as_raw(), &source, 1, &vector(span), 1, 0) })
 }
 
-/// Joins huge pages that copy-on-write has split. This needs Linux 6.1 and CAP_SYS_NICE.
-pub fn collapse(pid: Pid, span: Span) -> io::Result<()> {
-    // SAFETY: `pidfd_open` returns a new descriptor, and the advice changes no contents.
-    unsafe {
-        let process = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
-        let process = OwnedFd::from_raw_fd(process as RawFd);
-        let (fd, range) = (process.as_raw_fd(), vector(span));
-        Errno::result(libc::syscall(libc::SYS_process_madvise, fd, &range, 1, MADV_COLLAPSE, 0))?;
-    }
-    Ok(())
+/// Whether this process may [`collapse`] another's pages. That needs Linux 6.1 too.
+pub fn may_collapse() -> bool {
+    TaskStatus::of(Pid::this()).is_some_and(|own| own.mask("CapEff") & CAP_SYS_NICE != 0)
+}
+
+/// Joins huge pages that copy-on-write has split, if the kernel has the memory for it.
+pub fn collapse(process: &ProcessHandle, span: Span) {
+    let (fd, range) = (process.as_fd().as_raw_fd(), vector(span));
+    // SAFETY: the call reads one iovec, and the advice changes no contents.
+    unsafe { libc::syscall(libc::SYS_process_madvise, fd, &range, 1, MADV_COLLAPSE, 0) };
 }
 
 fn vector(span: Span) -> libc::iovec {

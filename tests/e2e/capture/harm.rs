@@ -37,7 +37,7 @@ fn assert_unharmed(subject: &mut Subject) {
 
 #[test]
 fn a_live_process_survives_its_recorders_death_at_every_step() {
-    for (state, method) in [("busy", "copy"), ("busy", "fork"), ("asleep", "held-fork")] {
+    for (state, method) in [("busy", "copy"), ("deep", "fork"), ("asleep", "held-fork")] {
         let attempt = |faults: &[(&str, String)]| {
             let mut subject = Subject::ready("survivor", &[state]);
             let recorder =
@@ -192,5 +192,39 @@ fn a_child_that_dies_during_a_snapshot_keeps_its_status() {
             "{outcome:?}"
         );
         assert_eq!(subject.finish().0.signal(), Some(libc::SIGKILL));
+    }
+}
+
+#[test]
+fn a_containers_filter_is_tried_before_the_program_is_forked() {
+    for (forbidden, method) in [(libc::SYS_reboot, "Fork"), (libc::SYS_clone, "Copy")] {
+        let inner = recorder::once_of_child(program("capture/survivor"));
+        let mut command = Command::new(program("capture/container"));
+        command.arg(forbidden.to_string()).arg(inner.get_program()).args(inner.get_args());
+        command.envs(inner.get_envs().map(|(name, value)| (name, value.unwrap())));
+        let mut log = tempfile::NamedTempFile::new().unwrap();
+        let mut recorder =
+            Subject::start(command.env("PROBE_SNAPSHOT", "fork").stderr(log.reopen().unwrap()));
+        assert!(recorder.status().success());
+        assert!(recorder.finish().1.ends_with("unharmed\n"));
+        assert_eq!(recorder::methods(&std::io::read_to_string(&mut log).unwrap()), [method]);
+    }
+}
+
+#[test]
+fn a_recording_that_is_killed_leaves_its_program_running() {
+    let folder = tempfile::tempdir().unwrap();
+    // Before the thread is parked, around the fork, while calls are logged, and in a later snapshot.
+    for step in [2, 5, 11, 16, 30, 70] {
+        let mut command = crate::support::probe();
+        command
+            .args(["record", "--max-overhead", "50", "-o"])
+            .arg(folder.path().join("killed.probe"));
+        command.arg("--").arg(program("capture/survivor")).stderr(Stdio::null());
+        command.env("PROBE_SNAPSHOT", "fork").env("PROBE_FAULT_KILL_AFTER", step.to_string());
+        let mut recorder = Subject::start(&mut command);
+        recorder.status();
+        assert_eq!(recorder.finish().1, "ready\nunharmed\n", "step {step}");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
 }

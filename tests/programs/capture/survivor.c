@@ -1,5 +1,5 @@
 // Keeps checking everything that a careless snapshot could change, until its input closes.
-// With the argument "asleep" it waits for that in one read.
+// With the argument "asleep" it waits for that in one read; with "deep" it first dirties its whole stack.
 // flags: -frounding-math -lm
 #include "../include/work.h"
 
@@ -17,6 +17,11 @@ __attribute__((target_clones("avx", "default"))) static double iterate(double st
     lanes x = {start, 0.2, 0.3, 0.4};
     for (int step = 0; step < 500000; step++) x = 3.9 * x * (1 - x);
     return x[0] + x[1] + x[2] + x[3];
+}
+
+static __attribute__((noinline)) void go_deep(void) {
+    volatile char frame[MIB];
+    for (size_t i = 0; i < sizeof frame; i++) frame[i] = 1;
 }
 
 static void unexpected(int signal) { _exit(signal); }
@@ -38,6 +43,7 @@ int main(int argc, char **argv) {
     CHECK(sigprocmask(SIG_SETMASK, &blocked, NULL) == 0 && fesetround(FE_UPWARD) == 0);
     CHECK(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate}, NULL) == 0);
     CHECK(signal(SIGCHLD, unexpected) != SIG_ERR && signal(SIGTRAP, unexpected) != SIG_ERR);
+    if (argc > 1 && !strcmp(argv[1], "deep")) go_deep();
     double expected = iterate(seed);
     CHECK(write(1, "ready\n", 6) == 6);
     if (argc > 1 && !strcmp(argv[1], "asleep")) CHECK(read(0, &(char){0}, 1) == 0);

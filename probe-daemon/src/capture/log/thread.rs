@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::LogEnd;
 use super::effects::Recorder;
 use super::table::{self, Treatment};
+use super::{LogEnd, SHORTEST_CHECK};
 use crate::arch::interrupted;
 use crate::capture::sleepers::is_fragile;
 use crate::model::Thread;
@@ -33,7 +33,8 @@ pub struct LoggedThread {
     since: Instant,
     /// Wall time outside calls and stops, up to `since`.
     outside: Duration,
-    cpu_at_start: Duration,
+    /// `None` if the kernel keeps no scheduler statistics.
+    cpu_at_start: Option<Duration>,
     pub stalled: Duration,
 }
 
@@ -56,14 +57,14 @@ impl LoggedThread {
             stops: 0,
             since: Instant::now(),
             outside: Duration::ZERO,
-            cpu_at_start: Duration::ZERO,
+            cpu_at_start: None,
             stalled: Duration::ZERO,
         };
         (logged, stopped)
     }
 
     pub fn start_clock(&mut self) {
-        self.cpu_at_start = self.cpu_time().unwrap_or_default();
+        self.cpu_at_start = self.cpu_time();
         self.since = Instant::now();
     }
 
@@ -80,10 +81,9 @@ impl LoggedThread {
     pub fn own_time(&self) -> Duration {
         let current = if self.is_in_call() { Duration::ZERO } else { self.since.elapsed() };
         let wall = self.outside + current;
-        if wall < Duration::from_millis(1) {
-            return wall;
-        }
-        let used = |cpu: Duration| cpu.saturating_sub(self.cpu_at_start + STOP_CPU * self.stops);
+        // Most threads of a large program sleep, and need no closer look.
+        let Some(start) = self.cpu_at_start.filter(|_| wall >= SHORTEST_CHECK) else { return wall };
+        let used = |cpu: Duration| cpu.saturating_sub(start + STOP_CPU * self.stops);
         self.cpu_time().map_or(self.outside, used).min(wall)
     }
 

@@ -34,9 +34,8 @@ impl PtraceError {
 
     /// Works out why the kernel refused access to `pid`, which it never says itself.
     pub fn refusal(pid: Pid) -> Self {
-        // A process that is exiting gives up its memory before it becomes a zombie.
-        let has_memory = |status: &TaskStatus| !status.text("VmSize").is_empty();
-        let Some(status) = TaskStatus::of_living(pid).filter(has_memory) else {
+        let Some(status) = TaskStatus::of(pid).filter(|s| s.has_memory() || s.is_kernel_thread())
+        else {
             return Self::Gone(pid);
         };
         if status.number("TracerPid") == 0 {
@@ -62,6 +61,7 @@ fn why_denied(pid: Pid, target: &TaskStatus) -> String {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match (stranger, scope.trim()) {
         _ if target.pid("Tgid") == Pid::this() => "it is Probe itself".into(),
+        _ if target.is_kernel_thread() => "it is a kernel thread".into(),
         (_, "3") => format!("{SCOPE} is 3, which forbids all tracing until the next boot"),
         (Some(uid), _) if !capable => {
             let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();

@@ -249,6 +249,29 @@ pub const STOPWATCH: Workload = Workload {
     ..BASE
 };
 
+const REWRITER: Workload = Workload {
+    name: "rewrite-16MiB",
+    packages: "gcc",
+    command: &["./rewriter", SIZE, "16"],
+    inputs: &[source!("rewriter.c")],
+    setup: "cc -O2 -o rewriter rewriter.c",
+    size: 5000,
+    rewrites_little: true,
+    ..BASE
+};
+
+/// They rewrite all their memory many times a second.
+pub const REWRITERS: &[Workload] = &[
+    REWRITER,
+    Workload { name: "rewrite-64MiB", command: &["./rewriter", SIZE, "64"], ..REWRITER },
+    Workload {
+        name: "rewrite-512MiB",
+        command: &["./rewriter", SIZE, "512"],
+        rewrites_little: false,
+        ..REWRITER
+    },
+];
+
 /// Runs the kernels that further arguments name, so that its phases are known.
 pub const SCHEDULE: Workload = Workload {
     name: "schedule",

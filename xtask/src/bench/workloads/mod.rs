@@ -7,7 +7,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-pub use catalog::{BALLAST, CACHE_CANARY, SCHEDULE, STOPWATCH, STORE_CANARY, WORKLOADS};
+pub use catalog::{BALLAST, CACHE_CANARY, REWRITERS, SCHEDULE, STOPWATCH, STORE_CANARY, WORKLOADS};
 pub use inputs::Input;
 
 /// In a command or a source, this stands for the workload's size.
