@@ -134,12 +134,24 @@ impl Clustering {
     }
 
     /// The weight of each cluster's points.
-    fn weights(&self, points: &Points) -> Vec<f64> {
+    pub fn weights(&self, points: &Points) -> Vec<f64> {
         let mut weights = vec![0.0; self.centres.len() / points.dimensions()];
         for (&label, weight) in self.labels.iter().zip(points.weights()) {
             weights[label as usize] += weight;
         }
         weights
+    }
+
+    /// For each cluster, the member nearest its centre.
+    pub fn nearest_members(&self, points: &Points) -> Vec<Option<usize>> {
+        let mut nearest = vec![None::<usize>; self.centres.len() / points.dimensions()];
+        for (point, &label) in self.labels.iter().enumerate() {
+            let best = &mut nearest[label as usize];
+            if best.is_none_or(|best| self.distances[point] < self.distances[best]) {
+                *best = Some(point);
+            }
+        }
+        nearest
     }
 
     /// The variance around the centres, per dimension.

@@ -16,7 +16,7 @@ const COLUMNS: usize = 16;
 
 /// SplitMix64's output function.
 #[inline(always)]
-fn scramble(number: u64) -> u64 {
+pub fn scramble(number: u64) -> u64 {
     let x = number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

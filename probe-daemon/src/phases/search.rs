@@ -1,8 +1,13 @@
 //! Chooses the number of clusters: the smallest k whose score comes near the best.
 
+use std::borrow::Cow;
+
 use super::kmeans::{Clustering, Seeding};
 use super::points::Points;
 use super::threads::on_threads;
+
+/// The chosen k gets this many times the starts of each k that is tried.
+const FINAL_STARTS_FACTOR: usize = 2;
 
 /// Which numbers of clusters to try.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,12 +56,11 @@ impl Search {
     /// Tries the candidates on at least one point, and returns the trials in the order made.
     /// Variance below `least_variance`, per dimension, counts as noise.
     pub(super) fn trials(&self, points: &Points, least_variance: f64) -> Vec<Trial> {
-        let sample = (points.len() > self.sample_size)
-            .then(|| points.sample(self.sample_size, self.sample_seed));
-        let training = sample.as_ref().unwrap_or(points);
+        let training = self.training(points);
         let attempt = |k: usize| {
-            let mut clustering = self.best_start(training, k);
-            if sample.is_some() {
+            let start = |number| self.start(&training, k, number);
+            let mut clustering = self.least(self.starts, start, |clustering| clustering.distortion);
+            if training.len() < points.len() {
                 clustering = Clustering::around(points, clustering.centres);
             }
             Trial {
@@ -99,19 +103,53 @@ impl Search {
         best - (best - worst) * (1.0 - self.threshold)
     }
 
-    /// The tightest clustering among the random starts. The earliest wins a tie.
-    fn best_start(&self, points: &Points, k: usize) -> Clustering {
-        let from = |start: usize| {
-            let seed = self.seed.wrapping_add(start as u64);
-            let seeded = Clustering::seeded(points, k, self.seeding, seed);
-            (start, seeded.refined(points, self.iterations))
+    /// Of a trial's clustering and those of further starts with the same k, the one of least `cost`.
+    pub(super) fn finish_by(
+        &self,
+        points: &Points,
+        trial: &Trial,
+        cost: impl Fn(&Clustering) -> f64 + Sync,
+    ) -> Clustering {
+        let training = self.training(points);
+        let from = |number: usize| match number {
+            0 => self.finish(points, trial),
+            _ => {
+                let centres = self.start(&training, trial.k, self.starts + number).centres;
+                Clustering::around(points, centres).refined(points, self.iterations)
+            }
         };
-        let better = |a: (usize, Clustering), b: (usize, Clustering)| {
-            if (b.1.distortion, b.0) < (a.1.distortion, a.0) { b } else { a }
+        self.least(FINAL_STARTS_FACTOR * self.starts, from, cost)
+    }
+
+    /// The points among which centres are sought.
+    fn training<'a>(&self, points: &'a Points) -> Cow<'a, Points> {
+        if points.len() > self.sample_size {
+            Cow::Owned(points.sample(self.sample_size, self.sample_seed))
+        } else {
+            Cow::Borrowed(points)
+        }
+    }
+
+    fn start(&self, points: &Points, k: usize, number: usize) -> Clustering {
+        let seed = self.seed.wrapping_add(number as u64);
+        Clustering::seeded(points, k, self.seeding, seed).refined(points, self.iterations)
+    }
+
+    /// Makes `count` clusterings, on all threads, and returns the one of least cost. The earliest wins a tie.
+    fn least(
+        &self,
+        count: usize,
+        make: impl Fn(usize) -> Clustering + Sync,
+        cost: impl Fn(&Clustering) -> f64 + Sync,
+    ) -> Clustering {
+        let ranked = |number: usize| {
+            let clustering = make(number);
+            ((cost(&clustering), number), clustering)
         };
-        let threads = self.threads.clamp(1, self.starts.max(1));
+        let better = |a: ((f64, usize), Clustering), b: (_, _)| if b.0 < a.0 { b } else { a };
+        let threads = self.threads.clamp(1, count.max(1));
         let (own, others) = on_threads(threads, |first| {
-            (first..self.starts).step_by(threads).skip(1).map(from).fold(from(first), better)
+            (first..count).step_by(threads).skip(1).map(ranked).fold(ranked(first), better)
         });
         others.into_iter().fold(own, better).1
     }

@@ -1,6 +1,6 @@
 //! Clusters a file's vectors, for each k that is tried.
 
-use super::{Names, Point, Selection, Vectors};
+use super::{Names, Point, Selection, Vectors, outline};
 use crate::phases::kmeans::Clustering;
 use crate::phases::points::Points;
 use crate::phases::sampled;
@@ -54,8 +54,7 @@ impl<'a> Analysis<'a> {
     /// The points for the k that the scores choose. Unless the user listed the k to try,
     /// clusters of sampled vectors are joined where noise explains them.
     pub fn chosen(&self, names: &Names) -> Selection {
-        let mut clustering =
-            self.search.finish(&self.points, &self.trials[self.search.choose(&self.trials)]);
+        let mut clustering = self.finish(&self.trials[self.search.choose(&self.trials)]);
         if self.vectors.sampled && matches!(self.search.candidates, Candidates::UpTo(_)) {
             let labels = sampled::denoised(&self.vectors.mixes, &clustering.labels);
             clustering = Clustering::labelled(
@@ -67,7 +66,13 @@ impl<'a> Analysis<'a> {
     }
 
     pub fn of_trial(&self, trial: &Trial, names: &Names) -> Selection {
-        self.select(&self.search.finish(&self.points, trial), names)
+        self.select(&self.finish(trial), names)
+    }
+
+    /// Starts of much the same tightness differ widely in how well their points stand for the run, so that decides.
+    fn finish(&self, trial: &Trial) -> Clustering {
+        let run = outline::Run::new(&self.points, &self.vectors.outlines);
+        self.search.finish_by(&self.points, trial, |clustering| run.rebuild_error(clustering))
     }
 
     fn select(&self, clustering: &Clustering, names: &Names) -> Selection {
@@ -76,18 +81,19 @@ impl<'a> Analysis<'a> {
             clusters[label as usize].push(point);
         }
         let total: f64 = self.points.weights().iter().sum();
-        let distance = |point: usize| clustering.distances[point];
-        let phases = clusters.iter().filter_map(|members| {
-            let &nearest = members.iter().min_by(|&&a, &&b| distance(a).total_cmp(&distance(b)))?;
-            let point = Point {
-                interval: self.intervals[nearest],
-                weight: members.iter().map(|&m| self.points.weights()[m]).sum::<f64>() / total,
-                cluster: 0,
-                intervals: members.len(),
-                functions: names.hottest(members.iter().filter_map(|&m| self.vectors.mixes.get(m))),
-            };
-            Some((point, members))
-        });
+        let phases = clusters.iter().zip(clustering.nearest_members(&self.points)).filter_map(
+            |(members, nearest)| {
+                let point = Point {
+                    interval: self.intervals[nearest?],
+                    weight: members.iter().map(|&m| self.points.weights()[m]).sum::<f64>() / total,
+                    cluster: 0,
+                    intervals: members.len(),
+                    functions: names
+                        .hottest(members.iter().filter_map(|&m| self.vectors.mixes.get(m))),
+                };
+                Some((point, members))
+            },
+        );
         let mut phases: Vec<_> = phases.collect();
         phases.sort_by(|a, b| b.0.weight.total_cmp(&a.0.weight).then(a.1[0].cmp(&b.1[0])));
 
@@ -95,7 +101,8 @@ impl<'a> Analysis<'a> {
         for (cluster, (point, members)) in phases.iter_mut().enumerate() {
             point.cluster = cluster;
             for &member in *members {
-                places[self.intervals[member]] = Some((cluster, distance(member).sqrt()));
+                places[self.intervals[member]] =
+                    Some((cluster, clustering.distances[member].sqrt()));
             }
         }
         Selection::new(phases.into_iter().map(|phase| phase.0).collect(), &places)

@@ -7,6 +7,7 @@ mod analysis;
 mod chunks;
 mod line;
 mod names;
+mod outline;
 mod selection;
 mod vectors;
 

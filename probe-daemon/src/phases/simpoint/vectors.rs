@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::chunks::{Chunks, lines};
 use super::line::{self, Line};
+use super::outline::{self, Outline};
 use super::{Error, Names};
 use crate::observe::profile::{SAMPLED_MARK, TIME_MARK};
 use crate::phases::mix::Mix;
@@ -32,6 +33,7 @@ pub struct Vectors {
     /// The sum of each interval's counts. The other lists leave out the intervals where it is 0.
     pub(super) totals: Vec<f64>,
     pub(super) images: Vec<f32>,
+    pub(super) outlines: Vec<Outline>,
     pub(super) mixes: Vec<Mix>,
 }
 
@@ -67,6 +69,7 @@ impl Vectors {
             lines_before += lines;
             whole.totals.extend(part.totals);
             whole.images.extend(part.images);
+            whole.outlines.extend(part.outlines);
             whole.mixes.extend(part.mixes);
         }
         if whole.images.is_empty() { Err(Error::NoVectors) } else { Ok(whole) }
@@ -140,6 +143,7 @@ impl<'a> Parser<'a> {
         if total == 0.0 {
             return;
         }
+        vectors.outlines.push(outline::of(&self.entries, total));
         if self.sampled {
             // A block that the map lacks stands for itself, under a number that no function has.
             let key = |block| names.function_of(block).map_or(!block, |function| function as u64);
