@@ -23,7 +23,7 @@ pub fn to_csv(rows: &[Vec<String>]) -> io::Result<String> {
 }
 
 /// The text of a file, or of stdin for `-`, without a byte-order mark and with every line ended by `\n`.
-pub(super) fn read(path: &Path) -> io::Result<String> {
+pub fn read(path: &Path) -> io::Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();

@@ -77,7 +77,7 @@ fn window(random_pages: u64, rng: &mut fastrand::Rng) -> Window {
 }
 
 /// Writes a probe with phases of 60, 30 and 10 %, after `change` has had its way with it.
-fn changed_probe(folder: &Path, change: impl FnOnce(&mut Manifest, &mut [Window])) -> PathBuf {
+pub fn changed_probe(folder: &Path, change: impl FnOnce(&mut Manifest, &mut [Window])) -> PathBuf {
     let rng = &mut fastrand::Rng::with_seed(1);
     let mut windows = WINDOWS.map(|(_, pages)| window(pages, rng));
     let entry = |(index, &(phase, _)): (usize, &(usize, u64))| WindowEntry {

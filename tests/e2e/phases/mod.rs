@@ -2,6 +2,7 @@
 
 mod input;
 mod points;
+mod report;
 
 use std::fmt::Write;
 use std::path::PathBuf;

@@ -44,19 +44,19 @@ impl Command {
 }
 
 #[derive(clap::Args)]
-struct HistoryFile {
+pub struct HistoryFile {
     /// The history [default: $PROBE_HISTORY, or ~/.local/state/probe/history.db]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
 }
 
 impl HistoryFile {
-    fn path(&self) -> Result<PathBuf, fleet::history::Error> {
+    pub fn path(&self) -> Result<PathBuf, fleet::history::Error> {
         self.history.clone().map_or_else(fleet::history::default_path, Ok)
     }
 }
 
-fn digest_of_file(path: &Path) -> anyhow::Result<String> {
+pub fn digest_of_file(path: &Path) -> anyhow::Result<String> {
     let digest = File::open(path).and_then(fleet::digest);
     digest.with_context(|| format!("cannot read {}", path.display()))
 }

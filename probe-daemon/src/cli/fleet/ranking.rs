@@ -45,7 +45,7 @@ pub fn csv(survey: &Survey) -> std::io::Result<String> {
     let header = header.concat();
     let mut rows = vec![header.iter().map(|&name| name.to_owned()).collect()];
     for Ranking { label, nodes, failed, .. } in &survey.probes {
-        for Ranked { rank, tied, slots, reused, result } in nodes {
+        for Ranked { rank, tied, slots, reused, result, .. } in nodes {
             let before = [label.clone(), rank.to_string(), tied.to_string()];
             let slots = slots.map(|slots| slots.to_string()).unwrap_or_default();
             let after = [slots, reused.to_string(), String::new()];

@@ -3,6 +3,7 @@
 mod flags;
 mod outputs;
 mod phases;
+mod report;
 mod summary;
 
 use std::process::ExitCode;
@@ -14,12 +15,14 @@ use crate::events::Subscriber;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Phases(Box<flags::Args>),
+    Report(report::Args),
 }
 
 impl Command {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         match self {
             Self::Phases(args) => phases::run(&args, events)?,
+            Self::Report(args) => args.run(events)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,4 +1,4 @@
-//! Writes SimPoint's result files: all of them, or none.
+//! Writes a command's result files: all of them, or none.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,10 @@ use crate::phases::simpoint::{Point, Selection};
 pub struct Batch(Vec<(PathBuf, String)>);
 
 impl Batch {
+    pub fn of(path: &Path, text: String) -> Self {
+        Self(vec![(path.into(), text)])
+    }
+
     /// Adds the files that the user asked for, with `suffix` on their names.
     pub fn add(&mut self, outputs: &Outputs, selection: &Selection, suffix: &str) {
         self.add_points(outputs, &selection.phases, suffix);

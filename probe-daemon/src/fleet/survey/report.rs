@@ -10,6 +10,7 @@ use crate::fleet::history::Record;
 use crate::fleet::hosts::NodeName;
 use crate::fleet::link::Link;
 use crate::fleet::ranking::{self, Estimate, Rank};
+use crate::predict::Prediction;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
@@ -40,6 +41,9 @@ pub struct Ranked {
     pub reused: bool,
     #[serde(flatten)]
     pub result: Summary,
+    /// The node's whole `probe run --json` document, which `probe report` draws from.
+    #[serde(default)]
+    pub prediction: Option<Prediction>,
 }
 
 /// The figures of a [`Record`] that tables and exports show.
@@ -124,7 +128,8 @@ impl Ranking {
         let ranks = ranking::rank(&measured.iter().map(|m| estimate(&m.0)).collect::<Vec<_>>());
         let nodes = measured.into_iter().zip(ranks).map(|((record, slots, reused), rank)| {
             let Rank { place, tied } = rank;
-            Ranked { rank: place, tied, slots, reused, result: Summary::from(&*record) }
+            let (result, prediction) = (Summary::from(&*record), Some(record.prediction));
+            Ranked { rank: place, tied, slots, reused, result, prediction }
         });
         Self {
             file: probe.path.to_string_lossy().into_owned(),

@@ -1,0 +1,179 @@
+//! `probe report`: gathers a probe's predictions, from here and from surveys, and writes the page.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+use super::outputs::Batch;
+use crate::cli::files::{cannot_read, open_probe};
+use crate::cli::fleet::{HistoryFile, digest_of_file};
+use crate::cli::watch::parse_time;
+use crate::events::Subscriber;
+use crate::fleet::history::History;
+use crate::fleet::survey::Survey;
+use crate::fleet::text;
+use crate::model::{Manifest, Measurement};
+use crate::predict::predict;
+use crate::replay::{self, MeasureError};
+use crate::report::{Failure, Report, Target};
+
+/// Write one self-contained HTML page about a probe: predictions, phases and sizes
+///
+/// The page compares this machine with every node that `probe survey` has measured with the same file.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "Example:\n  probe report xz.probe -o xz.html")]
+pub struct Args {
+    /// The probe, or - for stdin
+    #[arg(value_name = "F.probe")]
+    probe: PathBuf,
+    /// Where the page goes
+    #[arg(short, long, value_name = "F.html")]
+    output: PathBuf,
+    /// Do not replay the probe on this machine
+    #[arg(long)]
+    no_run: bool,
+    /// Spend about this long on the replay, for a narrower interval [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "no_run")]
+    budget: Option<Duration>,
+    /// Add the nodes in this output of `probe survey --json`; may be repeated
+    #[arg(long, value_name = "F.json")]
+    survey: Vec<PathBuf>,
+    #[command(flatten)]
+    history: HistoryFile,
+}
+
+/// The machines that the page compares.
+#[derive(Default)]
+struct Machines {
+    targets: Vec<Target>,
+    failures: Vec<Failure>,
+}
+
+impl Args {
+    pub fn run(&self, events: &dyn Subscriber) -> Result<()> {
+        let mut reader = open_probe(&self.probe)?;
+        let (mut manifest, mut curve) = (reader.manifest().clone(), reader.curve());
+        let mut machines = self.surveyed()?;
+        let arrived = if self.no_run {
+            let mut windows = std::iter::from_fn(|| reader.next_window().transpose());
+            let count = windows.try_fold(0, |count, window| window.map(|_| count + 1));
+            count.with_context(|| cannot_read(&self.probe))?
+        } else {
+            let options =
+                self.budget.map_or_else(Default::default, |budget| replay::Options { budget });
+            let measurement =
+                replay::measure(&mut reader, &options, events).map_err(|error| match error {
+                    MeasureError::Replay(_) => anyhow::Error::new(error)
+                        .context("cannot replay here (--no-run does without)"),
+                    _ => anyhow::Error::new(error).context(cannot_read(&self.probe)),
+                })?;
+            machines.add_here(&manifest, &measurement, events);
+            measurement.windows.len()
+        };
+        if arrived < manifest.windows.len() {
+            let note = format!(
+                "the file ends early, after {arrived} of its {} windows",
+                manifest.windows.len()
+            );
+            events.notice(note.clone());
+            manifest.notes.push(note);
+            manifest.windows.truncate(arrived);
+            curve.truncate(arrived);
+        }
+
+        let file = self.probe.file_name().unwrap_or_default().to_string_lossy();
+        let Machines { targets, failures } = &machines;
+        let page =
+            Report { file: &file, manifest: &manifest, curve: &curve, targets, failures }.render();
+        let history = self.history.path().ok();
+        let inputs = self.survey.iter().chain([&self.probe]).chain(&history).map(PathBuf::as_path);
+        Batch::of(&self.output, page).write(&inputs.collect::<Vec<_>>())?;
+        events.notice(format!("wrote {}", self.output.display()));
+        Ok(())
+    }
+
+    /// The newest result of each node, among the history and the survey files.
+    fn surveyed(&self) -> Result<Machines> {
+        let mut machines = Machines::default();
+        if !self.probe.is_file() {
+            anyhow::ensure!(
+                self.survey.is_empty(),
+                "--survey needs the probe in a file, to match it with its results"
+            );
+            return Ok(machines);
+        }
+        let digest = digest_of_file(&self.probe)?;
+        // Without a home folder there is no history, which is no reason to refuse a page.
+        if let Ok(path) = self.history.path() {
+            machines.targets.extend(History::open(&path)?.latest(&digest)?.into_iter().map(
+                |record| Target {
+                    name: record.node.to_string(),
+                    measured_at: timestamp(record.measured_at),
+                    prediction: record.prediction,
+                },
+            ));
+        }
+        for path in &self.survey {
+            machines.add_survey(path, &digest).with_context(|| cannot_read(path))?;
+        }
+        machines
+            .targets
+            .sort_by(|a, b| a.name.cmp(&b.name).then_with(|| b.measured_at.cmp(&a.measured_at)));
+        machines.targets.dedup_by(|older, newer| older.name == newer.name);
+        machines
+            .failures
+            .retain(|failure| machines.targets.iter().all(|target| target.name != failure.name));
+        Ok(machines)
+    }
+}
+
+impl Machines {
+    fn add_here(
+        &mut self,
+        manifest: &Manifest,
+        measurement: &Measurement,
+        events: &dyn Subscriber,
+    ) {
+        // The page is read elsewhere too, where "this machine" alone would mislead.
+        let name = format!("{} (local)", measurement.target.host);
+        match predict(manifest, measurement) {
+            Ok(prediction) => self.targets.push(Target {
+                name,
+                measured_at: timestamp(SystemTime::now()),
+                prediction,
+            }),
+            Err(error) => {
+                events.notice(error.to_string());
+                self.failures.push(Failure { name, reason: error.to_string() });
+            }
+        }
+    }
+
+    fn add_survey(&mut self, path: &Path, digest: &str) -> Result<()> {
+        const FOREIGN: &str = "it is not the output of `probe survey --json`";
+        let survey: Survey = serde_json::from_str(&text::read(path)?).context(FOREIGN)?;
+        let ranking = survey.probes.into_iter().find(|ranking| ranking.probe == digest);
+        let ranking =
+            ranking.context("it is a survey of another probe; survey with this very file")?;
+        for node in ranking.nodes {
+            let (name, measured_at) = (node.result.node.to_string(), node.result.measured_at);
+            self.targets.push(Target {
+                name,
+                measured_at,
+                prediction: node.prediction.context(FOREIGN)?,
+            });
+        }
+        let failures = ranking.failed.into_iter();
+        self.failures.extend(
+            failures.map(|failed| Failure { name: failed.node.to_string(), reason: failed.error }),
+        );
+        Ok(())
+    }
+}
+
+/// In UTC, so that later times sort later.
+fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
