@@ -98,7 +98,9 @@ impl Evidence {
 
     /// The weight of the phases that have a verified window.
     pub fn covered(&self) -> f64 {
-        self.phases.iter().filter(|phase| phase.gap.is_none()).map(|phase| phase.weight).sum()
+        let covered = self.phases.iter().filter(|phase| phase.gap.is_none());
+        // The `sum` of nothing is -0, which prints with its sign.
+        covered.fold(0.0, |sum, phase| sum + phase.weight)
     }
 
     /// The weight of the other phases, and of what failed windows stood for in the covered ones.
