@@ -35,7 +35,7 @@ main_job() {
 }
 
 has_its_manual() {
-    man --manpath "$1/share/man" --where probe probe-record >/dev/null
+    man --manpath "$1/share/man" --where probe probe-record cr_checkpoint >/dev/null
     test -s "$1/share/bash-completion/completions/probe"
     compgen -G "$1/lib/systemd/system/*.service" >/dev/null
 }

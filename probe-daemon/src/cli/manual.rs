@@ -10,6 +10,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
+use super::jobs::blcr;
 use super::{Cli, output};
 
 #[derive(Subcommand)]
@@ -41,15 +42,21 @@ impl Command {
                 output::print(String::from_utf8(script)?)?;
             }
             Self::ManPages { output } => {
-                let mut probe = Cli::command().disable_help_subcommand(true);
-                probe.build();
-                fs::create_dir_all(&output)
-                    .and_then(|()| write_pages(&probe, &output))
+                write_manual(&output)
                     .with_context(|| format!("cannot write man pages to {}", output.display()))?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn write_manual(folder: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    [Cli::command()].into_iter().chain(blcr::definitions()).try_for_each(|command| {
+        let mut command = command.disable_help_subcommand(true);
+        command.build();
+        write_pages(&command, folder)
+    })
 }
 
 /// Writes the page of a command, and those of its subcommands.

@@ -34,7 +34,9 @@ fn every_command_has_a_man_page_with_its_example() {
     let folder = tempfile::tempdir().unwrap();
     let pages = folder.path().join("man/man1");
     succeed(probe().args(["man-pages", "-o"]).arg(&pages));
-    assert!(pages.join("probe.1").exists());
+    for page in ["probe.1", "cr_run.1", "cr_checkpoint.1", "cr_restart.1"] {
+        assert!(pages.join(page).exists(), "{page}");
+    }
     for words in commands() {
         let page = pages.join(format!("probe-{}.1", words.join("-")));
         let shown =

@@ -1,7 +1,7 @@
 //! Commands for batch jobs: `checkpoint`, `restart` and `integrate`, and those that scripts call.
 
 mod batch;
-mod blcr;
+pub(super) mod blcr;
 mod checkpoint;
 mod integrate;
 mod restart;

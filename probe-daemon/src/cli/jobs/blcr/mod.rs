@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, CommandFactory, Parser};
 use nix::sys::signal::Signal;
 
 use crate::cli::output;
@@ -35,6 +35,11 @@ enum Name {
     Checkpoint,
     #[value(name = "cr_restart")]
     Restart,
+}
+
+/// The three commands, for their man pages.
+pub fn definitions() -> [clap::Command; 3] {
+    [run::CrRun::command(), checkpoint::CrCheckpoint::command(), restart::CrRestart::command()]
 }
 
 /// BLCR's commands exit with an errno.
