@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -53,6 +53,10 @@ pub fn record(bench: &Bench, job: &Job, file: &Path) -> Result<Recording> {
     let mut watch = Watch::new(bench, job);
     let look = |pid, seconds| watch.look(pid, seconds);
     let timing = timing::time_watching(&mut job.command_under(recorder)?, look)?;
+    ensure!(
+        watch.program.is_some() || !file.exists(),
+        "the program was not seen under the recorder"
+    );
     let end = watch.end.unwrap_or(timing.seconds);
     Ok(Recording {
         program_seconds: end - watch.start,
@@ -68,6 +72,8 @@ pub fn record(bench: &Bench, job: &Job, file: &Path) -> Result<Recording> {
 #[derive(Default)]
 struct Watch {
     recorder: PathBuf,
+    /// The job's command as `/proc/PID/cmdline` gives it.
+    words: String,
     limit: Option<f64>,
     program: Option<(u32, OwnedFd)>,
     start: f64,
@@ -80,7 +86,8 @@ impl Watch {
     fn new(bench: &Bench, job: &Job) -> Self {
         let known = job.workload.group != Group::Given;
         let limit = known.then(|| PATIENCE_SECONDS + 20.0 * job.expected_seconds());
-        Self { recorder: bench.probe_path().into(), limit, ..Self::default() }
+        let words = job.words.join("\0") + "\0";
+        Self { recorder: bench.probe_path().into(), words, limit, ..Self::default() }
     }
 
     fn look(&mut self, pid: u32, seconds: f64) -> Option<Duration> {
@@ -110,11 +117,16 @@ impl Watch {
         Some(Duration::ZERO)
     }
 
-    /// The first descendant that runs something other than `probe`.
+    /// The first descendant that runs the job, and not `probe` or one of its replays.
     fn find_program(&self, pid: u32) -> Option<u32> {
         children(pid).into_iter().find_map(|child| {
             let executable = fs::read_link(format!("/proc/{child}/exe")).ok()?;
-            if executable == self.recorder { self.find_program(child) } else { Some(child) }
+            if executable == self.recorder {
+                return self.find_program(child);
+            }
+            // A script's interpreter and folder stand before its name.
+            let words = fs::read(format!("/proc/{child}/cmdline")).ok()?;
+            words.ends_with(self.words.as_bytes()).then_some(child)
         })
     }
 }
