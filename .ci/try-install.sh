@@ -56,7 +56,8 @@ try_deb() {
     test ! -e system/usr/bin/probe
 }
 
-# The jail holds the binary, /proc and /dev. The mounts are private, and end with the command.
+# The jail holds the binary, /proc and /dev. It has no list of users, so nobody goes by number.
+# The mounts are private, and end with the command.
 try_chroot() {
     [[ -e job.probe ]] || record "$target/dist/bin/probe"
     mkdir -p jail/proc jail/dev
@@ -64,7 +65,7 @@ try_chroot() {
     unshare --mount --propagation private sh -ec '
         mount -t proc none jail/proc
         mount --bind /dev jail/dev
-        exec chroot --userspec=nobody:nogroup --groups= jail /probe run --json -' <job.probe |
+        exec chroot --userspec=65534:65534 --groups=65534 jail /probe run --json -' <job.probe |
         is_a_prediction
 }
 

@@ -9,7 +9,11 @@ use super::kernel::Kernel;
 use crate::{shell, workspace};
 
 /// Tests of what differs most between kernels, few enough for CI: emulation is some twenty times slower.
-pub const USUAL: &[&str] = &["manual::streams", "restart::images::soft_dirty_bits_find"];
+pub const USUAL: &[&str] = &[
+    "every_kind_of_page_reads_as_it_was",
+    "every_tier_finds_the_same_block",
+    "restart::images::soft_dirty_bits_find",
+];
 
 pub fn run(kernel: &Kernel, guest: &Guest, filters: &[impl AsRef<str>]) -> Result<()> {
     let binary = build()?;
