@@ -74,7 +74,6 @@ fn main() {
     }
 }
 
-#[expect(clippy::zombie_processes, reason = "the program outlives its recorder")]
 fn launch(program: &str) -> i32 {
     let pid = Command::new(program).spawn().unwrap().id() as i32;
     let status = || TaskStatus::of(Pid::from_raw(pid)).unwrap();
