@@ -154,3 +154,34 @@ fn without_a_daemon_a_program_still_runs_and_other_commands_say_why_not() {
         assert!(said.contains(words), "{arguments:?}: {said}");
     }
 }
+
+#[test]
+fn a_job_is_checkpointed_and_restarted_by_workers() {
+    let rig = Rig::start("");
+    let (me, log) = (rig.me(), rig.path("job.log"));
+    let mut job = me.command(rig.path("busy"));
+    job.stdin(Stdio::null()).stderr(Stdio::null()).stdout(std::fs::File::create(&log).unwrap());
+    let mut job = job.spawn().unwrap();
+    let said = || text(&std::fs::read(&log).unwrap());
+    eventually(|| said().ends_with('\n').then_some(()));
+    let saving = detach(&me, &["checkpoint", &job.id().to_string(), "-o", "job.image", "--kill"]);
+    me.ended(saving, "finished");
+    assert!(!job.wait().unwrap().success());
+
+    let restarted =
+        detach(&me, &["restart", "job.image", "--relocate", "/a=/b", "--relocate", "/c=/d"]);
+    let worker = procfs::process::Process::new(rig.worker()).unwrap();
+    let has_both = |words: Vec<String>| {
+        words.iter().filter(|word| word.starts_with("--relocate=")).count() == 2
+    };
+    eventually(|| has_both(worker.cmdline().unwrap()).then_some(()));
+    let is_computing = |process: &procfs::process::Process| {
+        process.cmdline().is_ok_and(|words| words == [rig.path("busy").to_string_lossy()])
+            && process.stat().is_ok_and(|stat| stat.utime >= procfs::ticks_per_second() / 10)
+    };
+    let program =
+        eventually(|| procfs::process::all_processes().unwrap().flatten().find(is_computing));
+    kill(Pid::from_raw(program.pid), Signal::SIGUSR1).unwrap();
+    assert_eq!(me.ended(restarted, "finished")["exit_status"], 0);
+    assert_eq!(said(), format!("{}\nunharmed\n", job.id()));
+}
