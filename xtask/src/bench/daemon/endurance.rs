@@ -60,7 +60,7 @@ fn do_job(service: &Service, turn: usize, busy: &Process, probe: &Value) -> Resu
 }
 
 pub fn jobs_in_a_row(bench: &Bench, figures: &mut Figures) -> Result<()> {
-    let count = if bench.quick { 100 } else { 1000 };
+    let (warm_up, count) = if bench.quick { (8, 20) } else { (WARM_UP_JOBS, 1000) };
     eprintln!("Doing {count} jobs in a row");
     let service = Service::start(bench, "")?;
     let busy = service.busy()?;
@@ -74,8 +74,8 @@ pub fn jobs_in_a_row(bench: &Bench, figures: &mut Figures) -> Result<()> {
             service.ebpf_objects()? as f64,
         ])
     };
-    let (first, last) = (after(WARM_UP_JOBS)?, after(count)?);
-    let figure = format!("{count} jobs in a row, after {WARM_UP_JOBS}: growth in memory");
+    let (first, last) = (after(warm_up)?, after(count)?);
+    let figure = format!("{count} jobs in a row, after {warm_up}: growth in memory");
     let growth = last[0] - first[0];
     let (measured, target) = (format!("{:+.0} kB", growth / 1e3), "none, to within 250 kB");
     figures.custom(&figure, &measured, target, Some(growth <= MEMORY_JITTER));
@@ -113,7 +113,7 @@ fn is_intact(bench: &Bench, service: &Service, id: i64, size: &Value) -> Result<
 }
 
 pub fn sigkills(bench: &Bench, figures: &mut Figures) -> Result<()> {
-    let kills = if bench.quick { 10 } else { 100 };
+    let kills = if bench.quick { 4 } else { 100 };
     eprintln!("Killing the daemon {kills} times");
     let mut service =
         Service::start(bench, "[limits]\nquota_per_user = '100G'\nrequests_per_second = 100000")?;

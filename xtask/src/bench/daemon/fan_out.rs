@@ -15,6 +15,9 @@ use crate::bench::Bench;
 use crate::bench::table::{Figures, Unit};
 
 const PROCESSES: usize = 50;
+const PROCESSES_QUICKLY: usize = 4;
+/// There are more programs than cores, and they leave the daemon the share that a large machine would.
+const NICENESS: &str = "19";
 const SUBSCRIBERS: usize = 200;
 const MOST_DELAY: f64 = 0.05;
 /// Subscribers that hear nothing for this long have lost the rest.
@@ -51,9 +54,9 @@ impl Subscriber {
     }
 }
 
-fn listen(subscribers: &mut [Subscriber]) -> Result<Vec<f64>> {
+fn listen(subscribers: &mut [Subscriber], jobs: usize) -> Result<Vec<f64>> {
     let mut delays = Vec::new();
-    while subscribers.iter().any(|subscriber| subscriber.ended_jobs < PROCESSES) {
+    while subscribers.iter().any(|subscriber| subscriber.ended_jobs < jobs) {
         let streams = subscribers.iter().map(|subscriber| subscriber.stream.get_ref().as_fd());
         let mut fds: Vec<_> = streams.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         if poll(&mut fds, SILENCE_MILLISECONDS)? == 0 {
@@ -68,9 +71,10 @@ fn listen(subscribers: &mut [Subscriber]) -> Result<Vec<f64>> {
 }
 
 pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
-    eprintln!("Recording {PROCESSES} processes for {SUBSCRIBERS} subscribers");
+    let processes = if bench.quick { PROCESSES_QUICKLY } else { PROCESSES };
+    eprintln!("Recording {processes} processes for {SUBSCRIBERS} subscribers");
     let service = Service::start(bench, "")?;
-    let mut programs = (0..PROCESSES).map(|_| service.busy()).collect::<Result<Vec<_>>>()?;
+    let mut programs = service.busy_crowd(processes, NICENESS)?;
     let _stalled = service.open("GET", "/v1/events", b"")?;
     let subscribe = |_| {
         let stream = service.open("GET", "/v1/events", b"")?;
@@ -80,7 +84,7 @@ pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let mut subscribers = (1..SUBSCRIBERS).map(subscribe).collect::<Result<Vec<_>>>()?;
 
     let mut delays = std::thread::scope(|scope| {
-        let listener = scope.spawn(|| listen(&mut subscribers));
+        let listener = scope.spawn(|| listen(&mut subscribers, processes));
         let record = |pid: i32| service.submit(&json!({"kind": "record", "pid": pid}));
         let jobs: Vec<_> = programs.iter().map(|program| record(program.pid().as_raw())).collect();
         std::thread::sleep(Duration::from_secs(if bench.quick { 10 } else { 60 }));
@@ -93,7 +97,7 @@ pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let published = service.open("GET", "/v1/events?follow=false", b"")?.lines().count() as u64;
     let complete = subscribers.iter().filter(|subscriber| subscriber.heard == published).count();
     let figure = format!(
-        "{PROCESSES} recordings, one stalled subscriber: others with all {published} events"
+        "{processes} recordings, one stalled subscriber: others with all {published} events"
     );
     figures.all(&figure, complete, subscribers.len());
     delays.sort_by(f64::total_cmp);
@@ -109,6 +113,6 @@ pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
     figures.note("… median", Unit::Milliseconds, percentile(0.5));
     let unharmed =
         programs.iter_mut().filter_map(|program| program.is_unharmed().ok()).filter(|&well| well);
-    figures.all("… programs unharmed", unharmed.count(), PROCESSES);
+    figures.all("… programs unharmed", unharmed.count(), processes);
     Ok(())
 }

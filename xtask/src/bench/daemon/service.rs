@@ -84,18 +84,26 @@ impl Service {
         self.folder.path().join(name)
     }
 
-    /// Starts a program that computes at the lowest priority and checks its own sums.
+    /// Starts a program that computes and checks its own sums.
     pub fn busy(&self) -> Result<Process> {
+        self.busy_crowd(1, "0")?.pop().context("it did not start")
+    }
+
+    /// Starts `count` of them at once, at a niceness.
+    pub fn busy_crowd(&self, count: usize, niceness: &str) -> Result<Vec<Process>> {
         let program = self.path("busy");
         if !program.exists() {
             let source = workspace::root().join("tests/programs/daemon/busy.c");
             shell::run(Command::new("cc").args(["-O2", "-o"]).args([&program, &source]))?;
         }
-        let mut busy = Process(
-            Command::new("nice").args(["-n", "19"]).arg(program).stdout(Stdio::piped()).spawn()?,
-        );
-        busy.0.stdout.as_mut().context("it has no stdout")?.read_exact(&mut [0])?;
-        Ok(busy)
+        let mut command = Command::new("nice");
+        command.args(["-n", niceness]).arg(program).stdout(Stdio::piped());
+        let crowd: Result<Vec<_>, _> = (0..count).map(|_| command.spawn().map(Process)).collect();
+        let mut crowd = crowd?;
+        for busy in &mut crowd {
+            busy.0.stdout.as_mut().context("it has no stdout")?.read_exact(&mut [0])?;
+        }
+        Ok(crowd)
     }
 
     /// Returns the connection at the start of the answer's body. HTTP/1.0 ends that by closing, without chunks.
