@@ -11,4 +11,4 @@ mod write;
 
 pub use options::{Args, DEFAULT_QUALITY, Options};
 pub use thin::thin;
-pub use write::{Error, Recording, Summary, rewrite, write};
+pub use write::{Error, Recording, Summary, write};

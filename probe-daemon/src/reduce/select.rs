@@ -4,9 +4,6 @@ use super::costs::Costs;
 use super::{DEFAULT_QUALITY, Options, worth};
 use crate::model::Manifest;
 
-/// Below the default quality, spare windows are kept until the run is sampled as by this many equal windows,
-/// divided by the percentage that may be dropped: six at a quality of 75.
-const SAMPLING_BUDGET: f64 = 150.0;
 /// Under a size bound, each of so many of the heaviest phases is tried as the first.
 const OPENINGS: usize = 4;
 const ROUNDING: f64 = 1e-9;
@@ -17,6 +14,35 @@ pub struct Plan {
     pub order: Vec<usize>,
     /// So many of them are expected to fit. The others are worth trying if room is left.
     pub fitting: usize,
+}
+
+/// When to stop adding spare windows: those of a phase that has one already.
+#[derive(Clone, Copy)]
+struct Thrift {
+    enough_variance: f64,
+    least_gain_per_byte: f64,
+}
+
+impl Thrift {
+    const NONE: Self = Self { enough_variance: 0.0, least_gain_per_byte: f64::NEG_INFINITY };
+    /// At this quality, six equal windows are enough, and a third is worth 2 MB.
+    const REFERENCE: (f64, Self) = (
+        75.0,
+        Self { enough_variance: 1.0 / 6.0, least_gain_per_byte: (1.0 / 2.0 - 1.0 / 3.0) / 2e6 },
+    );
+
+    /// Grows from nothing at the default quality.
+    fn at(quality: f64) -> Self {
+        if quality >= DEFAULT_QUALITY {
+            return Self::NONE;
+        }
+        let (reference, thrift) = Self::REFERENCE;
+        let scale = (DEFAULT_QUALITY - quality) / (DEFAULT_QUALITY - reference);
+        Self {
+            enough_variance: thrift.enough_variance * scale,
+            least_gain_per_byte: thrift.least_gain_per_byte * scale * scale,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -40,22 +66,21 @@ pub fn plan(manifest: &Manifest, costs: &Costs, options: &Options) -> Plan {
         candidates: windows.filter(|&w| kept.contains(&manifest.windows[w].phase)).collect(),
         bytes: 0,
     };
-    let enough =
-        (options.quality < DEFAULT_QUALITY).then_some((100.0 - options.quality) / SAMPLING_BUDGET);
+    let thrift = Thrift::at(options.quality);
     let room = options.max_size.unwrap_or(u64::MAX);
-    let mut best = empty.clone().filled(room, enough);
+    let mut best = empty.clone().filled(room, thrift);
     // Cheap minor phases, taken first, can leave no room for a major one.
     for &phase in kept.iter().take(if options.max_size.is_some() { OPENINGS } else { 0 }) {
         let opening = cheapest(manifest, costs, phase).filter(|&w| costs.added_by(w) <= room);
         let mut other = empty.clone();
         opening.into_iter().for_each(|window| other.add(window));
-        let other = other.filled(room, enough);
+        let other = other.filled(room, thrift);
         if other.loss() < best.loss() - ROUNDING {
             best = other;
         }
     }
     let fitting = best.order.len();
-    Plan { order: best.filled(u64::MAX, enough).order, fitting }
+    Plan { order: best.filled(u64::MAX, thrift).order, fitting }
 }
 
 fn cheapest(manifest: &Manifest, costs: &Costs, phase: usize) -> Option<usize> {
@@ -71,13 +96,17 @@ fn kept_phases(manifest: &Manifest, costs: &Costs, quality: f64) -> Vec<usize> {
         .map(|(phase, window)| (phase, costs.added_by(window) as f64 / weight(phase)))
         .collect();
     phases.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let mut kept: Vec<usize> = phases.into_iter().map(|(phase, _)| phase).collect();
-    let mut slack = kept.iter().map(|&phase| weight(phase)).sum::<f64>() - quality / 100.0;
-    kept.retain(|&phase| {
-        let goes = slack > ROUNDING && weight(phase) <= slack + ROUNDING.min(quality / 200.0);
+    let available: f64 = phases.iter().map(|&(phase, _)| weight(phase)).sum();
+    let mut slack = available - quality / 100.0;
+    // At the default quality accuracy comes first: a phase goes only if it takes more than its share of the file.
+    let fair_cost = if quality < DEFAULT_QUALITY { 0.0 } else { costs.rest() as f64 / available };
+    phases.retain(|&(phase, cost)| {
+        let fits = slack > ROUNDING && weight(phase) <= slack + ROUNDING.min(quality / 200.0);
+        let goes = fits && cost >= fair_cost;
         slack -= if goes { weight(phase) } else { 0.0 };
         !goes
     });
+    let mut kept: Vec<usize> = phases.into_iter().map(|(phase, _)| phase).collect();
     kept.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
     kept
 }
@@ -110,17 +139,40 @@ impl Selection<'_> {
         self.candidates.retain(|&other| other != window);
     }
 
-    /// Adds the best window that fits in `room`, again and again. Spare ones stop once the variance is down to `enough`.
-    fn filled(mut self, room: u64, enough: Option<f64>) -> Self {
+    /// Adds the best window that fits in `room`, again and again, and spare ones as far as `thrift` lets it.
+    fn filled(mut self, room: u64, thrift: Thrift) -> Self {
         loop {
-            let sated = enough.is_some_and(|enough| self.variance() <= enough);
-            let spare = |w: usize| !self.by_phase[self.manifest.windows[w].phase].is_empty();
+            let sated = self.variance() < thrift.enough_variance;
+            let wanted = |&(window, gain): &(usize, f64)| {
+                let first = self.by_phase[self.manifest.windows[window].phase].is_empty();
+                first || !sated && gain >= thrift.least_gain_per_byte
+            };
             let best = (self.candidates.iter().rev().copied())
-                .filter(|&w| self.bytes + self.costs.added_by(w) <= room && !(sated && spare(w)))
+                .filter(|&window| self.bytes + self.costs.added_by(window) <= room)
                 .map(|window| (window, self.gain_per_byte(window)))
+                .filter(wanted)
                 .max_by(|a, b| a.1.total_cmp(&b.1));
             let Some((window, _)) = best else { return self };
             self.add(window);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::samples;
+    use crate::reduce::costs::Share;
+
+    #[test]
+    fn costly_spare_windows_go_sooner_than_cheap_ones() {
+        let kept = |quality, bytes| {
+            let shares = (0..24).map(|window| Share { windows: vec![window], bytes });
+            let (manifest, costs) =
+                (samples::manifest(&[1.0], &[0; 24]), Costs::new(24, shares.collect()));
+            plan(&manifest, &costs, &Options { quality, ..Options::default() }).order.len()
+        };
+        assert_eq!([kept(95.0, 4_000_000), kept(75.0, 4_000_000)], [24, 2]);
+        assert!((6..=8).contains(&kept(75.0, 1000)));
     }
 }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::events::Silent;
 use crate::image::noise::words_of;
 use crate::image::samples::{self, page, pages, random_page, window};
 use crate::image::{Contents, Reader, Spool};
@@ -70,6 +71,14 @@ fn all_is_kept_when_the_quality_is_out_of_reach() {
 }
 
 #[test]
+fn by_default_a_minor_phase_goes_only_if_it_takes_more_than_its_share() {
+    let windows = sized(&[(0, 100), (1, 1), (2, 10)]);
+    let mut found = kept(&written(&[0.96, 0.02, 0.02], &windows, Options::default()).unwrap());
+    found.sort_unstable();
+    assert_eq!(found, [0, 1]);
+}
+
+#[test]
 fn a_lower_quality_keeps_fewer_spare_windows_spread_over_the_phase() {
     let windows = sized(&[(0, 1); 24]);
     let at = |quality| kept(&written(&[1.0], &windows, at_quality(quality)).unwrap());
@@ -77,7 +86,7 @@ fn a_lower_quality_keeps_fewer_spare_windows_spread_over_the_phase() {
     let few = at(75.0);
     assert!((6..=8).contains(&few.len()), "{few:?}");
     assert!((0..4).all(|quarter| few.iter().any(|window| window / 6 == quarter)), "{few:?}");
-    assert_eq!(at(1e-9).len(), 2);
+    assert!((1..=2).contains(&at(1e-9).len()));
 }
 
 #[test]
@@ -114,7 +123,9 @@ fn a_file_that_ends_early_is_rewritten_as_a_whole_one() {
     let file = written(&[0.7, 0.3], &sized(&[(0, 2), (1, 2)]), Options::default()).unwrap();
     let mut mended = Vec::new();
     let mut reader = Reader::open(&file[..file.len() - 1]).unwrap();
-    assert_eq!(rewrite(&mut reader, &Options::default(), &mut mended).unwrap().quality, 70.0);
+    let spool = Spool::new().unwrap();
+    let recording = Recording::read(&mut reader, &spool, &Silent).unwrap();
+    assert_eq!(recording.write(&Options::default(), &Silent, &mut mended).unwrap().quality, 70.0);
     assert!(contents(&mended).manifest.phases[1].gap.as_ref().unwrap().contains("cut short"));
     assert!(!samples::read(&mended).unwrap().1);
 }

@@ -49,15 +49,6 @@ pub fn write(
     Recording::new(manifest.clone(), spool, windows.into())?.write(options, &Silent, out)
 }
 
-/// Reduces a probe that has just been opened. Of one that ends early, the windows that arrive are used.
-pub fn rewrite(
-    reader: &mut Reader<impl Read>,
-    options: &Options,
-    out: impl Write,
-) -> Result<Summary, Error> {
-    Recording::read(reader, &Spool::new()?, &Silent)?.write(options, &Silent, out)
-}
-
 /// The manifest with only `windows`, in their order. Phases that lose their last window say `why`.
 fn keeping(manifest: &Manifest, windows: &[usize], why: &str) -> Manifest {
     let mut kept = manifest.clone();
@@ -101,7 +92,7 @@ impl<'a> Recording<'a> {
         Ok(Self { manifest, spool, ids, costs, dropped_before: Dropped::default() })
     }
 
-    /// Parks the windows of a probe that has just been opened.
+    /// Parks the windows of a probe that has just been opened; of one that ends early, those that arrive.
     pub fn read(
         reader: &mut Reader<impl Read>,
         spool: &'a Spool,

@@ -1,6 +1,7 @@
 //! `probe inspect`, `reduce` and `extract`, on probes made up for the purpose.
 
 mod extract;
+mod golden;
 mod inspect;
 mod reduce;
 
