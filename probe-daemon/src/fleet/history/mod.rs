@@ -25,8 +25,6 @@ pub enum Error {
     Nowhere,
     #[error("cannot use the history {}: {cause}; name another file with --history", path.display())]
     File { path: PathBuf, cause: Cause },
-    #[error("cannot read {}: {cause}", path.display())]
-    Probe { path: PathBuf, cause: std::io::Error },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,13 +69,6 @@ pub fn default_path() -> Result<PathBuf, Error> {
     let variable = |name| std::env::var_os(name).filter(|set| !set.is_empty()).map(PathBuf::from);
     let state = variable("XDG_STATE_HOME").or(variable("HOME").map(|h| h.join(".local/state")));
     variable("PROBE_HISTORY").or(state.map(|s| s.join("probe/history.db"))).ok_or(Error::Nowhere)
-}
-
-/// The newest result of the probe in `file` on each surveyed node, from the history at the [`default_path`].
-pub fn surveyed(file: &Path) -> Result<Vec<Record>, Error> {
-    let probe = File::open(file).and_then(super::digest);
-    let probe = probe.map_err(|cause| Error::Probe { path: file.into(), cause })?;
-    History::open(&default_path()?)?.latest(&probe)
 }
 
 impl History {
