@@ -55,7 +55,10 @@ pub fn detailed(tid: Pid) -> io::Result<Vec<Mapping>> {
 /// The mappings now, with the details of those that were in the same place `earlier`.
 pub fn current(tid: Pid, earlier: &[Mapping]) -> io::Result<Vec<Mapping>> {
     let mut mappings = parse(&fs::read(format!("/proc/{tid}/maps"))?);
+    // A program that keeps memory from its forks may have done so with any that is new.
+    let hides_memory = earlier.iter().any(|old| old.details.lost_by_fork);
     for mapping in &mut mappings {
+        mapping.details.lost_by_fork = hides_memory;
         let span = mapping.span();
         let next = earlier.get(earlier.partition_point(|old| old.span().end <= span.start));
         if let Some(old) =

@@ -71,7 +71,7 @@ impl Default for Options {
         Self {
             log_for: Duration::from_millis(15),
             patience: Duration::from_secs(1),
-            max_calls: 2000,
+            max_calls: 400,
             max_bytes: 16 << 20,
             method,
         }

@@ -90,6 +90,10 @@ impl Plan {
     /// Writes after a fork split huge pages, which slows the program for good unless the warden may join them.
     fn gentlest_method(&self) -> Method {
         let huge: u64 = self.mappings.iter().map(|mapping| mapping.details.huge).sum();
+        // What a fork loses is copied during the pause anyway.
+        if 2 * self.lost_by_fork() > self.private_bytes {
+            return Method::Copy;
+        }
         if 2 * huge > self.private_bytes
             && self.private_bytes <= COPIED_TO_KEEP_HUGE_PAGES
             && !unprotect::may_collapse()
@@ -97,6 +101,15 @@ impl Plan {
             return Method::Copy;
         }
         cheapest_method(self.private_bytes, self.cores)
+    }
+
+    fn lost_by_fork(&self) -> u64 {
+        self.mappings
+            .iter()
+            .map(|m| m.details)
+            .filter(|details| details.lost_by_fork)
+            .map(|details| details.private)
+            .sum()
     }
 
     pub fn check_memory(&self, method: Method) -> Result<(), Obstacle> {
@@ -121,7 +134,8 @@ impl Plan {
 
     fn allocate(&mut self) -> Result<(), CaptureError> {
         let private = self.private_bytes + self.private_bytes / 32;
-        let in_pause = self.shared_bytes() + if self.method == Method::Copy { private } else { 0 };
+        let in_pause = self.shared_bytes()
+            + if self.method == Method::Copy { private } else { self.lost_by_fork() };
         self.buffers = [
             (in_pause > 0).then(|| copied::buffer_for(in_pause)).transpose()?,
             (self.method == Method::Fork).then(|| copied::buffer_for(private)).transpose()?,

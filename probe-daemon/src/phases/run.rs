@@ -5,7 +5,7 @@ use super::sampled;
 use crate::model::{Block, Interval, Phase, Weight};
 
 /// One phase's windows may speak for another that spends this share of its time in the same code.
-const SIMILAR: f64 = 0.6;
+const SIMILAR: f64 = 0.3;
 
 #[derive(Debug, Clone, Default)]
 pub struct RunPhases {

@@ -15,7 +15,7 @@ const TIMING_BUDGET: Duration = Duration::from_millis(1700);
 const LEAST_ROUNDS: u32 = 2;
 const MOST_ROUNDS: u32 = 6;
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
-const TOUCHED_BUDGET_BYTES: u64 = 200 << 20;
+const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
 const ENOUGH_WINDOWS: usize = 8;
 /// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
 const TOLERATED_MISSES: f64 = 1.0 / 3.0;

@@ -133,6 +133,10 @@ impl<'a> Cutters<'a> {
         state.waiting_bytes() <= 2 * state.patient_bytes
     }
 
+    pub fn working(&self) -> usize {
+        self.lock().working
+    }
+
     pub fn intrusion(&self) -> Intrusion {
         self.lock().intrusion
     }

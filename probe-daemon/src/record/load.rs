@@ -1,6 +1,6 @@
 //! How busy the cores are that the program may run on.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
@@ -38,6 +38,18 @@ impl LoadMeter {
     pub fn for_cores_of(pid: Pid) -> Self {
         let cores = sched_getaffinity(pid).unwrap_or_default();
         Self { cores, since: Instant::now(), idle_seconds: idle_seconds(&cores) }
+    }
+
+    pub fn age(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    /// Reads it, and starts it afresh.
+    pub fn lap(&mut self) -> Load {
+        let load = self.read();
+        self.idle_seconds += load.idle * self.age().as_secs_f64();
+        self.since = Instant::now();
+        load
     }
 
     pub fn read(&self) -> Load {

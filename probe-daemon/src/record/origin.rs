@@ -72,10 +72,14 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     let crowded_out = elapsed - busy - waiting;
 
     // The recorder's pauses looked like waiting, its page faults like kernel time, and its samples like user time.
+    // On a busy machine the program also stood still whenever the recorder, tracing it, waited for a core.
+    let stood_still = lost.pauses
+        + (lost.faults - kernel).max(0.0)
+        + lost.traced * (crowded_out / elapsed).max(0.0);
     let split = TimeSplit {
         user: (user - lost.sampling).max(user / 2.0),
         kernel: (kernel - lost.faults).max(0.0),
-        waiting: (waiting - lost.pauses).max(0.0),
+        waiting: (waiting - stood_still).max(0.0),
     };
     let kept = (split.user + split.kernel) / (user + kernel);
     let level = |&(cpu, seconds): &(f64, f64)| Concurrency {

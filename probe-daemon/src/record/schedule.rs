@@ -39,6 +39,8 @@ pub struct Lost {
     pub sampling: f64,
     /// To cutting on its cores.
     pub crowding: f64,
+    /// Not a loss in itself: the elapsed time in which snapshots were being taken.
+    pub traced: f64,
     pub longest_pause: f64,
 }
 
@@ -143,7 +145,7 @@ impl Schedule {
         self.lost.faults += (cost - pause).max(0.0);
         self.lost.longest_pause = self.lost.longest_pause.max(pause);
         self.correction =
-            f64::midpoint(self.correction, (cost / estimate.max(f64::EPSILON)).clamp(0.25, 4.0));
+            f64::midpoint(self.correction, (cost / estimate.max(f64::EPSILON)).clamp(0.25, 16.0));
     }
 
     /// Plans the next snapshot, after one that was taken or refused for good.

@@ -26,6 +26,8 @@ const CHANCES: u32 = 6;
 const POOR_SECONDS: f64 = 0.04;
 /// A core counts as free when the program leaves this much of it.
 const FREE_SHARE: f64 = 0.7;
+/// Idle time advances in ticks, so it is read over at least this long.
+const LOAD_PERIOD: Duration = Duration::from_millis(140);
 
 pub struct Watched {
     pub observation: Observation,
@@ -44,6 +46,9 @@ struct Watcher<'a> {
     capture: capture::Options,
     random: fastrand::Rng,
     cores: u32,
+    meter: LoadMeter,
+    /// The cores that were lately idle, or cutting.
+    not_busy: f64,
     intervals: usize,
     /// The process to snapshot next, and how many more polls it has to be running in.
     chosen: Option<(Pid, u32)>,
@@ -71,6 +76,8 @@ pub fn watch(
         capture: capture::Options { log_for, ..capture::Options::default() },
         random,
         cores: meter.read().cores,
+        meter,
+        not_busy: 0.0,
         intervals: 0,
         chosen: None,
         not_before: 0.0,
@@ -126,7 +133,11 @@ impl Watcher<'_> {
         self.schedule
             .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
         let wanted = (user + kernel + delay) / elapsed;
-        self.cutters.allow((f64::from(self.cores) - wanted + 1.0 - FREE_SHARE) as usize);
+        if self.meter.age() >= LOAD_PERIOD {
+            self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;
+        }
+        let free = self.not_busy.min(f64::from(self.cores) - wanted);
+        self.cutters.allow((free + 1.0 - FREE_SHARE) as usize);
     }
 
     /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
@@ -178,6 +189,7 @@ impl Watcher<'_> {
             Ok(snapshot) => snapshot,
             Err(error) => return self.missed(moment, now, &error),
         };
+        self.schedule.lost.traced += self.observer.elapsed_seconds() - elapsed;
         let Snapshot { pause, cost, method, .. } = snapshot;
         tracing::debug!(at = elapsed, ?method, ?pause, ?cost, end = ?snapshot.log_end, "snapshot");
         self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64());

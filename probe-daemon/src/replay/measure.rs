@@ -16,6 +16,16 @@ use crate::sys::headroom::Headroom;
 /// The part of the budget that goes to measuring contention, where there is any.
 const CONTENTION_SHARE: f64 = 0.2;
 
+/// How far past the budget windows are timed again, if each of their timings so far was disturbed.
+const OVERTIME: Duration = Duration::from_millis(700);
+
+/// When the repeats of one window must end.
+#[derive(Clone, Copy)]
+struct Turn {
+    end: Instant,
+    disturbed_end: Instant,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     /// Every window is timed once, and again as often as fits in this.
@@ -54,15 +64,17 @@ pub fn measure(
 
     let mut windows = Vec::new();
     loop {
-        let now = Instant::now();
-        let turn_ends = now
-            + deadline.saturating_duration_since(now)
-                / (entries.len() - windows.len()).max(1) as u32;
+        let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
+        let share_of = |deadline: Instant| now + deadline.saturating_duration_since(now) / left;
+        let turn = Turn {
+            end: share_of(deadline),
+            disturbed_end: share_of(deadline + OVERTIME * 2).min(deadline + OVERTIME),
+        };
         let Some((index, window)) = reader.next_window()? else { break };
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
-        let timing = time_until(index, &window, &entries[index], turn_ends)?;
+        let timing = time_until(index, &window, &entries[index], turn)?;
         let (seconds, verification) = (timing.seconds, timing.verification);
         events.emit(Event::WindowTimed {
             window: index,
@@ -112,7 +124,7 @@ fn time_until(
     index: usize,
     window: &Window,
     entry: &WindowEntry,
-    end: Instant,
+    turn: Turn,
 ) -> Result<WindowTiming, MeasureError> {
     let mut samples = Samples::default();
     let mut repeat = || {
@@ -123,7 +135,8 @@ fn time_until(
         loop {
             let started = Instant::now();
             time_window(window, &mut samples)?;
-            if Instant::now() + started.elapsed() > end {
+            let next_ends = Instant::now() + started.elapsed();
+            if next_ends > turn.end && (samples.calm || next_ends > turn.disturbed_end) {
                 return Ok(());
             }
         }

@@ -6,6 +6,7 @@
 
 mod calls;
 mod contention;
+mod core;
 pub mod cut;
 mod measure;
 mod memory;

@@ -4,7 +4,6 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,11 +11,11 @@ use std::process::{Child, Command};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::Pid;
 use probe_common::replay as protocol;
 
+use super::core::OneCore;
 use super::{ReplayError, Result};
 use crate::arch::REPLAY_RUNTIME;
 use crate::arch::registers::Registers;
@@ -45,35 +44,6 @@ pub struct Sandbox {
     answers: BufReader<UnixStream>,
     has_userfaultfd: bool,
     _core: OneCore,
-}
-
-/// Keeps this thread, and the sandbox that it starts, on the core that the scheduler chose for it.
-/// They take turns, and waking an idle core for each turn costs several times more than the turn.
-struct OneCore {
-    before: Option<CpuSet>,
-    _this_thread: PhantomData<*const ()>,
-}
-
-const THIS_THREAD: Pid = Pid::from_raw(0);
-
-impl OneCore {
-    fn stay() -> Self {
-        let narrow = || {
-            let (before, mut one) = (sched_getaffinity(THIS_THREAD)?, CpuSet::new());
-            one.set(sched_getcpu()?)?;
-            sched_setaffinity(THIS_THREAD, &one).map(|()| before)
-        };
-        Self { before: narrow().ok(), _this_thread: PhantomData }
-    }
-}
-
-impl Drop for OneCore {
-    fn drop(&mut self) {
-        if let Some(before) = &self.before {
-            // This fails only if those cores have all been taken away, and then the kernel has chosen others.
-            let _ = sched_setaffinity(THIS_THREAD, before);
-        }
-    }
 }
 
 /// The runtime as a file that can be executed, without touching any file system.

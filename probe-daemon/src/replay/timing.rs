@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use probe_common::hash;
 
+use super::core::OneCore;
 use super::memory::Memory;
 use super::player::{Halt, Player};
 use super::{ReplayError, Result, overflow};
@@ -16,6 +17,8 @@ const SHORTEST_LIMIT_SECONDS: f64 = 1.0;
 const LONGEST_LIMIT_SECONDS: f64 = 120.0;
 /// The spread of a single timing, as a share of it, when there are too few to tell.
 const USUAL_SPREAD: f64 = 0.02;
+/// Timings within this factor of the shortest count as undisturbed.
+const NEAR_SHORTEST: f64 = 1.15;
 /// How far the two ways of timing a window may differ.
 const COUNTER_TOLERANCE: f64 = 0.2;
 
@@ -78,6 +81,7 @@ fn time_unpatched(player: &mut Player, course: &Course, pass: &Pass) -> Result<f
     const ATTEMPTS: usize = 6;
     const FIRST_SHARE: f64 = 0.25;
     const AIM: f64 = 0.9;
+    const LEAST_BELIEVED: f64 = 0.1;
     const ENOUGH: f64 = 0.6;
     let mut free_seconds = (course.expected_seconds * FIRST_SHARE).max(0.0).min(time_limit(course));
     let mut overshot = f64::INFINITY;
@@ -87,7 +91,7 @@ fn time_unpatched(player: &mut Player, course: &Course, pass: &Pass) -> Result<f
                 return Ok(seconds / done);
             }
             Ok((seconds, done)) => {
-                let aimed = AIM * seconds / done.max(1.0 / SLOWEST);
+                let aimed = AIM * seconds / done.max(LEAST_BELIEVED);
                 free_seconds = aimed.min((seconds + overshot) / 2.0).min(time_limit(course));
             }
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::MissingFeatures(_))) => {
@@ -132,18 +136,19 @@ pub struct Samples {
     counted: Vec<f64>,
     pub work: Option<Work>,
     inexact: bool,
+    /// Whether a timing has been made on a core that was calm before and after it.
+    pub calm: bool,
 }
 
-/// The mean of the middle timings, and its standard error as a share of it.
+/// The mean of the timings near the shortest, and its standard error as a share of it. A disturbance only ever
+/// adds time, and a whole run meets far fewer of them than a timing that falls into one suggests.
 fn estimate(timings: &[f64]) -> (f64, f64) {
-    let mut sorted = timings.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let trimmed = (sorted.len() + 1) / 4;
-    let middle = &sorted[trimmed..sorted.len() - trimmed];
-    let mean = middle.iter().sum::<f64>() / middle.len() as f64;
-    let squares = middle.iter().map(|seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
-    let variance = (squares + USUAL_SPREAD.powi(2)) / middle.len() as f64;
-    (mean, (variance / middle.len() as f64).sqrt())
+    let shortest = timings.iter().copied().fold(f64::INFINITY, f64::min);
+    let near: Vec<_> =
+        timings.iter().filter(|&&seconds| seconds <= shortest * NEAR_SHORTEST).collect();
+    let (mean, count) = (near.iter().copied().sum::<f64>() / near.len() as f64, near.len() as f64);
+    let squares = near.iter().map(|&seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
+    (mean, (squares + USUAL_SPREAD.powi(2)).sqrt() / count)
 }
 
 impl Samples {
@@ -181,7 +186,11 @@ impl Samples {
 
 /// Times a window once more by its markers, which also verifies it, and by its counts where this machine can.
 pub fn time_window(window: &Window, samples: &mut Samples) -> Result<()> {
+    let core = OneCore::calmest();
+    let calm_before = !core.is_disturbed();
     let outcome = replay(window)?;
+    samples.calm |= calm_before && !core.is_disturbed();
+    drop(core);
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));
     }
@@ -210,7 +219,7 @@ mod tests {
     #[test]
     fn one_disturbed_timing_does_not_move_the_estimate() {
         assert_eq!(estimate(&[2.0]), (2.0, USUAL_SPREAD));
-        assert_eq!(estimate(&[2.0, 4.0]).0, 3.0);
+        assert_eq!(estimate(&[2.0, 2.25]).0, 2.125);
         assert_eq!(estimate(&[9.0, 2.0, 2.0]).0, 2.0);
         assert!(estimate(&[2.0; 12]).1 < USUAL_SPREAD / 4.0);
     }

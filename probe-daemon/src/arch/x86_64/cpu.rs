@@ -142,6 +142,22 @@ pub fn last_cache_bytes() -> u64 {
     INTEL_AND_AMD_LEAVES.into_iter().flat_map(caches).map(size).max().unwrap_or(0)
 }
 
+/// Keeps the integer units busy without touching memory, so that it slows only when they are shared.
+pub fn saturate(rounds: u64) {
+    // SAFETY: it changes only the registers that it names, and the flags.
+    unsafe {
+        std::arch::asm!(
+            ".p2align 6",
+            "2: add {a}, {n}", "xor {b}, {n}", "sub {c}, {n}", "add {d}, {n}", "xor {e}, {n}", "sub {f}, {n}", "add {g}, {n}",
+            "dec {n}",
+            "jnz 2b",
+            n = inout(reg) rounds.max(1) => _,
+            a = out(reg) _, b = out(reg) _, c = out(reg) _, d = out(reg) _, e = out(reg) _, f = out(reg) _, g = out(reg) _,
+            options(nomem, nostack),
+        );
+    }
+}
+
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has the counter.
     unsafe { _rdtsc() }

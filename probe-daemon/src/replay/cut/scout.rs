@@ -14,15 +14,15 @@ use crate::replay::player::{Halt, Player, Trap};
 const MAX_ROUNDS: usize = 12;
 /// A round that loads no more pages than this has trustworthy times.
 const CLEAN_LOADS: usize = 300;
-/// A round that is still loading goes further, since its clock runs fast.
-const OVERSHOOT: f64 = 1.3;
+/// About what loading a page adds to the clock. A round that loads goes that much further.
+const LOAD_SECONDS: f64 = 3e-6;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
 const LEAST_SHARE: f64 = 0.25;
 const MAX_PAGES: usize = 100_000;
 /// Each trap costs a replay far more time than it cost the program.
-const MAX_TRAPS: u32 = 600;
+const MAX_TRAPS: u32 = 400;
 /// A window that reads the time-stamp counter more often than this gets the real one.
 const MAX_TIME_STAMPS: u32 = 200;
 /// Yields closer together than this are a spin loop.
@@ -140,11 +140,8 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
     let (mut time_stamps, mut spin_from) = (0, None);
     let early = loop {
         let loaded = player.memory.order().len() - known;
-        let halt = match player.advance(if loaded > CLEAN_LOADS {
-            seconds * OVERSHOOT
-        } else {
-            seconds
-        }) {
+        let lost_to_loading = (loaded / CLEAN_LOADS * CLEAN_LOADS) as f64 * LOAD_SECONDS;
+        let halt = match player.advance(seconds + lost_to_loading) {
             Ok(halt) => halt,
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::Lost(_))) => {
                 return Err(error.into());

@@ -15,7 +15,7 @@ const MANTISSA_BITS: [u32; 2] = [4, 12];
 /// Floating-point values pass through general registers too, so a few may differ after thinning.
 const CHANGED_REGISTERS: usize = 3;
 /// How far the best timings of a thinned window and of the original may be apart.
-const SAME_TIME: f64 = 0.04;
+const SAME_TIME: f64 = 0.05;
 const TIMING_ROUNDS: usize = 3;
 
 /// Replays `window` with other pages, and leaves it as it was.
@@ -116,6 +116,7 @@ fn same_work_in_same_time(
         let trial = replay_with(window, pages)?;
         let changed =
             trial.registers.iter().zip(outcome.registers).filter(|(a, b)| **a != *b).count();
+        tracing::debug!(changed, trial.seconds, original_best, "thinned");
         if changed > allowed || trial.calls_used != outcome.calls_used {
             return None;
         }
