@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 
 use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
+use super::load::Elsewhere;
 use crate::capture::{Method, Snapshot};
 use crate::events::{Event, Subscriber};
 use crate::image::Spool;
@@ -24,6 +25,10 @@ const MAX_MISSES: usize = 256;
 /// Beyond that one is cut whatever the load, and beyond twice that no more are taken.
 const PATIENT_SHARE: u64 = 6;
 const MOST_PATIENT_BYTES: u64 = 3 << 30;
+/// Even an idle core shares caches with the program, so this many small snapshots are left until it has ended.
+/// Early ones are often thinned out before then.
+const LEFT_FOR_LATER: usize = 8;
+const LEFT_FOR_LATER_BYTES: u64 = 64 << 20;
 const MAX_THREADS: usize = 4;
 
 pub struct Job {
@@ -43,6 +48,7 @@ struct State {
     intrusion: Intrusion,
     attempts: Vec<Attempt>,
     failure: Option<Error>,
+    finishing: bool,
     closed: bool,
 }
 
@@ -58,7 +64,11 @@ impl State {
     }
 
     fn may_start(&self) -> bool {
-        !self.waiting.is_empty() && self.working < self.allowed.max(self.is_urgent().into())
+        let can_wait = !self.finishing
+            && self.waiting.len() <= LEFT_FOR_LATER
+            && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
+        let allowed = if can_wait { 0 } else { self.allowed };
+        !self.waiting.is_empty() && self.working < allowed.max(self.is_urgent().into())
     }
 }
 
@@ -191,7 +201,7 @@ impl<'a> Cutters<'a> {
     /// Cuts the snapshots that are left, on every core, and returns all attempts in order.
     pub fn finish(&self) -> Result<Vec<Attempt>, Error> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
-        self.allow(MAX_THREADS);
+        self.update(|state| (state.allowed, state.finishing) = (MAX_THREADS, true));
         let mut state = self.lock();
         let total = state.waiting.len() + state.working;
         while let left @ 1.. = state.waiting.len() + state.working {
@@ -212,7 +222,9 @@ impl<'a> Cutters<'a> {
         while let Some((job, number)) = self.next_job() {
             let (moment, started, intruding) =
                 (job.moment, Instant::now(), self.lock().allowed == 0);
+            let elsewhere = Elsewhere::than(Pid::from_raw(moment.pid));
             let outcome = self.cut(job, number);
+            drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;
                 state.intrusion.latest =

@@ -1,8 +1,8 @@
-//! How busy the cores are that the program may run on.
+//! How busy the cores are that the program may run on, and how to keep out of its way.
 
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use procfs::{CurrentSI, KernelStats};
 
@@ -56,5 +56,37 @@ impl LoadMeter {
         let idle =
             (idle_seconds(&self.cores) - self.idle_seconds) / self.since.elapsed().as_secs_f64();
         Load { cores: members(&self.cores).count().max(1) as u32, idle }
+    }
+}
+
+/// The cores on which a process has threads running.
+pub fn running_on(pid: Pid) -> Vec<usize> {
+    let threads = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.tasks());
+    let stats = threads.into_iter().flatten().filter_map(|thread| thread.ok()?.stat().ok());
+    stats
+        .filter(|stat| stat.state == 'R')
+        .filter_map(|stat| usize::try_from(stat.processor?).ok())
+        .collect()
+}
+
+/// Keeps this thread off a process's cores. A replay stays on the core where it starts, so it must not start on theirs.
+pub struct Elsewhere(CpuSet);
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+impl Elsewhere {
+    /// `None` if there is no other core.
+    pub fn than(pid: Pid) -> Option<Self> {
+        let before = sched_getaffinity(THIS_THREAD).ok()?;
+        let mut others = before;
+        running_on(pid).into_iter().try_for_each(|core| others.unset(core)).ok()?;
+        sched_setaffinity(THIS_THREAD, &others).ok().map(|()| Self(before))
+    }
+}
+
+impl Drop for Elsewhere {
+    fn drop(&mut self) {
+        // This fails only if those cores have all been taken away.
+        let _ = sched_setaffinity(THIS_THREAD, &self.0);
     }
 }

@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 
 use super::attempt::{Miss, Moment};
 use super::cutters::{Cutters, Job};
-use super::load::{Load, LoadMeter};
+use super::load::{self, Load, LoadMeter};
 use super::schedule::{Lost, Now, Schedule};
 use super::{Error, Options};
 use crate::capture::{self, CaptureError, Obstacle, Snapshot};
@@ -152,9 +152,7 @@ impl Watcher<'_> {
             })?;
             Some((Pid::from_raw(chosen.pid), CHANCES))
         })?;
-        let threads =
-            procfs::process::Process::new(pid.as_raw()).and_then(|process| process.tasks()).ok()?;
-        if threads.flatten().any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R')) {
+        if !load::running_on(pid).is_empty() {
             return Some(pid);
         }
         self.chosen = (chances > 1).then(|| (pid, chances - 1));
