@@ -20,12 +20,13 @@ pub enum Event {
         new: bool,
         start: f64,
     },
+    /// A snapshot has been taken. Its window is cut later, and may be thinned out.
     WindowCaptured {
         window: usize,
         pid: i32,
         start: f64,
         pause_seconds: f64,
-        touched_bytes: u64,
+        resident_bytes: u64,
     },
     ProbeWritten {
         path: String,

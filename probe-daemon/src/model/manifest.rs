@@ -94,6 +94,20 @@ pub struct WindowEntry {
     pub touched_bytes: u64,
 }
 
+/// The share of a phase that is nearer to each of these ascending positions than to the others. Equal ones split theirs.
+pub fn shares_of_phase(positions: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let positions: Vec<_> =
+        positions.into_iter().map(|position| position.clamp(0.0, 1.0)).collect();
+    let (mut shares, mut start) = (Vec::new(), 0.0);
+    for together in positions.chunk_by(|a, b| a == b) {
+        let next = positions.get(shares.len() + together.len());
+        let end = next.map_or(1.0, |next| next.midpoint(together[0]));
+        shares.extend(together.iter().map(|_| (end - start) / together.len() as f64));
+        start = end;
+    }
+    shares
+}
+
 /// What watching cost the program.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overhead {

@@ -1,7 +1,9 @@
 //! Sorts the timed windows by phase, and gives each the share of its phase that it speaks for.
 
 use super::PredictError;
-use crate::model::{Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work};
+use crate::model::{
+    Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work, shares_of_phase,
+};
 
 const FILE_ENDS_EARLY: &str = "the file ends early";
 const NO_WINDOW: &str = "the probe holds no window for it";
@@ -171,14 +173,5 @@ fn fault<'a>(entry: &WindowEntry, timing: &'a WindowTiming) -> Option<&'a str> {
 
 /// For windows sorted by position: the part of the phase nearest to each. Windows at one position share theirs.
 fn shares(windows: &[(&WindowEntry, &WindowTiming)]) -> Vec<f64> {
-    let positions: Vec<_> =
-        windows.iter().map(|(entry, _)| entry.position.clamp(0.0, 1.0)).collect();
-    let (mut shares, mut start) = (Vec::new(), 0.0);
-    for together in positions.chunk_by(|a, b| a == b) {
-        let next = positions.get(shares.len() + together.len());
-        let end = next.map_or(1.0, |next| next.midpoint(together[0]));
-        shares.extend(together.iter().map(|_| (end - start) / together.len() as f64));
-        start = end;
-    }
-    shares
+    shares_of_phase(windows.iter().map(|(entry, _)| entry.position))
 }

@@ -6,7 +6,7 @@ use super::attempt::{Attempt, Kept, Miss};
 use super::{Error, Unsuitable};
 use crate::events::Subscriber;
 use crate::image::{Spool, SpoolId};
-use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry};
+use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
 use crate::phases::RunPhases;
 use crate::replay::{ReplayError, Samples, time_window};
 
@@ -84,16 +84,6 @@ fn place(attempts: &[Attempt], run: &RunPhases, intervals: &[Interval]) -> Vec<P
     attempts.iter().filter_map(one).collect()
 }
 
-/// The share of a phase that is nearer to each of these ascending positions than to the others.
-fn shares(positions: &[f64]) -> Vec<f64> {
-    let border = |index: usize| match index {
-        0 => 0.0,
-        _ if index == positions.len() => 1.0,
-        _ => f64::midpoint(positions[index - 1], positions[index]),
-    };
-    (0..positions.len()).map(|index| border(index + 1) - border(index)).collect()
-}
-
 /// Windows go by the share of the run that they speak for, whatever their size: large ones are not like the rest.
 fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &[Interval]) {
     loop {
@@ -111,7 +101,7 @@ fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &
         }
         let spares = run.phases.iter().enumerate().flat_map(|(number, phase)| {
             let of_phase: Vec<_> = kept.iter().filter(|placed| placed.phase == number).collect();
-            let shares = shares(&of_phase.iter().map(|placed| placed.position).collect::<Vec<_>>());
+            let shares = shares_of_phase(of_phase.iter().map(|placed| placed.position));
             let spare = if of_phase.len() > 1 { of_phase } else { Vec::new() };
             spare
                 .into_iter()
@@ -207,7 +197,7 @@ fn mark_gaps(phases: &mut Vec<Phase>, placed: &[Placed]) {
         let working: Vec<_> = of_phase()
             .filter(|placed| placed.outcome.as_ref().err().is_none_or(|miss| miss.hides_work))
             .collect();
-        let shares = shares(&working.iter().map(|placed| placed.position).collect::<Vec<_>>());
+        let shares = shares_of_phase(working.iter().map(|placed| placed.position));
         let missed = working
             .iter()
             .zip(shares)

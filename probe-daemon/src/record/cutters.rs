@@ -12,7 +12,7 @@ use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
 use super::load::Elsewhere;
 use crate::capture::{Method, Snapshot};
-use crate::events::{Event, Subscriber};
+use crate::events::Subscriber;
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
@@ -254,7 +254,7 @@ impl<'a> Cutters<'a> {
         Job { moment, snapshot, clocks }: Job,
         number: usize,
     ) -> Result<Result<Kept, Miss>, Error> {
-        let Snapshot { resident_bytes, pause, .. } = snapshot;
+        let resident_bytes = snapshot.resident_bytes;
         let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
         let draft = cut::draft(
             &Material { process, calls, memory, resident_bytes, clocks, turn: number },
@@ -274,14 +274,6 @@ impl<'a> Cutters<'a> {
         let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
         tracing::debug!(at = moment.elapsed, touched_bytes, against_original, course = ?window.script.course, "window");
         let id = self.spool.put(&window)?;
-        let (pid, start, pause_seconds) = (moment.pid, moment.elapsed, pause.as_secs_f64());
-        self.events.emit(Event::WindowCaptured {
-            window: number,
-            pid,
-            start,
-            pause_seconds,
-            touched_bytes,
-        });
         Ok(Ok(Kept {
             id,
             against_original,

@@ -50,6 +50,7 @@ struct Watcher<'a> {
     /// The cores that were lately idle, or cutting.
     not_busy: f64,
     intervals: usize,
+    windows: usize,
     /// The process to snapshot next, and how many more polls it has to be running in.
     chosen: Option<(Pid, u32)>,
     /// No snapshot is considered before this elapsed time.
@@ -79,6 +80,7 @@ pub fn watch(
         meter,
         not_busy: 0.0,
         intervals: 0,
+        windows: 0,
         chosen: None,
         not_before: 0.0,
     };
@@ -188,11 +190,20 @@ impl Watcher<'_> {
             Err(error) => return self.missed(moment, now, &error),
         };
         self.schedule.lost.traced += self.observer.elapsed_seconds() - elapsed;
-        let Snapshot { pause, cost, method, .. } = snapshot;
+        let Snapshot { pause, cost, method, resident_bytes, .. } = snapshot;
         tracing::debug!(at = elapsed, ?method, ?pause, ?cost, end = ?snapshot.log_end, "snapshot");
         self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64());
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
+            let (window, pause_seconds) = (self.windows, pause.as_secs_f64());
+            self.windows += 1;
+            self.events.emit(Event::WindowCaptured {
+                window,
+                pid: moment.pid,
+                start: elapsed,
+                pause_seconds,
+                resident_bytes,
+            });
             // Read afterwards, so that no reading that the snapshot holds is later.
             self.cutters.submit(Job { moment, snapshot, clocks: Clocks::of(pid) });
         } else {

@@ -2,7 +2,7 @@
 //!
 //! The unit is the variance of one window's ratio within its phase, so a run that is sampled by `n` equal windows has a loss of `1 / n`.
 
-use crate::model::{Manifest, WindowEntry};
+use crate::model::{Manifest, WindowEntry, shares_of_phase};
 
 /// The usual standard deviation of the ratio within a phase, against which a window's own timing error is weighed.
 const RATIO_SPREAD: f64 = 0.1;
@@ -16,10 +16,10 @@ const GAP_SQUARED: f64 = 3.0;
 pub fn variance(manifest: &Manifest, phase: usize, windows: &[usize]) -> f64 {
     let mut entries: Vec<&WindowEntry> = windows.iter().map(|&w| &manifest.windows[w]).collect();
     entries.sort_by(|a, b| a.position.total_cmp(&b.position));
-    let mut start = 0.0;
-    let terms = entries.iter().enumerate().map(|(i, entry)| {
-        let end = entries.get(i + 1).map_or(1.0, |next| (entry.position + next.position) / 2.0);
-        let share = end - std::mem::replace(&mut start, end);
+    let shares = shares_of_phase(entries.iter().map(|entry| entry.position));
+    let mut end = 0.0;
+    let terms = entries.iter().zip(shares).map(|(entry, share)| {
+        end += share;
         let timing = (entry.origin_error / RATIO_SPREAD).powi(2).min(MOST_TIMING_VARIANCE);
         // A window in the middle of its part speaks for it better than one at its edge.
         let off_centre = (entry.position - (end - share / 2.0)).powi(2);

@@ -24,6 +24,8 @@ const PATIENCE: f64 = 0.15;
 const CANDIDATES: usize = 4;
 /// A counter costs a few nanoseconds a pass. With this much time between passes, that is under 1 %.
 const SPARSE_SECONDS: f64 = 400e-9;
+/// A window may shrink this many times to end at registers that no earlier pass has.
+const EARLIEST_MATCH: u64 = 6;
 /// The time allowed to reach a marker that has been reached before.
 const LIMIT_SECONDS: f64 = 5.0;
 
@@ -54,7 +56,7 @@ pub fn find_end(
     let Counted { mut pass, ended, seconds_per_pass } =
         find(player, source, start, seconds, SPARSE_SECONDS)?;
     if seconds_per_pass < SPARSE_SECONDS {
-        pass.registers = telling_registers(player, start, &pass)?;
+        pass = with_telling_registers(player, start, pass)?;
     }
     Ok((Marker::Pass(pass), ended))
 }
@@ -116,12 +118,12 @@ fn count(
     Ok(Counted { pass, ended: player.seconds(), seconds_per_pass })
 }
 
-/// The registers at the last pass, if they tell it from every earlier one.
-fn telling_registers(
+/// Adds the registers at the last pass. If an earlier pass has the same, the marker moves there, unless that is too early.
+fn with_telling_registers(
     player: &mut Player,
     start: &Marker,
-    pass: &Pass,
-) -> Result<Option<[u64; 16]>, CutError> {
+    pass: Pass,
+) -> Result<Pass, CutError> {
     let state = |player: &mut Player| -> Result<_, ReplayError> {
         Ok((
             player.threads.registers().general,
@@ -144,9 +146,14 @@ fn telling_registers(
     let matching = Pass { registers: Some(at_end.0), ..pass.clone() };
     go_to(player, start)?;
     player.plant_counter(&matching)?;
-    let only_at_end =
-        player.run_until(LIMIT_SECONDS)? == Halt::Counted && player.passes(pass)? == pass.count;
-    Ok(matching.registers.filter(|_| only_at_end && player.threads.registers().general == at_end.0))
+    let matched = player.run_until(LIMIT_SECONDS)? == Halt::Counted
+        && player.threads.registers().general == at_end.0;
+    let count = player.passes(&pass)?;
+    Ok(if matched && count >= pass.count / EARLIEST_MATCH {
+        Pass { count, ..matching }
+    } else {
+        pass
+    })
 }
 
 /// What has been seen of the code around the player.
