@@ -25,8 +25,7 @@ jobs:
       - run: git config --global --add safe.directory '*'
       - run: rustup component add clippy rustfmt rust-src
       - run: bash .ci/run
-      # This one needs the RustSec database, so .ci/run, which works behind a package mirror, leaves it out.
-      - run: bash .ci/run advisories
+      - run: bash .ci/run ebpf vm advisories
       - uses: actions/upload-artifact@v4
         with:
           name: probe

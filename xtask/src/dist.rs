@@ -59,12 +59,15 @@ pub fn run(_: Options) -> Result<()> {
     Ok(())
 }
 
-/// Only the last link is made static, so every library is shared with an ordinary release build.
+/// Only the last link is made static, so procedural macros still build.
 fn build_static(name: &str) -> Result<PathBuf> {
+    // The profile's usual folder is the one that the products go to.
+    let folder = workspace::target().join("static");
     let mut cargo = workspace::cargo();
-    cargo.args(["rustc", "--release", "--locked", "--package=probe-daemon", "--bin", name]);
+    cargo.args(["rustc", "--profile=dist", "--locked", "--package=probe-daemon", "--bin", name]);
+    cargo.arg("--target-dir").arg(&folder);
     shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static"]))?;
-    Ok(workspace::target().join("release").join(name))
+    Ok(folder.join("dist").join(name))
 }
 
 /// Lays the files out as they are installed under a prefix such as `/usr`.
