@@ -236,12 +236,14 @@ impl<'a> Memory<'a> {
     }
 
     fn load(&mut self, page: PageNumber, access: Access, contents: Page) -> Result<()> {
+        if self.order().len() > MAX_MAPPINGS && !self.sandbox.has_userfaultfd() {
+            self.bridge(page)?;
+        }
         let on_demand = self
             .on_demand
             .as_mut()
             .filter(|_| mappable(page))
             .ok_or(ReplayError::Stray(page.address()))?;
-        let crowded = on_demand.order.len() > MAX_MAPPINGS;
         on_demand.order.push((page, access));
         if self.sandbox.has_userfaultfd()
             && on_demand.watched.insert(page.address().0 / WATCHED_BYTES)
@@ -250,13 +252,11 @@ impl<'a> Memory<'a> {
         }
         self.sandbox.supply(page, &contents)?;
         self.pages.to_mut().insert(page, contents);
-        if crowded && !self.sandbox.has_userfaultfd() {
-            self.bridge(page)?;
-        }
         Ok(())
     }
 
     /// Each run of pages is a mapping in the last tier. Loading the gap to a near neighbour keeps them under the limit.
+    /// It must come before the page: the kernel never joins two mappings that have both been written.
     fn bridge(&mut self, page: PageNumber) -> Result<()> {
         let below = self.pages.range(..page).next_back().map(|(below, _)| below.span().end);
         let gap = below
