@@ -45,6 +45,10 @@ pub fn is_fragile(number: i64, arguments: &[u64; 6]) -> bool {
 /// The threads to spare. If that would be all of them, waits a little for one to wake.
 pub fn find(pid: Pid) -> Result<Vec<Sleeper>, CaptureError> {
     for _ in 0..ATTEMPTS {
+        // A suspended thread shows the call that it was leaving, as if it slept in it.
+        if TaskStatus::of(pid).is_some_and(|status| status.text("State").starts_with('T')) {
+            return Err(Obstacle::Suspended.into());
+        }
         let mut others = threads_of(pid)?;
         let sleepers: Vec<_> = others.iter().copied().filter_map(fragile_sleeper).collect();
         others.retain(|&tid| sleepers.iter().all(|sleeper| sleeper.tid != tid));

@@ -18,8 +18,8 @@ const HUGE_PAGE_BYTES: u64 = 2 << 20;
 const MAX_HUGE_BYTES: u64 = 256 << 20;
 /// Runs of pages this close share a mapping.
 const SMALL_GAP_BYTES: u64 = 16 * PAGE_BYTES;
-/// Well under the usual `vm.max_map_count` of 65,530.
-const MAX_MAPPINGS: usize = 40_000;
+/// Under the usual `vm.max_map_count` of 65,530.
+const MAX_MAPPINGS: usize = 50_000;
 /// The unit in which memory is put under userfaultfd.
 const WATCHED_BYTES: u64 = 64 << 20;
 /// Room for the runtime itself in the limit on the address space.
