@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::sandbox::{Job, Sandbox, assert_counted, eventually, name_of};
+use super::sandbox::{Job, Sandbox, assert_counted, eventually};
 use crate::support::{program, repository, succeed, text};
 
 fn programs_in(folder: &str) -> Vec<(String, String)> {
@@ -78,7 +78,11 @@ fn every_test_program_gives_the_same_output_after_a_restart() {
             let mut job =
                 sandbox.spawn(&mut sandbox.command(&format!("./cr_run {binary} {scale}")));
             let pid = job.0.id();
-            eventually("the program starts", || name.starts_with(&name_of(pid)) || job.has_ended());
+            // By its file, since a program that executes itself again gets another name.
+            let started = || {
+                fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|file| file.ends_with(&name))
+            };
+            eventually("the program starts", || started() || job.has_ended());
             interrupt(&sandbox, job, Duration::from_millis(random.u64(5..50)))
         };
         let scale = [0.15, 0.6, 2.4, 10.0].into_iter().find(interrupted).unwrap();
