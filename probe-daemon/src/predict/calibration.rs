@@ -4,6 +4,10 @@
 
 /// The floor for model error, on all busy time: a replayed window is not quite the program in place.
 pub const MODEL_SPREAD: f64 = 0.035;
+/// On the change in speed itself. On the store-bypass machine, a few windows misjudge a large change by up to this much of it.
+pub const CHANGE_SPREAD: f64 = 0.7;
+/// A change beyond this share of the predicted time is not doubted any further.
+pub const MOST_DOUBTED_CHANGE: f64 = 0.35;
 /// On the time of phases verified only by progress, whose threads interleave differently each time.
 pub const PROGRESS_SPREAD: f64 = 0.04;
 /// On the busy time of a process tree, whose parallelism is assumed unchanged.

@@ -16,8 +16,10 @@ struct Variance {
 pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> [f64; 2] {
     let (busy, speed) = (estimate.busy(), estimate.speed);
     let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
+    let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
     let half_widths = [
-        busy * sampling_half_width(evidence) / speed,
+        // Both are the error of a sample: as its scatter shows it, and as experience does.
+        busy * doubted_change.max(sampling_half_width(evidence) / speed),
         busy * student::NORMAL * estimate.contention_error,
         busy * MODEL_SPREAD,
         busy * PROGRESS_SPREAD * by_progress.map(|phase| phase.weight).sum::<f64>(),

@@ -207,6 +207,7 @@ fn the_document_reads_back() {
 }
 
 /// A program whose phases differ in speed, drift, and scatter by `scatter`; and its true time.
+/// Overall it is as fast as at the origin, which leaves out the allowance for a change: no model error is simulated.
 fn simulate(random: &mut fastrand::Rng, windows: f64, scatter: f64) -> (Case, f64) {
     let sizes: Vec<_> = (0..random.usize(1..8)).map(|_| random.f64().powi(2) + 0.02).collect();
     let weights: Vec<_> = sizes.iter().map(|size| size / sizes.iter().sum::<f64>()).collect();
@@ -222,7 +223,8 @@ fn simulate(random: &mut fastrand::Rng, windows: f64, scatter: f64) -> (Case, f6
             case = case.window(phase, position, 1.0, ratio);
         }
     }
-    (case, truth)
+    case.1.windows.iter_mut().for_each(|timing| timing.seconds /= truth);
+    (case, 1.0)
 }
 
 /// The share of simulated programs whose interval holds the truth, and the median half-width.
@@ -241,9 +243,16 @@ fn coverage(windows: f64, scatter: f64) -> (f64, f64) {
 }
 
 #[test]
-fn the_interval_is_narrow_for_a_typical_probe() {
+fn the_interval_is_narrow_for_a_typical_probe_on_a_like_machine() {
     let (inside, half_width) = coverage(24.0, 0.06);
     assert!(inside >= 0.95 && half_width <= 0.06, "{inside} within {half_width}");
+}
+
+#[test]
+fn a_large_change_in_speed_is_less_certain_than_none() {
+    let relative = |ratio: f64| Case::steady(10.0, ratio).width() / ratio;
+    assert!(relative(1.4) > 3.0 * relative(1.0));
+    assert_close(relative(4.0), relative(8.0));
 }
 
 #[test]
