@@ -110,7 +110,7 @@ fn branch_stacks_give_the_blocks_that_really_ran() {
     // A few stacks rebuild the whole vector, and far better than their addresses alone.
     let truth = run.shares(code, (0..run.addresses.len()).map(alone));
     let mut random = fastrand::Rng::with_seed(3);
-    let steps: Vec<_> = (0..100).map(|_| random.usize(..run.addresses.len())).collect();
+    let steps: Vec<_> = (0..250).map(|_| random.usize(..run.addresses.len())).collect();
     let by_stacks =
         overlap(&truth, &run.shares(code, steps.iter().map(|&step| (step, run.stack(step)))));
     let by_addresses = overlap(&truth, &run.shares(code, steps.into_iter().map(alone)));
