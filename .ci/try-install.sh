@@ -71,6 +71,8 @@ try_chroot() {
 
 # Without optimisation and in the checkout's build folder, it reuses the dependencies that the tests built.
 try_cargo() {
+    # Cargo takes what it once built from this address to be current, whatever the commit.
+    cargo clean --quiet --manifest-path "$checkout/Cargo.toml" --target-dir "$target" -p probe-common -p probe-daemon
     cargo install --locked --git "file://$checkout" probe-daemon \
         --debug --target-dir "$target" --root "$PWD/cargo"
     main_job "$PWD/cargo"
