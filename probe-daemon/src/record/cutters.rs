@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
-use super::load::Elsewhere;
+use super::load::keep_away_from;
 use crate::capture::{Method, Snapshot};
 use crate::events::Subscriber;
 use crate::image::Spool;
@@ -222,7 +222,7 @@ impl<'a> Cutters<'a> {
         while let Some((job, number)) = self.next_job() {
             let (moment, started, intruding) =
                 (job.moment, Instant::now(), self.lock().allowed == 0);
-            let elsewhere = Elsewhere::than(Pid::from_raw(moment.pid));
+            let elsewhere = keep_away_from(Pid::from_raw(moment.pid));
             let outcome = self.cut(job, number);
             drop(elsewhere);
             self.update(|state| {

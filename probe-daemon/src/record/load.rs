@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::{CurrentSI, KernelStats};
+
+use crate::sys::affinity::Affinity;
 
 /// Over some stretch of time.
 #[derive(Debug, Clone, Copy)]
@@ -70,23 +72,10 @@ pub fn running_on(pid: Pid) -> Vec<usize> {
 }
 
 /// Keeps this thread off a process's cores. A replay stays on the core where it starts, so it must not start on theirs.
-pub struct Elsewhere(CpuSet);
-
-const THIS_THREAD: Pid = Pid::from_raw(0);
-
-impl Elsewhere {
-    /// `None` if there is no other core.
-    pub fn than(pid: Pid) -> Option<Self> {
-        let before = sched_getaffinity(THIS_THREAD).ok()?;
-        let mut others = before;
-        running_on(pid).into_iter().try_for_each(|core| others.unset(core)).ok()?;
-        sched_setaffinity(THIS_THREAD, &others).ok().map(|()| Self(before))
-    }
-}
-
-impl Drop for Elsewhere {
-    fn drop(&mut self) {
-        // This fails only if those cores have all been taken away.
-        let _ = sched_setaffinity(THIS_THREAD, &self.0);
-    }
+/// `None` if there is no other core.
+pub fn keep_away_from(pid: Pid) -> Option<Affinity> {
+    let affinity = Affinity::save().ok()?;
+    let mut others = affinity.allowed;
+    running_on(pid).into_iter().try_for_each(|core| others.unset(core)).ok()?;
+    affinity.keep_to(&others).ok().map(|()| affinity)
 }

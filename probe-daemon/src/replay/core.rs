@@ -3,16 +3,14 @@
 //! A virtual core shares its hardware with other tenants, and runs at half speed for a few tenths of a second
 //! whenever one of them is busy. No clock shows that, but a short loop of known work does.
 
-use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::sched::{CpuSet, sched_getcpu};
 
 use crate::arch::cpu;
+use crate::sys::affinity::Affinity;
 
-const THIS_THREAD: Pid = Pid::from_raw(0);
 /// About 15 µs of work.
 const PULSE_ROUNDS: u64 = 20_000;
 /// A core that takes this much longer than the best ever did is disturbed.
@@ -24,16 +22,7 @@ static BEST_PULSE: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Keeps this thread, and any sandbox that it starts, on one core.
 /// They take turns, and waking an idle core for each turn costs several times more than the turn.
-pub struct OneCore {
-    before: Option<CpuSet>,
-    _this_thread: PhantomData<*const ()>,
-}
-
-fn move_to(core: usize) -> nix::Result<()> {
-    let mut one = CpuSet::new();
-    one.set(core)?;
-    sched_setaffinity(THIS_THREAD, &one)
-}
+pub struct OneCore(Option<Affinity>);
 
 /// How much longer than the best the core takes over a pulse now.
 fn slowness() -> f64 {
@@ -53,22 +42,21 @@ fn slowness() -> f64 {
 impl OneCore {
     /// The core that the scheduler has chosen.
     pub fn stay() -> Self {
-        let before = sched_getaffinity(THIS_THREAD)
-            .ok()
-            .filter(|_| sched_getcpu().and_then(move_to).is_ok());
-        Self { before, _this_thread: PhantomData }
+        let pin =
+            |affinity: &Affinity| sched_getcpu().and_then(|core| affinity.move_to(core)).is_ok();
+        Self(Affinity::save().ok().filter(pin))
     }
 
     /// That core, or another of those allowed if it is disturbed.
     pub fn calmest() -> Self {
         let knows_best = BEST_PULSE.load(Ordering::Relaxed) != u64::MAX;
         let guard = Self::stay();
-        let (Some(allowed), Ok(here)) = (guard.before, sched_getcpu()) else { return guard };
+        let (Some(affinity), Ok(here)) = (&guard.0, sched_getcpu()) else { return guard };
         let from_here = (here..CpuSet::count()).chain(0..here);
         let mut tried = Vec::new();
-        for core in
-            from_here.filter(|&core| allowed.is_set(core) == Ok(true) && move_to(core).is_ok())
-        {
+        for core in from_here.filter(|&core| {
+            affinity.allowed.is_set(core) == Ok(true) && affinity.move_to(core).is_ok()
+        }) {
             let slowness = slowness();
             if knows_best && slowness < DISTURBED {
                 return guard;
@@ -80,21 +68,12 @@ impl OneCore {
         }
         if let Some(&(_, core)) = tried.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
             // If it has just been taken away, the last one tried will do.
-            let _ = move_to(core);
+            let _ = affinity.move_to(core);
         }
         guard
     }
 
     pub fn is_disturbed(&self) -> bool {
         slowness() >= DISTURBED
-    }
-}
-
-impl Drop for OneCore {
-    fn drop(&mut self) {
-        if let Some(before) = &self.before {
-            // This fails only if those cores have all been taken away, and then the kernel has chosen others.
-            let _ = sched_setaffinity(THIS_THREAD, before);
-        }
     }
 }

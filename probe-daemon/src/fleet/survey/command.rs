@@ -10,6 +10,15 @@ use tokio::process::Command;
 
 use super::protocol::Explanation;
 
+/// `words` as a command with pipes for its streams, in a process group of its own. Ctrl-C then cannot end a submission
+/// before it has told its job's id, and `ssh` can be ended together with the one that it starts for a jump host.
+pub fn piped(words: &[impl AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
 /// The standard output of `command`, given `input`; or why it failed.
 pub async fn output(
     command: &[impl AsRef<OsStr>],
@@ -18,15 +27,7 @@ pub async fn output(
 ) -> Result<String, String> {
     let program = command[0].as_ref().display();
     let run = async {
-        let mut child = Command::new(&command[0])
-            .args(&command[1..])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            // Ctrl-C must not end a submission before it has told its job's id.
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
+        let mut child = piped(command).kill_on_drop(true).spawn()?;
         if let Some(mut stdin) = child.stdin.take() {
             // A command that refuses its arguments does not read, and says why.
             let _ = stdin.write_all(input.as_bytes()).await;

@@ -1,17 +1,17 @@
 //! One conversation with `node.sh`, over the standard streams of `ssh HOST sh` or of a local shell.
 
 use std::ffi::OsString;
-use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Options;
+use super::command::piped;
 use super::payload::Runner;
 use super::protocol::{self, Explanation, Fault};
 
@@ -47,15 +47,7 @@ impl Session {
         let unstartable = |cause: &dyn ToString| {
             Fault::Failed(format!("cannot run {}: {}", command[0].display(), cause.to_string()))
         };
-        let mut child = Command::new(&command[0])
-            .args(&command[1..])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            // So that it ends together with the `ssh` that it starts for a jump host.
-            .process_group(0)
-            .spawn()
-            .map_err(|error| unstartable(&error))?;
+        let mut child = piped(command).spawn().map_err(|error| unstartable(&error))?;
         let (Some(input), Some(output), Some(errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
