@@ -11,18 +11,40 @@ use crate::sys::ptrace::RemoteMemory;
 const BATCH_BYTES: u64 = 512 << 10;
 /// Less than this is copied sooner than a thread starts.
 const BYTES_PER_THREAD: usize = 2 << 20;
+/// A smaller buffer is not worth keeping.
+const REUSED_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct CopiedPages {
     /// In address order, each with its place in `buffer`.
     runs: Vec<(Span, usize)>,
-    buffer: Buffer,
+    /// `None` only while it is dropped.
+    buffer: Option<Buffer>,
+}
+
+/// The buffer of the last large copy. Under a hypervisor, fresh memory takes ten times as long to fault in as to fill.
+static SPARE: Mutex<Option<Buffer>> = Mutex::new(None);
+
+impl Drop for CopiedPages {
+    fn drop(&mut self) {
+        let Some(mut buffer) = self.buffer.take().filter(|_| self.bytes() >= REUSED_BYTES) else {
+            return;
+        };
+        buffer.lend();
+        *SPARE.lock().unwrap_or_else(PoisonError::into_inner) = Some(buffer);
+    }
 }
 
 /// Room for about `bytes`, made ready while the program still runs.
 pub fn buffer_for(bytes: u64) -> io::Result<Buffer> {
     let bytes = bytes as usize;
-    Buffer::new(2 * bytes + (16 << 20), bytes)
+    let fits = |spare: &mut Buffer| {
+        bytes >= REUSED_BYTES && (bytes + bytes / 4..8 * bytes).contains(&spare.len())
+    };
+    let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take_if(fits);
+    let mut buffer = spare.map_or_else(|| Buffer::new(2 * bytes + (16 << 20), 0), Ok)?;
+    buffer.touch(bytes);
+    Ok(buffer)
 }
 
 pub fn total_bytes(runs: &[Span]) -> u64 {
@@ -62,7 +84,11 @@ impl CopiedPages {
             end += run.len() as usize;
             (run, start)
         });
-        Ok(Self { runs: placed.collect(), buffer })
+        Ok(Self { runs: placed.collect(), buffer: Some(buffer) })
+    }
+
+    fn bytes(&self) -> usize {
+        self.runs.last().map_or(0, |(run, place)| place + run.len() as usize)
     }
 
     pub fn get(&self, page: PageNumber) -> Option<&[u8; PAGE_SIZE]> {
@@ -70,7 +96,7 @@ impl CopiedPages {
         let (run, place) =
             self.runs.get(self.runs.partition_point(|(run, _)| run.end <= address))?;
         let offset = run.contains(address).then(|| (address - run.start) as usize)?;
-        self.buffer[place + offset..].first_chunk()
+        self.buffer.as_ref()?[place + offset..].first_chunk()
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
+use super::plan::Plan;
 use super::{Method, seccomp};
 use crate::model::PAGE_BYTES;
 use crate::sys::task_status::TaskStatus;
@@ -16,14 +17,15 @@ use crate::sys::task_status::TaskStatus;
 // Typical of a virtual machine, where faults and wake-ups are dear.
 const COPY_PER_PAGE: Duration = Duration::from_nanos(850);
 const FORK_PER_PAGE: Duration = Duration::from_nanos(70);
-const FAULT: Duration = Duration::from_micros(4);
-const STOPPING: Duration = Duration::from_micros(500);
+const FAULT: Duration = Duration::from_micros(3);
+const UNPROTECT_PER_PAGE: Duration = Duration::from_nanos(400);
+const STOPPING: Duration = Duration::from_micros(900);
 const LOGGING: Duration = Duration::from_millis(1);
 /// How long a held fork is expected to live.
 const HOLDING: Duration = Duration::from_millis(150);
 
-/// The pause that a program should never see exceeded: this much, and so much more for each page.
-const PAUSE_LIMIT: (Duration, Duration) = (Duration::from_millis(5), Duration::from_nanos(76));
+/// The longest that a copy is planned to take, which leaves room for bad luck under the promised 5 ms.
+const LONGEST_COPY: Duration = Duration::from_micros(3700);
 /// Beyond this, copying a fork takes longer than serving a window's pages from it.
 const LARGEST_COPIED_FORK: u64 = 256 << 20;
 /// More threads than this gain little: memory is the bottleneck.
@@ -42,12 +44,13 @@ fn pages(bytes: u64) -> u32 {
 }
 
 fn copy_pause(private: u64, cores: usize) -> Duration {
-    STOPPING + COPY_PER_PAGE * pages(private) / cores as u32
+    // Two cores are hardly faster than one.
+    STOPPING + COPY_PER_PAGE * pages(private) / (cores as u32 / 2).max(1)
 }
 
 /// Copies for as long as the pause stays within its limit.
 pub fn cheapest_method(private: u64, cores: usize) -> Method {
-    if copy_pause(private, cores) <= PAUSE_LIMIT.0 + PAUSE_LIMIT.1 * pages(private) {
+    if copy_pause(private, cores) <= LONGEST_COPY {
         Method::Copy
     } else if private <= LARGEST_COPIED_FORK {
         Method::Fork
@@ -58,8 +61,8 @@ pub fn cheapest_method(private: u64, cores: usize) -> Method {
 
 /// How long after the pause the program's pages stay write-protected.
 fn exposure(method: Method, private: u64) -> Duration {
-    let unprotecting = COPY_PER_PAGE * pages(private);
-    if method == Method::HeldFork { HOLDING + unprotecting } else { 2 * unprotecting }
+    let holding = if method == Method::HeldFork { HOLDING } else { COPY_PER_PAGE * pages(private) };
+    holding + UNPROTECT_PER_PAGE * pages(private)
 }
 
 /// Roughly what a snapshot would cost the process now. Zero if it has ended.
@@ -71,7 +74,7 @@ pub fn estimate_cost(pid: Pid) -> Duration {
         + match cheapest_method(private, cores) {
             method if method != Method::Copy && may_fork => {
                 // Programs range from no faults to nothing but faults.
-                STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 2
+                STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 3
             }
             _ => copy_pause(private, cores),
         }
@@ -85,21 +88,37 @@ pub struct FaultMeter {
     faults: u64,
     private: u64,
     busy_threads: u32,
+    has_spare_core: bool,
 }
 
 impl FaultMeter {
-    pub fn start(pid: Pid, private: u64, busy_threads: usize) -> Self {
+    pub fn start(plan: &Plan, busy_threads: usize) -> Self {
+        let (pid, private, has_spare_core) =
+            (plan.pid, plan.private_bytes, plan.cores > busy_threads);
         let (since, faults) = (Instant::now(), minor_faults(pid).unwrap_or(0));
-        Self { pid, since, faults, private, busy_threads: busy_threads.max(1) as u32 }
+        Self {
+            pid,
+            since,
+            faults,
+            private,
+            busy_threads: busy_threads.max(1) as u32,
+            has_spare_core,
+        }
     }
 
     /// The time lost to faults so far, and to those still to come at the same rate.
     pub fn cost(&self, method: Method) -> Duration {
         let seen = minor_faults(self.pid).map_or(0, |now| now.saturating_sub(self.faults));
-        let exposure = exposure(method, self.private);
-        let expected = seen as f64 * exposure.div_duration_f64(self.since.elapsed()).max(1.0);
-        let faults = (expected as u32).min(pages(self.private));
-        (FAULT * faults / self.busy_threads).min(exposure.max(self.since.elapsed()))
+        let elapsed = self.since.elapsed();
+        // A copied fork has gone by now.
+        let exposure =
+            if method == Method::Fork { elapsed } else { exposure(method, self.private) };
+        let expected = seen as f64 * exposure.div_duration_f64(elapsed).max(1.0);
+        let faults = (FAULT * (expected as u32).min(pages(self.private)) / self.busy_threads)
+            .min(exposure.max(elapsed));
+        // Without a spare core, the copying takes one of the program's, and its faults go on afterwards.
+        let crowding = COPY_PER_PAGE * pages(self.private) / self.busy_threads;
+        faults + if self.has_spare_core { Duration::ZERO } else { crowding }
     }
 }
 
@@ -114,8 +133,8 @@ mod tests {
     #[test]
     fn larger_processes_are_forked_and_more_cores_copy_more() {
         let method = |mib: u64, cores| cheapest_method(mib << 20, cores);
-        assert_eq!(method(16, 1), Method::Copy);
-        assert_eq!([method(64, 1), method(64, 4)], [Method::Fork, Method::Copy]);
+        assert_eq!(method(8, 1), Method::Copy);
+        assert_eq!([method(40, 1), method(40, 8)], [Method::Fork, Method::Copy]);
         assert_eq!(method(4096, MOST_CORES), Method::HeldFork);
     }
 }

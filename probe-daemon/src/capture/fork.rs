@@ -52,6 +52,10 @@ impl Forker {
                 mappings.iter().any(|mapping| mapping.details.notices_fork),
                 "it handles its own page faults, or uses reserved huge pages",
             ),
+            (
+                mappings.iter().any(|mapping| mapping.path.to_string_lossy().starts_with("/[aio]")),
+                "it may have direct I/O in flight",
+            ),
             (strict, "this machine does not overcommit memory"),
             (
                 headroom.free_tasks() < SPARE_TASKS || near_process_limit(tid, &status),

@@ -34,7 +34,9 @@ impl SnapshotMemory {
             Some(buffer),
             fork.spare_cores(),
         )?);
-        if fork.is_alive() { Ok(()) } else { Err(Obstacle::CopyKilled.into()) }
+        let whole = fork.is_alive();
+        fork.dismiss();
+        if whole { Ok(()) } else { Err(Obstacle::CopyKilled.into()) }
     }
 }
 

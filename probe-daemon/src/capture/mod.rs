@@ -19,7 +19,7 @@ mod sleepers;
 mod tracer;
 mod warden;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
@@ -31,6 +31,7 @@ pub use self::log::LogEnd;
 use self::plan::Plan;
 use self::tracer::Tracer;
 use crate::model::{Call, Memory, Process};
+use crate::sys::affinity::Affinity;
 
 /// How a snapshot keeps the process's memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,6 +89,7 @@ pub struct Snapshot {
     pub memory: Box<dyn Memory>,
     pub method: Method,
     pub resident_bytes: u64,
+    pub taken: Instant,
     /// The longest that the program was stopped.
     pub pause: Duration,
     /// An estimate of all the time that the program lost, or is about to.
@@ -107,6 +109,7 @@ fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
     let mut memory = paused.memory;
     // The tracer logs calls meanwhile.
     if paused.method == Method::Fork {
+        let _elsewhere = Affinity::away_from(&paused.busy_cores);
         memory.absorb_fork()?;
     }
     let log = tracer.logged(paused.method)?;
@@ -118,6 +121,7 @@ fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
         memory: Box::new(memory),
         method: paused.method,
         resident_bytes: paused.resident_bytes,
+        taken: paused.taken,
         pause: paused.pause,
         cost: paused.pause + log.stalled + faults,
     })

@@ -21,6 +21,7 @@ use crate::arch::registers::Registers;
 use crate::arch::signal_frame::USER_CODE_64;
 use crate::arch::xsave::VectorState;
 use crate::model::{Address, Process, RegionKind, Span, Thread};
+use crate::sys::affinity::{Affinity, last_core};
 use crate::sys::pagemap::Pagemap;
 use crate::sys::ptrace::{FrozenCopy, RemoteMemory, Stopped, StoppedProcess};
 use crate::sys::task_status::TaskStatus;
@@ -34,7 +35,10 @@ pub struct Paused {
     pub memory: SnapshotMemory,
     pub method: Method,
     pub resident_bytes: u64,
+    pub taken: Instant,
     pub pause: Duration,
+    /// Where the program went on running, if it was forked.
+    pub busy_cores: Vec<usize>,
     pub faults: Option<FaultMeter>,
 }
 
@@ -65,10 +69,12 @@ pub fn pause(
     stopped.threads[0].registers()?;
 
     let busy = threads.iter().filter(|thread| thread.running).count();
-    let faults = copy.is_some().then(|| FaultMeter::start(plan.pid, plan.private_bytes, busy));
+    let faults = copy.is_some().then(|| FaultMeter::start(&plan, busy));
     let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
     let process = Process { regions, threads, environment: environment(&stat) };
     let first = process.threads.len() - stopped.threads.len();
+    let running = stopped.threads.iter().zip(&process.threads[first..]).filter(|(_, t)| t.running);
+    let running: Vec<_> = running.map(|(thread, _)| thread.tid()).collect();
     let logged = (first..).zip(stopped.threads.drain(..));
     let logged =
         logged.map(|(index, thread)| LoggedThread::new(index, &process.threads[index], thread));
@@ -81,12 +87,18 @@ pub fn pause(
     )?;
     let pause = logger.resumed_at().duration_since(start);
 
+    let mut busy_cores = Vec::new();
     if let Some(copy) = &mut copy {
+        busy_cores.extend(running.into_iter().filter_map(last_core));
+        // The copy and its warden inherit this.
+        let _elsewhere = Affinity::away_from(&busy_cores);
         copy.settle().map_err(|_| Obstacle::CopyKilled)?;
         memory.fork = Some(HeldFork::new(copy.pid(), &plan, &mappings, busy)?);
     }
     let (method, resident_bytes) = (plan.method, plan.resident_bytes);
-    Ok((Paused { process, memory, method, resident_bytes, pause, faults }, logger, copy))
+    let paused =
+        Paused { process, memory, method, resident_bytes, taken: start, pause, busy_cores, faults };
+    Ok((paused, logger, copy))
 }
 
 fn read_stat(tid: Pid) -> Result<Stat, CaptureError> {

@@ -9,6 +9,7 @@ use super::fork::Forker;
 use super::maps::{self, Mapping};
 use super::warden::{MEMORY_MARGIN, is_forked};
 use super::{CaptureError, Method, Obstacle};
+use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::buffer::Buffer;
 use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
@@ -62,6 +63,7 @@ impl Plan {
             buffers: [None, None],
         };
         plan.choose_method(wanted)?;
+        let _elsewhere = Affinity::away_from(&running_on(pid));
         for mapping in &plan.mappings {
             plan.files.backing(tid, mapping);
         }

@@ -1,8 +1,9 @@
 //! Watches over a fork while it is needed, kills it, and clears up after it.
 
+use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -29,7 +30,8 @@ pub struct HeldFork {
     /// The mappings of which the fork has its own copy, in address order.
     spans: Vec<Span>,
     spare_cores: usize,
-    _release: Sender<()>,
+    release: Sender<()>,
+    warden: JoinHandle<()>,
 }
 
 struct Fork {
@@ -75,15 +77,16 @@ impl HeldFork {
             protected: writable.filter(|_| spare_cores > 0).map(Mapping::span).collect(),
         };
         let (release, released) = mpsc::channel();
-        thread::Builder::new().name("warden".into()).spawn(move || warden.run(&released))?;
+        let warden =
+            thread::Builder::new().name("warden".into()).spawn(move || warden.run(&released))?;
         let spans = forked().map(Mapping::span).collect();
-        Ok(Self {
-            fork: Fork::open(pid, landmark)?,
-            pagemap,
-            spans,
-            spare_cores,
-            _release: release,
-        })
+        Ok(Self { fork: Fork::open(pid, landmark)?, pagemap, spans, spare_cores, release, warden })
+    }
+
+    /// Kills the fork, and waits until the warden has cleared up.
+    pub fn dismiss(self) {
+        drop(self.release);
+        let _ = self.warden.join();
     }
 
     pub fn memory(&self) -> &RemoteMemory {

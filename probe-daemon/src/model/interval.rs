@@ -16,6 +16,18 @@ pub struct Block {
     pub symbol: Option<std::sync::Arc<str>>,
 }
 
+/// Where an instruction lies, in the terms of [`Block`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    pub file: std::sync::Arc<str>,
+    pub offset: u64,
+}
+
+impl Place {
+    /// The file of generated code, whose address serves as its offset.
+    pub const ANONYMOUS: &str = "[anonymous]";
+}
+
 /// One interval, summed over every thread of every watched process. Times are seconds.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Interval {

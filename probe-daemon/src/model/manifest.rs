@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Machine;
 
+/// The most stretches of code by which phases and windows are described.
+pub const MAX_HOT_SPOTS: usize = 32;
+
 /// A share of the run's user CPU time, from 0 to 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Weight(pub f64);
@@ -63,6 +66,9 @@ pub struct Phase {
     pub functions: Vec<String>,
     /// Why the phase has no window, when it has none.
     pub gap: Option<String>,
+    /// The share of its time in each of the run's hot spots. Empty if that is unknown.
+    #[serde(default)]
+    pub hot_spots: Vec<f32>,
 }
 
 /// Elapsed time that the run spent in one phase, or in none because it was waiting.
@@ -92,6 +98,9 @@ pub struct WindowEntry {
     pub resident_bytes: u64,
     /// The size of the touched set.
     pub touched_bytes: u64,
+    /// As for a phase, of the timed part.
+    #[serde(default)]
+    pub hot_spots: Vec<f32>,
 }
 
 /// The share of a phase that is nearer to each of these ascending positions than to the others. Equal ones split theirs.

@@ -5,6 +5,7 @@
 //! that sampling noise could explain are joined again (`mix`, `sampled`). [`simpoint`] does the
 //! same for the files of other tools.
 
+mod hot_spots;
 mod kmeans;
 mod mix;
 mod points;
@@ -17,6 +18,7 @@ mod synthetic;
 mod threads;
 mod tracker;
 
+pub use hot_spots::HotSpots;
 pub use kmeans::Seeding;
 pub use points::Projection;
 pub use run::{RunPhases, of_run};

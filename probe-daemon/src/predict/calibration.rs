@@ -21,6 +21,9 @@ pub const CONTENTION_SPREAD: f64 = 0.1;
 /// Time without a verified window lies between the extreme ratios seen, or this far from the mean if that is more.
 pub const UNSEEN_SPREAD: f64 = 0.25;
 
+/// How firmly a hot spot is held to the common ratio: the variance of a window's timing over that among spots.
+pub const RIDGE: f64 = 0.05;
+
 /// A phase with fewer windows than this borrows the variance pooled over all phases.
 pub const WINDOWS_FOR_OWN_VARIANCE: usize = 3;
 /// The standard deviation of a window's ratio, as a share of it, when there is only one window.

@@ -1,6 +1,7 @@
 //! Sorts the timed windows by phase, and gives each the share of its phase that it speaks for.
 
 use super::PredictError;
+use super::correction::{self, Sample};
 use crate::model::{
     Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work, shares_of_phase,
 };
@@ -14,6 +15,8 @@ pub struct Verified {
     /// Its share of its phase.
     pub share: f64,
     /// `T_new / T_off`.
+    pub measured: f64,
+    /// The same, corrected to its phase's mix of code.
     pub ratio: f64,
     /// The standard error of `ratio`, as a share of it.
     pub error: f64,
@@ -81,12 +84,17 @@ impl Evidence {
             let unlisted = PredictError::Inconsistent("it holds a window that it does not list");
             *timings.get_mut(timing.window).ok_or(unlisted)? = Some(timing);
         }
+        let ratios = corrected_ratios(manifest, &timings);
         let total: f64 = manifest.phases.iter().map(|phase| phase.weight.0).sum();
         let phases = manifest.phases.iter().enumerate().map(|(index, phase)| {
             let listed = manifest.windows.iter().zip(&timings).filter(|(w, _)| w.phase == index);
             let arrived = listed.clone().filter_map(|(entry, &timing)| Some((entry, timing?)));
-            let mut seen =
-                PhaseEvidence::new(phase.weight.0 / total, listed.count(), arrived.collect());
+            let mut seen = PhaseEvidence::new(
+                phase.weight.0 / total,
+                listed.count(),
+                arrived.collect(),
+                &ratios,
+            );
             seen.gap = seen.verified.is_empty().then(|| match seen.failures.first() {
                 Some(failure) => failure.reason.clone(),
                 None if seen.windows > 0 => FILE_ENDS_EARLY.into(),
@@ -114,14 +122,33 @@ impl Evidence {
         self.phases.iter().map(unseen).sum()
     }
 
-    /// Every verified window's ratio.
+    /// Every verified window's ratio, as measured.
     pub fn ratios(&self) -> impl Iterator<Item = f64> {
-        self.phases.iter().flat_map(|phase| &phase.verified).map(|window| window.ratio)
+        self.phases.iter().flat_map(|phase| &phase.verified).map(|window| window.measured)
     }
 }
 
+/// For each of the manifest's windows; meaningless for one that has no usable timing.
+fn corrected_ratios(manifest: &Manifest, timings: &[Option<&WindowTiming>]) -> Vec<f64> {
+    let sample = |(entry, timing): (_, &Option<&WindowTiming>)| {
+        let timing = timing.filter(|timing| fault(entry, timing).is_none())?;
+        let (own, phase) = (&entry.hot_spots, &manifest.phases[entry.phase].hot_spots);
+        Some((timing.window, Sample { ratio: timing.seconds / entry.origin_seconds, own, phase }))
+    };
+    let (windows, samples): (Vec<_>, Vec<_>) =
+        manifest.windows.iter().zip(timings).filter_map(sample).unzip();
+    let mut ratios = vec![f64::NAN; timings.len()];
+    windows.into_iter().zip(correction::corrected(&samples)).for_each(|(w, r)| ratios[w] = r);
+    ratios
+}
+
 impl PhaseEvidence {
-    fn new(weight: f64, windows: usize, mut arrived: Vec<(&WindowEntry, &WindowTiming)>) -> Self {
+    fn new(
+        weight: f64,
+        windows: usize,
+        mut arrived: Vec<(&WindowEntry, &WindowTiming)>,
+        ratios: &[f64],
+    ) -> Self {
         arrived.sort_by(|a, b| a.0.position.total_cmp(&b.0.position));
         let failures =
             arrived.iter().zip(shares(&arrived)).filter_map(|(&(entry, timing), share)| {
@@ -133,7 +160,8 @@ impl PhaseEvidence {
             let error = timing.error.hypot(entry.origin_error);
             Verified {
                 share,
-                ratio: timing.seconds / entry.origin_seconds,
+                measured: timing.seconds / entry.origin_seconds,
+                ratio: ratios[timing.window],
                 // A single repeat has no standard error; the scatter among windows still shows it.
                 error: if error.is_finite() { error } else { 0.0 },
                 verification: timing.verification,

@@ -1,9 +1,10 @@
 //! Turns timed windows into a predicted run time with an interval. Pure: no I/O, no kernel.
 //!
-//! `evidence` sorts the timings by phase, `estimate` scales the origin's time by them, `interval`
-//! bounds the result with the constants of `calibration`, and `warnings` names what was assumed.
+//! `evidence` sorts the timings by phase, after their `correction`; `estimate` scales the origin's time by them;
+//! `interval` bounds the result with the constants of `calibration`, and `warnings` names what was assumed.
 
 mod calibration;
+mod correction;
 mod estimate;
 mod evidence;
 mod interval;

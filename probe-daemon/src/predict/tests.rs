@@ -125,7 +125,7 @@ fn what_is_not_measured_is_named_and_widens_the_interval() {
     let mut dropped = Case::steady(10.0, 1.0);
     dropped.0.phases[0].weight = Weight(0.8);
     let gap = Some("dropped to save space".into());
-    dropped.0.phases.push(Phase { weight: Weight(0.2), functions: vec![], gap });
+    dropped.0.phases.push(Phase { weight: Weight(0.2), gap, ..Phase::default() });
     dropped.assert_warns("20 % of the run (phase 1) is not measured: dropped to save space");
     assert_eq!(dropped.predict().quality, 80.0);
     assert_close(dropped.predict().predicted_seconds, 10.0);

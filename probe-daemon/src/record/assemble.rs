@@ -7,13 +7,15 @@ use super::{Error, Unsuitable};
 use crate::events::Subscriber;
 use crate::image::{Spool, SpoolId};
 use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
-use crate::phases::RunPhases;
+use crate::phases::{HotSpots, RunPhases};
 use crate::replay::{ReplayError, Samples, time_window};
 
 /// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
 const TIMING_BUDGET: Duration = Duration::from_millis(1700);
 const LEAST_ROUNDS: u32 = 2;
-const MOST_ROUNDS: u32 = 6;
+const MOST_ROUNDS: u32 = 3;
+/// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
+const TIMINGS_IN_A_ROW: usize = 2;
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
 const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
 const ENOUGH_WINDOWS: usize = 8;
@@ -33,6 +35,7 @@ pub fn assemble(
     manifest: &mut Manifest,
     mut run: RunPhases,
     intervals: &[Interval],
+    spots: &HotSpots,
     mut attempts: Vec<Attempt>,
     spool: &Spool,
     events: &dyn Subscriber,
@@ -47,6 +50,11 @@ pub fn assemble(
 
     manifest.notes.extend(slow_replay_note(&attempts));
     let mut phases = run.phases.clone();
+    for (number, phase) in phases.iter_mut().enumerate() {
+        let of_phase =
+            intervals.iter().zip(&run.labels).filter(|(_, label)| **label == Some(number));
+        phase.hot_spots = spots.in_intervals(of_phase.map(|(interval, _)| interval));
+    }
     mark_gaps(&mut phases, &placed);
     let mut order: Vec<_> = (0..phases.len()).collect();
     order.sort_by(|&a, &b| phases[b].weight.0.total_cmp(&phases[a].weight.0));
@@ -55,9 +63,9 @@ pub fn assemble(
     manifest.phases = order.iter().map(|&old| phases[old].clone()).collect();
     manifest.timeline = timeline(intervals, run.labels.iter().map(|label| label.map(renumber)));
     let kept = placed.into_iter().filter_map(|Placed { phase, position, outcome }| {
-        outcome
-            .ok()
-            .map(|kept| (WindowEntry { phase: renumber(phase), position, ..kept.entry }, kept.id))
+        let Kept { id, entry, places, .. } = outcome.ok()?;
+        let hot_spots = spots.at_places(&places);
+        Some((WindowEntry { phase: renumber(phase), position, hot_spots, ..entry }, id))
     });
     let ids;
     (manifest.windows, ids) = kept.unzip();
@@ -132,7 +140,8 @@ fn time_at_origin(
                 return Err(Error::Cancelled);
             }
             events.progress("timing windows", 0, None);
-            match time_window(&spool.get(kept.id)?, samples) {
+            let window = spool.get(kept.id)?;
+            match (0..TIMINGS_IN_A_ROW).try_for_each(|_| time_window(&window, samples)) {
                 Ok(()) => samples.fill_in(&mut kept.entry),
                 Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
                 Err(error) => {
@@ -241,7 +250,12 @@ mod tests {
             phase: 0,
             position: (index as f64 + 0.5) / outcomes.len() as f64,
             outcome: match *outcome {
-                None => Ok(Kept { id, entry: WindowEntry::default(), against_original: None }),
+                None => Ok(Kept {
+                    id,
+                    entry: WindowEntry::default(),
+                    places: [].into(),
+                    against_original: None,
+                }),
                 Some(hides_work) => Err(Miss { reason: "it forks".into(), hides_work }),
             },
         };

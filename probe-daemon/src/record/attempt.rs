@@ -1,7 +1,9 @@
 //! A snapshot's place in the run, and what became of it.
 
+use std::sync::Arc;
+
 use crate::image::SpoolId;
-use crate::model::WindowEntry;
+use crate::model::{Place, WindowEntry};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
@@ -18,6 +20,7 @@ pub struct Kept {
     pub id: SpoolId,
     /// Without its phase and time as yet.
     pub entry: WindowEntry,
+    pub places: Arc<[Place]>,
     /// Its replay's time over the original's, where that is known.
     pub against_original: Option<f64>,
 }

@@ -10,12 +10,12 @@ use nix::unistd::Pid;
 
 use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
-use super::load::keep_away_from;
 use crate::capture::{Method, Snapshot};
 use crate::events::Subscriber;
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
+use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
 
 /// More snapshots and windows than this are thinned, the most redundant first.
@@ -84,8 +84,13 @@ pub struct Cutters<'a> {
     spool: &'a Spool,
     options: cut::Options,
     events: &'a dyn Subscriber,
+    headroom: Headroom,
     state: Mutex<State>,
     changed: Condvar,
+}
+
+fn patient_bytes(headroom: &Headroom) -> u64 {
+    (headroom.free() / PATIENT_SHARE).min(MOST_PATIENT_BYTES)
 }
 
 /// Sends the threads home, also when the recorder fails.
@@ -102,13 +107,13 @@ impl Drop for Closing<'_, '_> {
 
 impl<'a> Cutters<'a> {
     pub fn new(spool: &'a Spool, options: cut::Options, events: &'a dyn Subscriber) -> Self {
-        let patient_bytes =
-            (Headroom::of(Pid::this()).free() / PATIENT_SHARE).min(MOST_PATIENT_BYTES);
+        let headroom = Headroom::of(Pid::this());
         Self {
             spool,
             options,
             events,
-            state: State { patient_bytes, ..State::default() }.into(),
+            state: State { patient_bytes: patient_bytes(&headroom), ..State::default() }.into(),
+            headroom,
             changed: Condvar::new(),
         }
     }
@@ -133,9 +138,10 @@ impl<'a> Cutters<'a> {
         self.changed.notify_all();
     }
 
-    /// Tells them how many cores the program leaves free.
+    /// Tells them how many cores the program leaves free. The memory that it leaves may have changed too.
     pub fn allow(&self, cores: usize) {
-        self.update(|state| state.allowed = cores);
+        let patient_bytes = patient_bytes(&self.headroom);
+        self.update(|state| (state.allowed, state.patient_bytes) = (cores, patient_bytes));
     }
 
     pub fn have_room(&self) -> bool {
@@ -222,7 +228,8 @@ impl<'a> Cutters<'a> {
         while let Some((job, number)) = self.next_job() {
             let (moment, started, intruding) =
                 (job.moment, Instant::now(), self.lock().allowed == 0);
-            let elsewhere = keep_away_from(Pid::from_raw(moment.pid));
+            // A replay stays on the core where it starts.
+            let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
             let outcome = self.cut(job, number);
             drop(elsewhere);
             self.update(|state| {
@@ -261,7 +268,7 @@ impl<'a> Cutters<'a> {
             &self.options,
         );
         drop(snapshot);
-        let Cut { window, cpu_features, against_original } =
+        let Cut { window, cpu_features, places, against_original } =
             match draft.and_then(|draft| draft.finish(&self.options)) {
                 Ok(cut) => cut,
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
@@ -276,6 +283,7 @@ impl<'a> Cutters<'a> {
         let id = self.spool.put(&window)?;
         Ok(Ok(Kept {
             id,
+            places: places.into(),
             against_original,
             entry: WindowEntry {
                 cpu_features,

@@ -1,4 +1,4 @@
-//! How busy the cores are that the program may run on, and how to keep out of its way.
+//! How busy the cores are that the program may run on.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::{CurrentSI, KernelStats};
 
-use crate::sys::affinity::Affinity;
+use crate::sys::affinity::members;
 
 /// Over some stretch of time.
 #[derive(Debug, Clone, Copy)]
@@ -22,10 +22,6 @@ pub struct LoadMeter {
     cores: CpuSet,
     since: Instant,
     idle_seconds: f64,
-}
-
-fn members(set: &CpuSet) -> impl Iterator<Item = usize> {
-    (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true))
 }
 
 fn idle_seconds(cores: &CpuSet) -> f64 {
@@ -59,23 +55,4 @@ impl LoadMeter {
             (idle_seconds(&self.cores) - self.idle_seconds) / self.since.elapsed().as_secs_f64();
         Load { cores: members(&self.cores).count().max(1) as u32, idle }
     }
-}
-
-/// The cores on which a process has threads running.
-pub fn running_on(pid: Pid) -> Vec<usize> {
-    let threads = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.tasks());
-    let stats = threads.into_iter().flatten().filter_map(|thread| thread.ok()?.stat().ok());
-    stats
-        .filter(|stat| stat.state == 'R')
-        .filter_map(|stat| usize::try_from(stat.processor?).ok())
-        .collect()
-}
-
-/// Keeps this thread off a process's cores. A replay stays on the core where it starts, so it must not start on theirs.
-/// `None` if there is no other core.
-pub fn keep_away_from(pid: Pid) -> Option<Affinity> {
-    let affinity = Affinity::save().ok()?;
-    let mut others = affinity.allowed;
-    running_on(pid).into_iter().try_for_each(|core| others.unset(core)).ok()?;
-    affinity.keep_to(&others).ok().map(|()| affinity)
 }

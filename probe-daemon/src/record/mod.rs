@@ -17,14 +17,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
 use crate::events::{Event, Subscriber};
 use crate::files::PendingFile;
 use crate::image::{self, Spool};
 use crate::model::{Machine, Manifest, Overhead, Scope};
 use crate::observe::{self, Exit, Target};
+use crate::phases::{self, HotSpots};
+use crate::reduce;
 use crate::replay::{self, ReplayError, cut};
-use crate::{phases, reduce};
+use crate::sys::headroom;
 use cutters::Cutters;
 use watch::Watched;
 
@@ -104,6 +107,7 @@ pub fn record(
     drop(PendingFile::create(&options.output)?);
     replay::touched_tier()?;
     let spool = Spool::new()?;
+    headroom::be_killed_first(Pid::this());
 
     let cutters = Cutters::new(&spool, options.cut, events);
     let (watched, attempts) = cutters.run(|| {
@@ -112,15 +116,10 @@ pub fn record(
         Ok::<_, Error>((watched, cutters.finish()?))
     })?;
     let mut manifest = describe(target, &watched);
-    let run = phases::of_run(&watched.observation.intervals, &watched.observation.blocks);
-    let windows = assemble::assemble(
-        &mut manifest,
-        run,
-        &watched.observation.intervals,
-        attempts,
-        &spool,
-        events,
-    )?;
+    let observe::Observation { intervals, blocks, .. } = &watched.observation;
+    let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));
+    let windows =
+        assemble::assemble(&mut manifest, run, intervals, &spots, attempts, &spool, events)?;
 
     events.progress("writing the probe", 0, None);
     let mut file = PendingFile::create(&options.output)?;

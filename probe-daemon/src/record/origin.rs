@@ -62,6 +62,8 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
             waiting += elapsed - cpu - delay;
         } else {
             threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
+            // Many threads in bursts can still leave every core idle for a time.
+            waiting += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
         }
         let (cpu_seconds, seconds) =
             levels.entry((threads / LEVEL_STEP).round() as u64).or_default();
@@ -137,6 +139,13 @@ mod tests {
         assert_eq!(rounded(&serial), [5.0, 0.0, 1.0]);
         assert!(serial.note().is_some());
         assert_eq!(rounded(&steady(1.0, 1.0, two_cores(0.0), Lost::default())), [5.0, 0.0, 2.0]);
+    }
+
+    #[test]
+    fn sleep_between_bursts_of_many_threads_is_waiting() {
+        let bursts = steady(0.6, 1.8, two_cores(1.4), Lost::default());
+        assert_eq!(rounded(&bursts), [10.0, 4.0, 1.0]);
+        assert!(bursts.note().is_none());
     }
 
     #[test]

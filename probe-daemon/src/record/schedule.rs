@@ -16,12 +16,14 @@ const WIDEST_GAP_SHARE: f64 = 0.25;
 /// unless they would then cost more than this share of the time between them.
 const HIGHEST_RATE: f64 = 0.03;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
-const GRACE_SECONDS: f64 = 0.15;
+const GRACE_SECONDS: f64 = 0.06;
 
 /// A phase gets a snapshot of its own once it is this share of the run,
 const NOTICEABLE_SHARE: f64 = 0.012;
-/// if the overhead stays under this, in a run of at least this length.
-const NEW_PHASE_BUDGET: f64 = 0.045;
+/// if that costs no more than this share of the phase so far,
+const NEW_PHASE_RATE: f64 = 0.15;
+/// and the overhead stays under this, in a run of at least this length.
+const NEW_PHASE_BUDGET: f64 = 0.05;
 const EXPECTED_RUN_SECONDS: f64 = 6.0;
 /// It gets one at any price once it has taken this share of the run and this long: without it there is no prediction.
 const VITAL_SHARE: f64 = 0.15;
@@ -124,7 +126,7 @@ impl Schedule {
             gap = gap.min(now.elapsed / 2.0);
         }
         let spaced = now.elapsed - self.last >= gap * self.jitter;
-        let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, 0.0);
+        let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, cost / NEW_PHASE_RATE);
         match self.budget {
             // A program must run for a second, so that much of the budget is certain.
             Some(budget) => {

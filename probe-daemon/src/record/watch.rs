@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 
 use super::attempt::{Miss, Moment};
 use super::cutters::{Cutters, Job};
-use super::load::{self, Load, LoadMeter};
+use super::load::{Load, LoadMeter};
 use super::schedule::{Lost, Now, Schedule};
 use super::{Error, Options};
 use crate::capture::{self, CaptureError, Obstacle, Snapshot};
@@ -15,6 +15,7 @@ use crate::model::Interval;
 use crate::observe::{self, Exit, Observation, Observer, Target};
 use crate::phases::Tracker;
 use crate::replay::cut::Clocks;
+use crate::sys::affinity::{Affinity, running_on};
 
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
@@ -55,6 +56,8 @@ struct Watcher<'a> {
     chosen: Option<(Pid, u32)>,
     /// No snapshot is considered before this elapsed time.
     not_before: f64,
+    /// Where the program lately ran, if it left other cores free.
+    busy_cores: Vec<usize>,
 }
 
 pub fn watch(
@@ -83,8 +86,10 @@ pub fn watch(
         windows: 0,
         chosen: None,
         not_before: 0.0,
+        busy_cores: Vec::new(),
     };
     let exit = loop {
+        let elsewhere = Affinity::away_from(&watcher.busy_cores);
         let exit = target.wait(watcher.observer.poll_period());
         let elapsed = Duration::from_secs_f64(watcher.observer.elapsed_seconds());
         if exit.is_some()
@@ -105,6 +110,7 @@ pub fn watch(
         }
         cutters.check()?;
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
+        drop(elsewhere);
         watcher.snapshot_if_due();
     };
     Ok(Watched {
@@ -139,7 +145,14 @@ impl Watcher<'_> {
             self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;
         }
         let free = self.not_busy.min(f64::from(self.cores) - wanted);
-        self.cutters.allow((free + 1.0 - FREE_SHARE) as usize);
+        let free_cores = (free + 1.0 - FREE_SHARE) as usize;
+        self.cutters.allow(free_cores);
+        self.busy_cores.clear();
+        if free_cores > 0 {
+            let processes = self.observer.processes().into_iter();
+            let busy = processes.filter(|process| process.recent_user_seconds > 0.0);
+            self.busy_cores.extend(busy.flat_map(|busy| running_on(Pid::from_raw(busy.pid))));
+        }
     }
 
     /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
@@ -154,7 +167,7 @@ impl Watcher<'_> {
             })?;
             Some((Pid::from_raw(chosen.pid), CHANCES))
         })?;
-        if !load::running_on(pid).is_empty() {
+        if !running_on(pid).is_empty() {
             return Some(pid);
         }
         self.chosen = (chances > 1).then(|| (pid, chances - 1));
@@ -189,7 +202,11 @@ impl Watcher<'_> {
             Ok(snapshot) => snapshot,
             Err(error) => return self.missed(moment, now, &error),
         };
-        self.schedule.lost.traced += self.observer.elapsed_seconds() - elapsed;
+        // Getting ready for a snapshot can outlast a phase.
+        let traced = snapshot.taken.elapsed().as_secs_f64();
+        let elapsed = (self.observer.elapsed_seconds() - traced).max(elapsed);
+        let moment = Moment { elapsed, ..moment };
+        self.schedule.lost.traced += traced;
         let Snapshot { pause, cost, method, resident_bytes, .. } = snapshot;
         tracing::debug!(at = elapsed, ?method, ?pause, ?cost, end = ?snapshot.log_end, "snapshot");
         self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64());

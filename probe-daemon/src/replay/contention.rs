@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Barrier;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::Pid;
 
 use crate::model::{Concurrency, Contention};
+use crate::sys::cgroups;
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -39,9 +41,18 @@ pub fn measure(levels: &[Concurrency], budget: Duration) -> Vec<Contention> {
     counts.into_iter().map(between).collect()
 }
 
+/// Whether this process's cgroup, or one above it, may limit its CPU time.
+fn has_quota() -> bool {
+    cgroups::of(Pid::this(), &["cpu"]).iter().any(|group| {
+        let limits =
+            ["cpu.max", "cpu.cfs_quota_us"].map(|file| fs::read_to_string(group.join(file)));
+        limits.iter().flatten().any(|limit| limit.starts_with(|c: char| c.is_ascii_digit()))
+    })
+}
+
 fn spin(threads: u32, periods: u32) -> Contention {
-    // Several threads first need a moment to spread over the cores, and to use up a quota.
-    let settling = u32::from(threads > 1);
+    // Several threads first need a moment to spread over the cores. A first period also spans two fresh quotas.
+    let settling = u32::from(threads > 1 || has_quota());
     let mut shares = core_shares(threads, settling, 1);
     if 1.0 / shares[0] >= QUIET {
         shares = core_shares(threads, settling, periods);

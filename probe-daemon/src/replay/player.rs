@@ -386,21 +386,55 @@ impl<'a> Player<'a> {
         deadline: f64,
         mut on_breakpoint: impl FnMut(&mut Self, Address) -> Result<()>,
     ) -> Result<()> {
-        match marker {
-            Marker::Snapshot => return Ok(()),
-            Marker::Touch(page) => self.memory.hide(*page)?,
-            Marker::Trap(_) => {}
-            Marker::Pass(pass) => self.plant_counter(&Pass { registers: None, ..pass.clone() })?,
+        if *marker == Marker::Snapshot {
+            return Ok(());
         }
+        self.aim_at(marker)?;
         loop {
-            match (self.advance(deadline)?, marker) {
-                (Halt::Timer, _) => return Err(ReplayError::MarkerMissed),
-                (Halt::Breakpoint(at), _) => on_breakpoint(self, at)?,
-                (Halt::Touched(touched), Marker::Touch(page)) if touched == *page => return Ok(()),
-                (Halt::Trapped(_), Marker::Trap(count)) if self.run.traps == *count => {
-                    return Ok(());
+            match self.advance(deadline)? {
+                Halt::Timer => return Err(ReplayError::MarkerMissed),
+                Halt::Breakpoint(at) => on_breakpoint(self, at)?,
+                halt if self.is_at(marker, halt) => return self.remove_counter(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Makes the code stop at `marker`.
+    fn aim_at(&mut self, marker: &Marker) -> Result<()> {
+        match marker {
+            Marker::Snapshot | Marker::Trap(_) => Ok(()),
+            Marker::Touch(page) => self.memory.hide(*page),
+            Marker::Pass(pass) => self.plant_counter(&Pass { registers: None, ..pass.clone() }),
+        }
+    }
+
+    fn is_at(&self, marker: &Marker, halt: Halt) -> bool {
+        match (halt, marker) {
+            (Halt::Touched(touched), Marker::Touch(page)) => touched == *page,
+            (Halt::Trapped(_), Marker::Trap(count)) => self.run.traps == *count,
+            (halt, _) => halt == Halt::Counted,
+        }
+    }
+
+    /// Runs to `marker`, and returns where the code was after each `period` of its time.
+    pub fn sample_to(
+        &mut self,
+        marker: &Marker,
+        deadline: f64,
+        period: f64,
+    ) -> Result<Vec<Address>> {
+        let (mut addresses, period) = (Vec::new(), period.max(SHORTEST_TIMER));
+        let mut next = self.run.seconds + period / 2.0;
+        self.aim_at(marker)?;
+        loop {
+            match self.advance(next.min(deadline))? {
+                Halt::Timer if next >= deadline => return Err(ReplayError::MarkerMissed),
+                Halt::Timer => {
+                    addresses.push(self.rip());
+                    next = next.max(self.run.seconds) + period;
                 }
-                (Halt::Counted, _) => return self.remove_counter(),
+                halt if self.is_at(marker, halt) => return Ok(addresses),
                 _ => {}
             }
         }

@@ -188,8 +188,19 @@ impl Samples {
 pub fn time_window(window: &Window, samples: &mut Samples) -> Result<()> {
     let core = OneCore::calmest();
     let calm_before = !core.is_disturbed();
+    let began = std::time::Instant::now();
     let outcome = replay(window)?;
-    samples.calm |= calm_before && !core.is_disturbed();
+    let calm = calm_before && !core.is_disturbed();
+    tracing::debug!(
+        digest = window.script.course.digest % 10000,
+        outcome.seconds,
+        calm,
+        pages = window.pages.len(),
+        calls = outcome.calls_used,
+        wall = began.elapsed().as_secs_f64(),
+        "timed"
+    );
+    samples.calm |= calm;
     drop(core);
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));

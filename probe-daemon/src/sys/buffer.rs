@@ -1,4 +1,4 @@
-//! A large zeroed buffer whose page faults can be paid for ahead of time.
+//! A large buffer whose page faults can be paid for ahead of time.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -32,10 +32,21 @@ impl Buffer {
             let _ = unsafe { madvise(start, length.get(), advice) };
         }
         let mut buffer = Self { start, bytes: length.get() };
-        for page in buffer[..resident.min(bytes)].chunks_mut(PAGE_SIZE) {
+        buffer.touch(resident);
+        Ok(buffer)
+    }
+
+    /// Makes the first `bytes` resident, and spoils their contents.
+    pub fn touch(&mut self, bytes: usize) {
+        for page in self.chunks_mut(PAGE_SIZE).take(bytes.div_ceil(PAGE_SIZE)) {
             page[0] = std::hint::black_box(0);
         }
-        Ok(buffer)
+    }
+
+    /// Lets the kernel take any page that is not written again before memory runs short.
+    pub fn lend(&mut self) {
+        // SAFETY: the mapping is ours and unborrowed, and a page that is taken reads as zeros.
+        let _ = unsafe { madvise(self.start, self.bytes, MmapAdvise::MADV_FREE) };
     }
 }
 

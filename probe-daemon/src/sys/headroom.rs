@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
-use procfs::process::{MountInfo, Process};
+
+use super::cgroups;
 
 /// The files in which a cgroup gives a limit and its use, and the statistics of what can be reclaimed.
 type Meter = (&'static str, &'static str, &'static [&'static str]);
@@ -27,15 +28,8 @@ pub struct Headroom(Vec<PathBuf>);
 
 impl Headroom {
     pub fn of(pid: Pid) -> Self {
-        let mounts = Process::myself().and_then(|own| own.mountinfo()).map_or(Vec::new(), |m| m.0);
-        let mut groups = Vec::new();
-        for pid in [pid, Pid::this()] {
-            let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-            for (mount, line) in mounts.iter().flat_map(|m| text.lines().map(move |line| (m, line)))
-            {
-                groups.extend(lineage(mount, line).into_iter().flatten());
-            }
-        }
+        let of = |pid| cgroups::of(pid, &["memory", "pids"]);
+        let mut groups = [of(pid), of(Pid::this())].concat();
         groups.sort();
         groups.dedup();
         Self(groups)
@@ -54,18 +48,10 @@ impl Headroom {
     }
 }
 
-/// The folders of the group that a line of `/proc/PID/cgroup` names, and of its ancestors, under `mount`.
-fn lineage(mount: &MountInfo, line: &str) -> Option<Vec<PathBuf>> {
-    let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-    let mounted =
-        |name| ["memory", "pids"].contains(&name) && mount.super_options.contains_key(name);
-    let matches = match mount.fs_type.as_str() {
-        "cgroup2" => controllers.is_empty(),
-        "cgroup" => controllers.split(',').any(mounted),
-        _ => false,
-    };
-    let inside = Path::new(path).strip_prefix(&mount.root).ok().filter(|_| matches)?;
-    Some(inside.ancestors().map(|group| mount.mount_point.join(group)).collect())
+/// Should memory run out, the kernel kills `pid` rather than the program.
+pub fn be_killed_first(pid: Pid) {
+    // It fails only where `/proc` is read-only.
+    let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
 }
 
 fn room(group: &Path, (limit, used, reclaimable): Meter) -> Option<u64> {
@@ -104,10 +90,8 @@ mod tests {
         ] {
             fs::write(root.path().join(file), text).unwrap();
         }
-        let line = format!("1 0 0:1 /node {} rw - cgroup2 cgroup2 rw", root.path().display());
-        let mount = MountInfo::from_line(&line).unwrap();
-        assert_eq!(lineage(&mount, "4:memory:/node/job/step"), None);
-        let headroom = Headroom(lineage(&mount, "0::/node/job/step").unwrap());
+        let headroom =
+            Headroom(["job/step", "job", ""].map(|group| root.path().join(group)).into());
         assert_eq!((headroom.free(), headroom.free_tasks()), (300, 3));
     }
 }

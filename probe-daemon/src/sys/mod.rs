@@ -2,6 +2,7 @@
 
 pub mod affinity;
 pub mod buffer;
+pub mod cgroups;
 pub mod cpu_clock;
 pub mod credentials;
 pub mod descriptor;
@@ -18,3 +19,4 @@ pub mod ptrace;
 pub mod relay;
 pub mod task_status;
 pub mod unprotect;
+mod witness;

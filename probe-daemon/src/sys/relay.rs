@@ -8,6 +8,8 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Pid, getpid, getsid};
 
 use super::cpu_clock::monotonic_nanoseconds;
+use super::ptrace::ALARM_SIGNAL;
+use super::witness;
 
 const STOPPING: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 const ALSO_RELAYED: [c_int; 7] = [
@@ -32,7 +34,9 @@ static ASKED_TO_STOP_AT: AtomicU64 = AtomicU64::new(0);
 pub fn relay_to(child: Pid) {
     RECIPIENT.store(child.as_raw(), SeqCst);
     LEADS_SESSION.store(getsid(None) == Ok(getpid()), SeqCst);
-    STOPPING.into_iter().chain(ALSO_RELAYED).for_each(handle);
+    let real_time = (libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|&signal| signal != ALARM_SIGNAL);
+    witness::start(child);
+    STOPPING.into_iter().chain(ALSO_RELAYED).chain(real_time).for_each(handle);
     // With SIGCHLD ignored, the kernel would discard the child's exit status.
     set_disposition(libc::SIGCHLD, libc::SIG_DFL);
     // Past `ulimit -f`, our write must fail rather than kill the program's parent.
@@ -42,6 +46,7 @@ pub fn relay_to(child: Pid) {
 /// From now on, Ctrl-C and SIGTERM only set [`asked_to_stop`].
 pub fn stop_relaying() {
     RECIPIENT.store(0, SeqCst);
+    witness::dismiss();
 }
 
 /// Makes Ctrl-C, SIGTERM and, but for `nohup`, SIGHUP set [`asked_to_stop`].
@@ -120,7 +125,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
             let from_kernel_for_us =
                 signal == libc::SIGALRM || (signal == libc::SIGHUP && LEADS_SESSION.load(SeqCst));
             let relay = if code == libc::SI_KERNEL { from_kernel_for_us } else { sender != child };
-            if relay {
+            if !witness::tell(signal, relay) && relay {
                 // SAFETY: `kill` touches no memory.
                 unsafe { libc::kill(child, signal) };
             }

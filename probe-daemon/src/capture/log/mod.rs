@@ -15,10 +15,12 @@ pub use self::thread::LoggedThread;
 use self::thread::Step;
 use super::{CaptureError, Options};
 use crate::model::{Address, Call, Process};
-use crate::sys::ptrace::{FrozenCopy, Running, Stopped, next_event};
+use crate::sys::ptrace::{self, FrozenCopy, Running, Stopped, next_event};
 
 /// The shortest time between looks at the threads' CPU clocks.
 const SHORTEST_CHECK: Duration = Duration::from_millis(1);
+const SPIN: Duration = Duration::from_micros(120);
+const MOST_VAIN_SPINS: u32 = 4;
 
 /// Why a log ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +75,7 @@ pub struct Logger {
     recorder: Recorder,
     options: Options,
     resumed_at: Instant,
+    vain_spins: u32,
 }
 
 impl Logger {
@@ -90,6 +93,7 @@ impl Logger {
             recorder: Recorder::new(tid, &process.regions, heap_start, options)?,
             options: options.clone(),
             resumed_at: Instant::now(),
+            vain_spins: 0,
         };
         threads.sort_by_key(|(thread, _)| !thread.was_running);
         for (index, (mut thread, stopped)) in threads.into_iter().enumerate() {
@@ -131,7 +135,7 @@ impl Logger {
                 }
                 check_at = Instant::now() + (self.options.log_for - done).max(SHORTEST_CHECK);
             }
-            let tid = match next_event(check_at.saturating_duration_since(Instant::now())) {
+            let tid = match self.next_stop(check_at) {
                 Ok(Some(tid)) => tid,
                 Ok(None) => continue,
                 Err(_) => return LogEnd::Exited,
@@ -142,6 +146,20 @@ impl Logger {
                 return end;
             }
         }
+    }
+
+    /// Waking a core takes longer than most calls do, so this looks for a while before it sleeps. Where that
+    /// keeps failing, it may be holding the very core that the program needs, and gives up.
+    fn next_stop(&mut self, until: Instant) -> ptrace::Result<Option<Pid>> {
+        let started = Instant::now();
+        while self.vain_spins < MOST_VAIN_SPINS && started.elapsed() < SPIN {
+            if let Some(tid) = next_event(Duration::ZERO)? {
+                self.vain_spins = 0;
+                return Ok(Some(tid));
+            }
+        }
+        self.vain_spins += 1;
+        next_event(until.saturating_duration_since(Instant::now()))
     }
 
     /// Deals with one thread's stop, and says if it ends the log.

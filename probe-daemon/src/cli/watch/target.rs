@@ -1,6 +1,7 @@
 //! The arguments that name a program to watch, and the exit status of a command that watches one.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -30,6 +31,13 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a time above zero, such as 60s or 5m".into())
 }
 
+/// Whoever is at the other end of stdin or stdout must see it when the program closes them.
+fn release_streams() -> std::io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    nix::unistd::dup2_stdin(&null)?;
+    Ok(nix::unistd::dup2_stdout(&null)?)
+}
+
 impl TargetArgs {
     /// Runs `job` on the program, lets a launched one run to its end whatever happens, and ends as it ended.
     ///
@@ -45,6 +53,10 @@ impl TargetArgs {
         };
         let target =
             target.map_err(|error| Status { code: FAILURE_STATUS, what: error.to_string() })?;
+        if target.is_launched() {
+            // Without `/dev/null` the streams stay open, which few programs can tell.
+            let _ = release_streams();
+        }
         let outcome = job(&target);
         if let Err(error) = &outcome {
             // Said at once, since the program may have hours to go.

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::image::Image;
 use crate::arch::blocks::leading_block;
-use crate::model::{Address, Block, BlockId};
+use crate::model::{Address, Block, BlockId, Place};
 use crate::sys::perf::Mapping;
 
 /// Past this many, new code counts as one block for each file. A JIT can make blocks without end.
@@ -121,7 +121,7 @@ impl Catalogue {
 
 /// Generated code has no file, and its mappings split and merge, so its address serves as its offset.
 fn offset_of(mapping: &Mapping, address: Address) -> u64 {
-    if mapping.path.as_os_str() == super::spaces::ANONYMOUS {
+    if mapping.path.as_os_str() == Place::ANONYMOUS {
         address.0
     } else {
         mapping.offset.wrapping_add(address - mapping.span.start) & (u64::MAX >> 1)

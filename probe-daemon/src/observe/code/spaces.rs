@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use crate::model::{Address, Span};
+use crate::model::{Address, Place, Span};
 use crate::observe::usage::{is_snapshot, threads_of};
 use crate::sys::cpu_clock::CpuClock;
 use crate::sys::perf::Mapping;
 
-pub const ANONYMOUS: &str = "[anonymous]";
 /// Nanoseconds between looks for processes that have gone.
 const SWEEP_PERIOD: u64 = 1_000_000_000;
 /// Nanoseconds for which a reading of `/proc/PID/maps` is trusted, on the tier that is not told of changes.
@@ -102,7 +101,7 @@ impl Spaces {
 /// perf and `/proc` have different names for memory without a file.
 fn named(mut mapping: Mapping) -> Mapping {
     if mapping.inode == 0 && mapping.path.as_os_str() != "[vdso]" {
-        mapping.path = ANONYMOUS.into();
+        mapping.path = Place::ANONYMOUS.into();
     }
     mapping
 }

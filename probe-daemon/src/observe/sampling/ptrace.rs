@@ -1,5 +1,7 @@
 //! Samples by stopping a running thread for a moment, where performance events are denied.
 
+use std::thread;
+
 use nix::unistd::Pid;
 use probe_common::sample::SAMPLE_WEIGHT;
 
@@ -14,11 +16,16 @@ const THREADS_PER_POLL: usize = 4;
 
 /// Fails, saying why, if the process may not be traced.
 pub fn check(process: Pid) -> Result<(), PtraceError> {
-    match Running::seize(process) {
+    match on_own_thread(|| Running::seize(process).map(Running::abandon)) {
         // Its first thread may have ended before the others.
-        Ok(_) | Err(PtraceError::Gone(_)) => Ok(()),
-        Err(error) => Err(error),
+        None | Some(Ok(()) | Err(PtraceError::Gone(_))) => Ok(()),
+        Some(Err(error)) => Err(error),
     }
+}
+
+/// When a tracing thread ends, the kernel lets go of whatever it still holds, without waking it.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, work).ok()?.join().ok())
 }
 
 pub fn sample(tree: &Tree, records: &mut Vec<Record>) {
@@ -27,7 +34,7 @@ pub fn sample(tree: &Tree, records: &mut Vec<Record>) {
     // A sleeping thread is left alone: it has nothing to show, and a stop could end its call early.
     let running = threads.into_iter().filter(|&(process, thread)| is_running(process, thread));
     for (process, thread) in running.take(THREADS_PER_POLL) {
-        if let Some(address) = user_address(thread) {
+        if let Some(address) = on_own_thread(|| user_address(thread)).flatten() {
             let what = What::Ran { first: address, last: address, weight: SAMPLE_WEIGHT };
             records.push(Record { time: monotonic_nanoseconds(), process, thread, what });
         }

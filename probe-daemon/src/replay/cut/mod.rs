@@ -2,10 +2,12 @@
 //!
 //! [`scout`] runs the snapshot with its pages loaded on demand from a [`source`], and notes the events that could
 //! serve as markers. Where none falls in the right place, [`sites`] finds an instruction to count. Then [`features`]
-//! finds the instruction sets that the window needs, and [`shrink`] takes out what it can do without.
+//! finds the instruction sets that the window needs, [`shrink`] takes out what it can do without, and
+//! [`places`] notes the code that it runs.
 
 mod features;
 mod length;
+mod places;
 mod scout;
 mod shrink;
 mod sites;
@@ -15,7 +17,9 @@ use super::memory::{Access, Memory};
 use super::player::Player;
 use super::{ReplayError, timing};
 use crate::arch::counter::PAD_BYTES;
-use crate::model::{Course, Marker, PageNumber, Pages, Process, Script, Span, Window, zero_page};
+use crate::model::{
+    Course, Marker, PageNumber, Pages, Place, Process, Script, Span, Window, zero_page,
+};
 pub use length::{LONGEST, Length};
 use scout::{Timeline, scout};
 pub use source::Clocks;
@@ -46,6 +50,8 @@ pub struct Material<'a> {
 pub struct Cut {
     pub window: Window,
     pub cpu_features: Vec<String>,
+    /// Samples of its timed part; none if sampling failed.
+    pub places: Vec<Place>,
     /// The replay's time over the original's for the same work, where logged calls show the latter.
     pub against_original: Option<f64>,
 }
@@ -197,7 +203,8 @@ impl Draft {
             length::counts(&window, warmup_seconds, [options.warmup, options.timed], event).ok()
         };
         window.script.course.counts = timing::counted_event().and_then(count);
-        Ok(Cut { window, cpu_features, against_original })
+        let places = places::sample(&window).unwrap_or_default();
+        Ok(Cut { window, cpu_features, places, against_original })
     }
 }
 

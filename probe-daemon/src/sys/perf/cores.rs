@@ -5,6 +5,8 @@ use std::fs::read_to_string;
 use perf_event::Builder;
 use perf_event::events::Hardware;
 
+use crate::sys::affinity::allowed;
+
 const DEVICES: &str = "/sys/bus/event_source/devices";
 const HYBRID_UNITS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 /// A generic event names its unit in the upper half of its configuration.
@@ -24,12 +26,6 @@ pub fn online() -> Vec<usize> {
         Ok(list) => parse_list(&list),
         Err(_) => allowed(),
     }
-}
-
-/// The cores that this thread may run on.
-pub fn allowed() -> Vec<usize> {
-    let set = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).unwrap_or_default();
-    (0..nix::sched::CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).collect()
 }
 
 /// The number of the unit that serves `core`, on a hybrid CPU.

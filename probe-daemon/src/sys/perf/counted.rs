@@ -12,6 +12,7 @@ use perf_event::{Builder, Counter};
 use serde::{Deserialize, Serialize};
 
 use super::cores;
+use crate::sys::affinity;
 
 const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: c_int = 15;
@@ -49,7 +50,7 @@ impl CountedEvent {
 
 /// One counter cannot follow a thread from one kind of core to another.
 fn cores_are_alike() -> bool {
-    let units: Vec<_> = cores::allowed().into_iter().map(cores::hybrid_unit).collect();
+    let units: Vec<_> = affinity::allowed().into_iter().map(cores::hybrid_unit).collect();
     units.windows(2).all(|pair| pair[0] == pair[1])
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 use perf_event::events::{Raw, Software};
 use perf_event::{Builder, Clock, Counter, SampleBranchFlag, SampleFlag, Sampler};
@@ -114,9 +115,16 @@ impl Events {
     /// Opens the rings, as large as the limit of locked memory allows. No thread is sampled yet.
     pub fn open(source: Source, period: u64) -> io::Result<Self> {
         let mut data_pages = if source.has_branches() { 64 } else { 16 };
+        let online = cores::online();
+        // Rings count against what the same user's io_uring may lock, so most of that is left to the program.
+        let spare = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(limit, _)| limit / 4);
+        while data_pages > FEWEST_DATA_PAGES
+            && ((1 + data_pages) * PAGE_SIZE * online.len()) as u64 > spare
+        {
+            data_pages /= 2;
+        }
         while data_pages >= FEWEST_DATA_PAGES {
             let mut cores = Vec::new();
-            let online = cores::online();
             for &core in &online {
                 let mut builder = source.builder(core, period);
                 // The ring's owner is an event that is never enabled.

@@ -1,13 +1,12 @@
 //! A fork of a process that never runs: it only keeps the memory of one instant.
 
-use std::fs;
-
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::{PtraceError, Result, Running, Stopped, wait};
 use crate::arch::signal_frame::{FRAMES_LIMIT, Frames};
 use crate::model::Span;
+use crate::sys::headroom;
 
 /// The copy is killed when this is dropped, or when the tracing thread ends. Any thread can read its memory.
 #[derive(Debug)]
@@ -29,8 +28,7 @@ impl FrozenCopy {
 
     /// Parts the copy from the original. This is not urgent, and best done once the original runs again.
     pub fn settle(&mut self) -> Result<()> {
-        // Should memory run out, the kernel kills the copy rather than the program.
-        let _ = fs::write(format!("/proc/{}/oom_score_adj", self.pid), "1000");
+        headroom::be_killed_first(self.pid);
         // Its exit takes time, which a pinned program's own core should not spend.
         let _ = sched_getaffinity(Pid::from_raw(0)).map(|cpus| sched_setaffinity(self.pid, &cpus));
         let thread = self.thread.insert(Running::adopt(self.pid).wait()?);

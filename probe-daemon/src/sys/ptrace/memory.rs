@@ -41,7 +41,7 @@ impl RemoteMemory {
     }
 
     /// Fills `into` with at most [`MAX_RUNS`](Self::MAX_RUNS) runs of pages, end to end.
-    /// A page that cannot be read, such as a guard page, is passed over.
+    /// A page that cannot be read, such as a guard page, gives zeros.
     pub fn read_runs(&self, runs: &[Span], into: &mut [u8]) {
         let remote: Vec<_> = runs
             .iter()
@@ -51,7 +51,9 @@ impl RemoteMemory {
         if done < into.len() {
             let pages = runs.iter().flat_map(|run| run.pages());
             for (page, into) in pages.zip(into.chunks_mut(PAGE_SIZE)).skip(done / PAGE_SIZE) {
-                let _ = self.read(page.address(), into);
+                if self.read(page.address(), into).is_err() {
+                    into.fill(0);
+                }
             }
         }
     }

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How often a wait looks up from `waitid`.
 const TICK: Duration = Duration::from_millis(20);
 /// A real-time signal that C libraries and runtimes leave free.
-const ALARM_SIGNAL: i32 = 61;
+pub const ALARM_SIGNAL: i32 = 61;
 
 /// Waits until `tid` stops, and returns the stop's code: its signal, plus its event times 256.
 pub(super) fn stop_code(tid: Pid) -> Result<i32> {
@@ -84,8 +84,10 @@ struct Report {
 }
 
 fn peek(tid: Option<Pid>, limit: Duration) -> nix::Result<Option<Report>> {
-    if limit.is_zero() {
-        return waitid(tid, libc::WNOWAIT | libc::WNOHANG);
+    // Setting the alarm costs more than a look.
+    let ready = waitid(tid, libc::WNOWAIT | libc::WNOHANG)?;
+    if ready.is_some() || limit.is_zero() {
+        return Ok(ready);
     }
     ALARM.with(|alarm| {
         let alarm = alarm.as_ref().map_err(|errno| *errno)?;

@@ -32,7 +32,11 @@ pub fn confine(address_space: u64, want_userfaultfd: bool) -> Option<u64> {
         {
             let limits = [limit, limit];
             // This fails only when the inherited limit is lower still.
-            call(nr::SETRLIMIT, [resource, limits.as_ptr() as u64]);
+            if call(nr::SETRLIMIT, [resource, limits.as_ptr() as u64]) < 0
+                && resource == RLIMIT_CORE
+            {
+                must(nr::PRCTL, [PR_SET_DUMPABLE, 0]);
+            }
         }
         // Fails where the CPU has no matrix registers to permit.
         call(nr::ARCH_PRCTL, [ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA]);

@@ -1,0 +1,31 @@
+//! Samples a window's timed part, to learn which code it runs.
+
+use crate::model::{Address, Place, Region, RegionKind, Window};
+use crate::replay::memory::Memory;
+use crate::replay::player::Player;
+use crate::replay::{Result, timing};
+
+const SAMPLES: f64 = 80.0;
+
+pub fn sample(window: &Window) -> Result<Vec<Place>> {
+    let course = &window.script.course;
+    let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
+    player.run_to(&course.start, timing::time_limit(course))?;
+    let period = course.expected_seconds / SAMPLES;
+    let addresses = player.sample_to(&course.end, timing::time_limit(course), period)?;
+    let regions = &window.script.process.regions;
+    Ok(addresses.into_iter().filter_map(|address| place(regions, address)).collect())
+}
+
+/// `None` in a counter or a clock stub, which are not the program's.
+fn place(regions: &[Region], address: Address) -> Option<Place> {
+    let next = regions.get(regions.partition_point(|region| region.span.end <= address));
+    let region = next.filter(|region| region.span.contains(address))?;
+    Some(match &region.kind {
+        RegionKind::File { path, offset } => Place {
+            file: path.as_str().into(),
+            offset: offset.wrapping_add(address - region.span.start),
+        },
+        _ => Place { file: Place::ANONYMOUS.into(), offset: address.0 },
+    })
+}
