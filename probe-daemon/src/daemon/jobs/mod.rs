@@ -72,8 +72,10 @@ impl Registry {
         lock(&self.places).iter().filter(|place| place.by_rule).count()
     }
 
-    pub fn watches(&self, pid: i32) -> bool {
-        lock(&self.places).iter().any(|place| place.pid == Some(pid))
+    /// Whether a job of `user`'s or of root's names `pid`. Anyone can announce a job on any PID, so no other counts.
+    pub fn watches(&self, pid: i32, user: u32) -> bool {
+        let counts = |place: &Place| place.owner == user || place.owner == 0;
+        lock(&self.places).iter().any(|place| place.pid == Some(pid) && counts(place))
     }
 
     pub fn control(&self, job: &Job) -> Result<Control, Refusal> {
@@ -264,5 +266,22 @@ impl Daemon {
         self.metrics.count_ended(job);
         info!(job = job.id, state = job.state.name(), error = job.error, "job ended");
         saved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_job_keeps_rules_from_only_their_own_processes() {
+        let place = |owner, pid| {
+            let control = Control(watch::Sender::new(Signal::None));
+            Place { owner, by_rule: false, pid: Some(pid), job: None, control }
+        };
+        let places = vec![place(1000, 1), place(0, 7)].into();
+        let jobs = Registry { places, ..Registry::default() };
+        assert!(jobs.watches(1, 1000) && jobs.watches(7, 1001));
+        assert!(!jobs.watches(1, 1001) && !jobs.watches(8, 1000));
     }
 }

@@ -78,6 +78,8 @@ impl Candidate {
 
     /// Leaves out init, traced processes such as snapshots, Probe itself, and whatever Probe already watches.
     pub fn is_fair_game(&self, jobs: &Registry) -> bool {
+        let Some(status) = self.status() else { return false };
+        let user = status.number("Uid") as u32;
         let file = |pid: i32| {
             std::fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()))
         };
@@ -85,8 +87,8 @@ impl Candidate {
         let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid);
         let mut lineage = std::iter::successors(Some(self.pid()), parent);
         self.pid() != 1
-            && self.status().is_some_and(|status| status.number("TracerPid") == 0)
-            && !lineage.any(|pid| jobs.watches(pid) || file(pid) == probe)
+            && status.number("TracerPid") == 0
+            && !lineage.any(|pid| jobs.watches(pid, user) || file(pid) == probe)
     }
 
     /// A handle on the process, and the identity under which `rule` records it.
