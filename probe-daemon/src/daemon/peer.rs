@@ -24,12 +24,15 @@ const VIEWS: [(&str, &str); 5] = [
     ("root", "root directory"),
 ];
 
+/// Owns what a UID 0 makes that is not the machine's root. The kernel gives no user this id.
+const CONFINED_ROOT: u32 = u32::MAX;
+
 pub struct Peer {
     pub identity: Identity,
     pid: i32,
     /// Absent when the process has gone, or is outside the daemon's PID namespace.
     process: Option<ProcessHandle>,
-    viewer: OnceLock<Viewer>,
+    owner: OnceLock<u32>,
 }
 
 impl Peer {
@@ -47,17 +50,24 @@ impl Peer {
         };
         let groups = credentials::peer_groups(socket.as_fd())?;
         let identity = Identity { uid: seen.uid(), gid: seen.gid(), groups };
-        Ok(Self { identity, pid: seen.pid(), process, viewer: OnceLock::new() })
+        Ok(Self { identity, pid: seen.pid(), process, owner: OnceLock::new() })
     }
 
     pub fn uid(&self) -> u32 {
         self.identity.uid
     }
 
-    /// Root sees everything, unless it is only a container's root.
+    /// Whose jobs and probes the peer's are. A container's root shares none with the machine's.
+    pub fn owner(&self) -> u32 {
+        *self.owner.get_or_init(|| match self.uid() {
+            0 if self.check_unconfined().is_err() => CONFINED_ROOT,
+            uid => uid,
+        })
+    }
+
+    /// Root sees everything.
     pub fn viewer(&self) -> Viewer {
-        let sees_all = || self.uid() == 0 && self.check_unconfined().is_ok();
-        *self.viewer.get_or_init(|| (!sees_all()).then_some(self.uid()))
+        Some(self.owner()).filter(|&owner| owner != 0)
     }
 
     pub fn process(&self) -> Result<&ProcessHandle, Refusal> {

@@ -249,6 +249,7 @@ fn a_confined_client_gets_no_unconfined_worker() {
     let rig = system_daemon();
     let alice = rig.stranger();
     alice.events(&format!("job={}", alice.start(json!({"kind": "record", "command": ["true"]}))));
+    rig.me().ask("POST", "/v1/probes", b"root's").json(201);
     for (wrapper, why) in [
         (["unshare", "--mount"], "mount namespace"),
         (["unshare", "--net"], "network namespace"),
@@ -262,8 +263,19 @@ fn a_confined_client_gets_no_unconfined_worker() {
         let said = fail(&mut confined(&["record", "--detach", "--", "true"]), 125);
         assert!(said.contains(why), "{said}");
         assert_eq!(crate::support::json(&mut confined(&["jobs", "--json"]))["jobs"], json!([]));
+        assert!(fail(&mut confined(&["jobs", "discard", "1"]), 1).contains("no probe 1"));
     }
     assert_eq!(rig.me().jobs().len(), 1);
+    assert_eq!(rig.me().get("/v1/probes/1").body, b"root's");
+
+    let confined = |arguments: &[&str]| {
+        let mut command = rig.me().command("unshare");
+        command.args(["--net", PROBE]).args(arguments);
+        command
+    };
+    fail(&mut confined(&["run", "absent.probe"]), 1);
+    let own = crate::support::json(&mut confined(&["jobs", "--json"]));
+    assert_eq!(own["jobs"][0]["owner"], u32::MAX, "{own}");
 }
 
 #[test]

@@ -92,7 +92,7 @@ pub async fn start_in_client(
     }
     let connection = hyper::upgrade::on(&mut http);
     let request = read_request(http.into_body()).await?;
-    let mut job = Job::new(&request, peer.uid(), Runner::Client);
+    let mut job = Job::new(&request, peer.owner(), Runner::Client);
     if let Ok(surroundings) = peer.surroundings() {
         surroundings.describe(&mut job);
     }

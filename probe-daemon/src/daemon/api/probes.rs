@@ -19,7 +19,7 @@ pub async fn list(daemon: Shared, peer: Caller) -> Result<Json<Value>, Refusal> 
 
 pub async fn upload(daemon: Shared, peer: Caller, body: Body) -> Result<Response, Refusal> {
     let mut body = BoundedBody::new(body, daemon.limits.upload_size);
-    let mut incoming = daemon.shelf.receive(peer.uid(), None, daemon.limits.quota_per_user)?;
+    let mut incoming = daemon.shelf.receive(peer.owner(), None, daemon.limits.quota_per_user)?;
     while let Some(bytes) = body.next().await? {
         incoming.write(&bytes).await?;
     }
