@@ -1,6 +1,8 @@
 //! Who may do what, with real other users, and a daemon that has only its systemd unit's capabilities.
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
@@ -130,6 +132,22 @@ fn a_launched_program_has_its_clients_groups_and_cgroup_and_no_capability() {
     for line in capabilities.iter().chain(&others) {
         assert!(seen.contains(line), "{line} is not in {seen}");
     }
+}
+
+#[test]
+fn a_client_whose_cgroup_cannot_be_read_gets_no_worker() {
+    require!(is_root(), "root");
+    let rig = system_daemon();
+    let outer = Cgroup::new(&rig);
+    require!(outer.is_some(), "the right to make a cgroup");
+    let folder = outer.as_ref().unwrap().folder.join(OsStr::from_bytes(b"caf\xe9"));
+    fs::create_dir(&folder).unwrap();
+    let in_latin_1 = Cgroup { name: String::new(), folder };
+    let mut client = in_latin_1.command();
+    client.args([PROBE, "record", "--detach", "--", "true"]);
+    client.current_dir(&rig.folder).env("PROBE_SOCKET", rig.path("socket"));
+    assert!(fail(&mut client, 125).contains("cannot inspect"));
+    assert!(rig.me().jobs().is_empty());
 }
 
 #[test]

@@ -10,8 +10,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-use procfs::ProcResult;
 use procfs::process::{Limit, LimitValue, Limits, MountInfo, Process};
+use procfs::{ProcError, ProcResult};
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::protocol::Job;
@@ -61,9 +61,14 @@ impl Surroundings {
         let affinity = sched_getaffinity(Pid::from_raw(pid)).map_err(io::Error::from)?;
         let number = |value| if let LimitValue::Value(n) = value { n } else { RLIM_INFINITY };
         let both = |limit: Limit| [limit.soft_limit, limit.hard_limit].map(number);
-        let cgroups = process.cgroups().map(|all| all.0).unwrap_or_default().into_iter();
+        let cgroups = match process.cgroups() {
+            // A kernel without cgroups. After any other failure, a worker would stay in the daemon's.
+            Err(ProcError::NotFound(_)) => Vec::new(),
+            all => all?.0,
+        };
         Ok(Self {
             cgroups: cgroups
+                .into_iter()
                 .map(|it| Cgroup { controllers: it.controllers, path: it.pathname })
                 .collect(),
             cores: (0..CpuSet::count()).filter(|&core| affinity.is_set(core) == Ok(true)).collect(),
