@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lock;
 use super::protocol::{self, Job, JobId, JobState, Lifecycle, Numbered};
-use super::store::{self, Store, Viewer};
+use super::store::{self, Entry, Store, Viewer};
 
 /// So many of the newest events are read from memory; older ones come from the store.
 const RECENT_EVENTS: usize = 512;
@@ -22,15 +22,6 @@ const BATCH: u32 = 128;
 const COALESCE: Duration = Duration::from_millis(5);
 /// How long subscribers get to read the last events of a daemon that is stopping.
 const LAST_CALL: Duration = Duration::from_secs(1);
-
-pub struct Entry {
-    pub seq: i64,
-    pub owner: u32,
-    pub job: JobId,
-    pub kind: String,
-    /// The JSON object and its newline.
-    pub line: String,
-}
 
 pub struct Journal {
     store: Arc<Store>,

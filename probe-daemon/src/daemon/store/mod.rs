@@ -13,7 +13,6 @@ use std::sync::{Arc, Mutex};
 
 use rusqlite::{Connection, ErrorCode, Params, Row, params};
 
-use super::journal::Entry;
 use super::lock;
 use super::protocol::{Job, JobId, JobState, ProbeId, StoredProbe};
 
@@ -23,6 +22,16 @@ const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
 
 /// Whose things a query may return: one user's, or everyone's.
 pub type Viewer = Option<u32>;
+
+/// An event, as it is kept.
+pub struct Entry {
+    pub seq: i64,
+    pub owner: u32,
+    pub job: JobId,
+    pub kind: String,
+    /// The JSON object and its newline.
+    pub line: String,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
