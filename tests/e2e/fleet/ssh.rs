@@ -64,6 +64,21 @@ fn a_hung_node_holds_up_nobody() {
 }
 
 #[test]
+fn settings_for_the_users_own_logins_are_set_aside() {
+    require!(hosts::available(), hosts::NEEDS);
+    let hosts = Hosts::start(&["near2"]);
+    let [config, master] = ["config", "master"].map(|name| hosts.folder.path().join(name));
+    let settings = format!(
+        "{}RemoteCommand false\nControlMaster auto\nControlPersist 10\nControlPath {}\n",
+        fs::read_to_string(&config).unwrap(),
+        master.display()
+    );
+    fs::write(config, settings).unwrap();
+    assert_eq!(ranked(&json(hosts.survey("near2").arg("--json"))), ["near2"]);
+    assert!(!master.exists());
+}
+
+#[test]
 fn a_damaged_cache_is_mended_and_odd_text_stays_text() {
     require!(hosts::available(), hosts::NEEDS);
     let hosts = Hosts::start(&["near2"]);

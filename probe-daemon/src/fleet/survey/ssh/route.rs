@@ -7,8 +7,19 @@ use super::Ssh;
 use crate::fleet::hosts::NodeName;
 use crate::fleet::survey::{Options, command};
 
-/// Nobody can answer prompts for many hosts at once, and many connections cannot share one forwarded port.
-const UNATTENDED: [&str; 6] = ["-T", "-x", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes"];
+/// Sets aside what a configuration says for the user's own logins.
+const UNATTENDED: [&str; 6] = [
+    "-T",
+    "-x",
+    // Nobody can answer prompts for many hosts at once.
+    "-oBatchMode=yes",
+    // Many connections cannot share one forwarded port.
+    "-oClearAllForwardings=yes",
+    // ssh refuses a command of ours beside a configured one.
+    "-oRemoteCommand=none",
+    // An open master is still used. One of our own would outlast a silent link, and hang every reconnection.
+    "-oControlMaster=no",
+];
 
 pub struct Route {
     /// Leads to a shell on the host.
