@@ -50,9 +50,11 @@ impl Cluster {
         command
     }
 
+    /// Its user has told Slurm's commands to pass over pending jobs.
     fn survey(&self, words: &str) -> Command {
         let survey = format!(
-            "./probe survey lookups.probe --json --budget 10ms --timeout 5m {} {words}",
+            "SQUEUE_STATES=running SCANCEL_STATE=running \
+             ./probe survey lookups.probe --json --budget 10ms --timeout 5m {} {words}",
             self.flag
         );
         self.run("user", &survey)

@@ -10,11 +10,19 @@ use tokio::process::Command;
 
 use super::protocol::Explanation;
 
+/// Slurm takes filters from variables that start so. They would hide a survey's jobs, or keep them from being removed.
+const JOB_FILTERS: [&str; 2] = ["SQUEUE_", "SCANCEL_"];
+
 /// `words` as a command with pipes for its streams, in a process group of its own. Ctrl-C then cannot end a submission
 /// before it has told its job's id, and `ssh` can be ended together with the one that it starts for a jump host.
 pub fn piped(words: &[impl AsRef<OsStr>]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).process_group(0);
+    for (name, _) in std::env::vars_os() {
+        if JOB_FILTERS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
