@@ -7,10 +7,12 @@ use std::path::Path;
 const MAX_MEBIBYTES: u64 = 256;
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 pub(super) const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+/// Starts a line of CSV that is not a row.
+pub(super) const COMMENT: u8 = b'#';
 
 /// CSV in which every cell stays text or a number to a spreadsheet. No number in `rows` is negative.
 pub fn to_csv(rows: &[Vec<String>]) -> io::Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut writer = csv::WriterBuilder::new().comment(Some(COMMENT)).from_writer(Vec::new());
     for row in rows {
         writer.write_record(row.iter().map(|cell| {
             match cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) {

@@ -99,7 +99,7 @@ fn table(text: &str, separator: u8) -> Option<(csv::Reader<&[u8]>, Vec<String>)>
         .has_headers(false)
         .flexible(true)
         .trim(csv::Trim::All)
-        .comment(Some(b'#'))
+        .comment(Some(text::COMMENT))
         .from_reader(text.as_bytes());
     let names = |row: csv::StringRecord| -> Vec<_> {
         row.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect()
@@ -176,6 +176,13 @@ mod tests {
         ] {
             assert_eq!(from_csv(text, None).unwrap().nodes, clean.nodes, "{text}");
         }
+    }
+
+    #[test]
+    fn a_label_that_starts_like_a_comment_is_read_back() {
+        let rows = [["label", "node", "predicted_seconds"], ["#1", "a", "2"]];
+        let csv = text::to_csv(&rows.map(|row| row.map(String::from).to_vec())).unwrap();
+        assert_eq!(from_csv(&csv, Some("#1")).unwrap().nodes[0].seconds, 2.0);
     }
 
     #[test]
