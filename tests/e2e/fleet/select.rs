@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use probe_daemon::fleet::history::History;
+use probe_daemon::fleet::link::Link;
 use tempfile::TempDir;
 
 use crate::support::{fail, json, probe, succeed, text};
@@ -28,7 +30,7 @@ fn select(words: &[&str]) -> (Command, TempDir) {
     fs::write(folder.path().join("links.toml"), LINKS).unwrap();
     let mut command = probe();
     command.args(["select", "nodes.csv", "--tasks", "1000", "--bytes-per-task", "1M"]).args(words);
-    command.current_dir(&folder);
+    command.current_dir(&folder).env("PROBE_HISTORY", "history.db");
     (command, folder)
 }
 
@@ -68,6 +70,15 @@ fn efficiency_is_bought_with_time() {
         json(&mut select(&["--links", "links.toml", "--json", "--min-efficiency", "90%"]).0);
     assert!(chosen["efficiency"].as_f64().unwrap() >= 90.0);
     assert!((chosen["finish_seconds"].as_f64().unwrap() - 4500.0).abs() < 3.0, "{chosen:#}");
+}
+
+#[test]
+fn predictions_in_csv_get_their_links_from_the_history() {
+    let (mut select, folder) = select(&["--json"]);
+    fs::write(folder.path().join("nodes.csv"), "node,predicted_seconds\nfar,3\n").unwrap();
+    let link = Link { bytes_per_second: 1e6, round_trip_seconds: 0.5 };
+    History::create(&folder.path().join("history.db")).unwrap().set_link("far", link).unwrap();
+    assert_eq!(json(&mut select)["finish_seconds"], 4500.0);
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Select {
     fn fleet(&self) -> anyhow::Result<Fleet> {
         let label = self.label.as_deref();
         if let Some(path) = self.predictions.as_deref().filter(|path| !is_probe(path)) {
-            return Ok(input::read(path, label)?);
+            return self.with_measured_links(input::read(path, label)?);
         }
         let history = History::open(&self.history.path()?)?;
         let probe = match &self.predictions {
@@ -124,6 +124,20 @@ impl Select {
             "the history has no result for that probe; survey with it first"
         );
         Ok(input::from_history(&records, history.links()?))
+    }
+
+    /// CSV names no links, so those that the job needs are looked for in the history.
+    fn with_measured_links(&self, mut fleet: Fleet) -> anyhow::Result<Fleet> {
+        let lacks_one = fleet.nodes.iter().any(|node| !fleet.links.contains_key(&node.cluster));
+        if lacks_one
+            && self.bytes_per_task > 0
+            && let Ok(path) = self.history.path()
+        {
+            for (cluster, link) in History::open(&path)?.links()? {
+                fleet.links.entry(cluster).or_insert(link);
+            }
+        }
+        Ok(fleet)
     }
 }
 
