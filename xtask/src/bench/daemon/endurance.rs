@@ -11,6 +11,9 @@ use super::service::{Process, Service, eventually};
 use crate::bench::Bench;
 use crate::bench::table::{Figures, Unit};
 
+/// A refused request would end the bench, and a job that is forgotten would count as lost.
+const UNLIMITED: &str =
+    "[limits]\nquota_per_user = '100G'\nrequests_per_second = 100000\nkept_jobs_per_user = 1000000";
 /// So many jobs fill the daemon's bounded caches before the count starts.
 const WARM_UP_JOBS: usize = 200;
 /// The allocator and the kernel move resident memory by about this much either way.
@@ -62,17 +65,14 @@ fn do_job(service: &Service, turn: usize, busy: &Process, probe: &Value) -> Resu
 pub fn jobs_in_a_row(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let (warm_up, count) = if bench.quick { (8, 20) } else { (WARM_UP_JOBS, 1000) };
     eprintln!("Doing {count} jobs in a row");
-    let service = Service::start(bench, "")?;
+    let service = Service::start(bench, UNLIMITED)?;
     let busy = service.busy()?;
     let probe = first_probe(&service, &busy)?;
     let after = |jobs: usize| -> Result<[f64; 3]> {
         (0..jobs).try_for_each(|turn| do_job(&service, turn, &busy, &probe))?;
         eventually(|| Ok((service.workers()? == 0).then_some(())))?;
-        Ok([
-            service.resident_bytes()?,
-            service.descriptors()?.len() as f64,
-            service.ebpf_objects()? as f64,
-        ])
+        let descriptors = service.descriptors_at_rest()?;
+        Ok([service.resident_bytes()?, descriptors as f64, service.ebpf_objects()? as f64])
     };
     let (first, last) = (after(warm_up)?, after(count)?);
     let figure = format!("{count} jobs in a row, after {warm_up}: growth in memory");
@@ -115,8 +115,7 @@ fn is_intact(bench: &Bench, service: &Service, id: i64, size: &Value) -> Result<
 pub fn sigkills(bench: &Bench, figures: &mut Figures) -> Result<()> {
     let kills = if bench.quick { 4 } else { 100 };
     eprintln!("Killing the daemon {kills} times");
-    let mut service =
-        Service::start(bench, "[limits]\nquota_per_user = '100G'\nrequests_per_second = 100000")?;
+    let mut service = Service::start(bench, UNLIMITED)?;
     let probe = first_probe(&service, &service.busy()?)?;
     let (mut finished, mut unharmed, mut tidy) = (BTreeMap::new(), 0, 0);
     let mut random = fastrand::Rng::with_seed(1);

@@ -18,6 +18,7 @@ use crate::{shell, workspace};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
+const LOOKS_AT_REST: usize = 50;
 
 /// A child that ends when dropped.
 pub struct Process(Child);
@@ -157,9 +158,17 @@ impl Service {
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
     }
 
-    pub fn descriptors(&self) -> Result<Vec<PathBuf>> {
+    fn descriptors(&self) -> Result<Vec<PathBuf>> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.process.pid()))?;
         Ok(entries.flatten().filter_map(|entry| entry.path().read_link().ok()).collect())
+    }
+
+    /// A client has its answer before the daemon has closed the connection's socket and pidfd, so one look is not enough.
+    pub fn descriptors_at_rest(&self) -> Result<usize> {
+        (0..LOOKS_AT_REST).try_fold(usize::MAX, |fewest, _| {
+            std::thread::sleep(POLL);
+            Ok(fewest.min(self.descriptors()?.len()))
+        })
     }
 
     /// Nothing is pinned, so with no worker left these are all that the daemon keeps alive.
