@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 
 use super::job::Job;
 use super::table::{Figures, Unit};
+use super::workloads::Shape;
 use super::{Bench, recording, stats};
 use crate::shell;
 
@@ -22,16 +23,18 @@ const REPEATS: usize = 3;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
+    figures.at_most("`select` over 10,000 nodes", Unit::Seconds, select_many(bench)?, 1.0);
     if let Err(why) = hosts::check() {
         bench.report(format_args!("Skipped the surveys: {why:#}."))?;
     } else {
         let recorded = recorded(bench)?;
-        let (_, first) = recorded.first().context("no workload could be recorded")?;
-        link::measure(bench, first, &mut figures)?;
+        let probe = for_the_slow_link(&recorded).context("no workload could be recorded")?;
+        link::measure(bench, probe, &mut figures)?;
         workers::measure(bench, &recorded, &mut figures)?;
+        // The ranking can take hours, and an interruption must not lose the rest.
+        bench.report(std::mem::take(&mut figures))?;
         ranking::measure(bench, &recorded, &mut figures)?;
     }
-    figures.at_most("`select` over 10,000 nodes", Unit::Seconds, select_many(bench)?, 1.0);
     bench.report(figures)
 }
 
@@ -50,6 +53,15 @@ fn recorded(bench: &Bench) -> Result<Vec<(Job, PathBuf)>> {
         }
     }
     Ok(recorded)
+}
+
+/// The smallest probe, since a megabyte takes 8 s to cross. One of a single thread verifies alike each time.
+fn for_the_slow_link(recorded: &[(Job, PathBuf)]) -> Option<&PathBuf> {
+    let smallest = recorded.iter().min_by_key(|(job, probe)| {
+        let bytes = probe.metadata().map_or(u64::MAX, |file| file.len());
+        (job.workload.shape != Shape::OneThread, bytes)
+    });
+    smallest.map(|(_, probe)| probe)
 }
 
 /// The whole command's time, on unequal nodes behind unequal links, when the least efficiency forces its full search.

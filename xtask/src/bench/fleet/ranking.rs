@@ -16,24 +16,26 @@ use crate::shell;
 /// Nodes whose whole runs differ by this factor must come in their true order.
 const DIFFERENT: f64 = 1.1;
 
-/// A node's row, and its whole runs' time over the origin's.
-type Judged = (Ranked, Ratio);
-
 pub fn measure(bench: &Bench, recorded: &[(Job, PathBuf)], figures: &mut Figures) -> Result<()> {
     let others = bench.machines()?;
+    let machines = [&[Machine::Origin], others].concat();
+    let folder = tempfile::tempdir()?;
+    // The surveys come first, since the whole runs take all the time that is left.
+    let surveys: Vec<_> =
+        recorded.iter().map(|(_, probe)| survey(bench, probe, &machines, folder.path())).collect();
     let treatments: Vec<_> = others.iter().copied().map(Treatment::On).collect();
     for round in 0..pairs::most_pairs(bench) {
         for (job, _) in recorded {
             pairs::extend(bench, job, &treatments, round)?;
         }
     }
-    let folder = tempfile::tempdir()?;
     let mut table =
         Table::new(&["workload", "rank", "node", "predicted", "whole runs over the origin's"]);
     let (mut different, mut ordered, mut apart) = (0, 0, 0);
-    for (job, probe) in recorded {
-        let nodes = match survey(bench, job, probe, others, folder.path()) {
-            Ok(nodes) => nodes,
+    for ((job, _), survey) in recorded.iter().zip(surveys) {
+        let judge = |(row, machine)| (row, truth(bench, job, machine));
+        let nodes: Vec<(Ranked, Ratio)> = match survey {
+            Ok(nodes) => nodes.into_iter().map(judge).collect(),
             Err(why) => {
                 table.row([job.name(), "", "", &format!("failed: {why:#}")]);
                 continue;
@@ -55,16 +57,22 @@ pub fn measure(bench: &Bench, recorded: &[(Job, PathBuf)], figures: &mut Figures
     bench.report(table)
 }
 
+/// The time of whole runs on `machine`, over the origin's.
+fn truth(bench: &Bench, job: &Job, machine: Machine) -> Ratio {
+    match machine {
+        Machine::Origin => Ratio::of([1.0]),
+        _ => Series::load(bench, job, Treatment::On(machine)).ratio(),
+    }
+}
+
 /// The machines share this one's cores, so each is surveyed alone. A last survey ranks them from the history.
 fn survey(
     bench: &Bench,
-    job: &Job,
     probe: &Path,
-    others: &[Machine],
+    machines: &[Machine],
     folder: &Path,
-) -> Result<Vec<Judged>> {
+) -> Result<Vec<(Ranked, Machine)>> {
     let history = folder.join("history.db");
-    let machines = [&[Machine::Origin], others].concat();
     let names: Vec<_> = machines.iter().map(Machine::to_string).collect();
     let survey = |machine, nodes: &str| {
         let host = Host::start(folder, machine, None)?;
@@ -73,12 +81,9 @@ fn survey(
     for (&machine, name) in machines.iter().zip(&names) {
         survey(machine, name)?;
     }
-    let judge = |row: Ranked| {
+    let identify = |row: Ranked| {
         let place = names.iter().position(|name| *name == row.node).context("an unknown node")?;
-        Ok(match machines[place] {
-            Machine::Origin => (row, Ratio::of([1.0])),
-            machine => (row, Series::load(bench, job, Treatment::On(machine)).ratio()),
-        })
+        Ok((row, machines[place]))
     };
-    survey(Machine::Origin, &names.join(","))?.into_iter().map(judge).collect()
+    survey(Machine::Origin, &names.join(","))?.into_iter().map(identify).collect()
 }
