@@ -53,7 +53,7 @@ impl Cluster {
     /// Its user has told Slurm's commands to pass over pending jobs.
     fn survey(&self, words: &str) -> Command {
         let survey = format!(
-            "SQUEUE_STATES=running SCANCEL_STATE=running \
+            "SQUEUE_STATES=running SCANCEL_STATE=running XDG_CACHE_HOME= \
              ./probe survey lookups.probe --json --budget 10ms --timeout 5m {} {words}",
             self.flag
         );
@@ -67,6 +67,8 @@ impl Cluster {
         let survey =
             self.survey(words).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         wait_until("the jobs are queued", || queued() == jobs);
+        let replies = succeed(&mut self.run("user", "find .cache -path */jobs-*/* -type f"));
+        assert_eq!(text(&replies.stdout).lines().count(), jobs);
         kill(descendant_named_probe(survey.id()), Signal::SIGINT).unwrap();
         let output = survey.wait_with_output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{}", text(&output.stderr));

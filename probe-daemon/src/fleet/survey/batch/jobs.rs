@@ -55,6 +55,9 @@ impl<'a> Jobs<'a> {
             time: self.plan.replay_limit().mul_f64(probes.len() as f64),
         };
         let replies = self.folder.path().join(index.to_string());
+        // NFS remembers for up to a minute that a name is missing, but looks afresh at a file that is opened.
+        // If this fails, the job makes the file.
+        let _ = std::fs::File::create(&replies);
         let script = self.script(&replies.to_string_lossy(), &probes);
         match self.batch.submit(node, &needs, &script, self.plan.options.timeout).await {
             Ok(id) => {
