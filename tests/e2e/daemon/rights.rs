@@ -1,6 +1,8 @@
 //! Who may do what, with real other users, and a daemon that has only its systemd unit's capabilities.
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
@@ -133,6 +135,22 @@ fn a_launched_program_has_its_clients_groups_and_cgroup_and_no_capability() {
 }
 
 #[test]
+fn a_client_whose_cgroup_cannot_be_read_gets_no_worker() {
+    require!(is_root(), "root");
+    let rig = system_daemon();
+    let outer = Cgroup::new(&rig);
+    require!(outer.is_some(), "the right to make a cgroup");
+    let folder = outer.as_ref().unwrap().folder.join(OsStr::from_bytes(b"caf\xe9"));
+    fs::create_dir(&folder).unwrap();
+    let in_latin_1 = Cgroup { name: String::new(), folder };
+    let mut client = in_latin_1.command();
+    client.args([PROBE, "record", "--detach", "--", "true"]);
+    client.current_dir(&rig.folder).env("PROBE_SOCKET", rig.path("socket"));
+    assert!(fail(&mut client, 125).contains("cannot inspect"));
+    assert!(rig.me().jobs().is_empty());
+}
+
+#[test]
 fn a_user_watches_only_what_they_could_trace() {
     require!(is_root(), "root");
     let rig = system_daemon();
@@ -249,6 +267,7 @@ fn a_confined_client_gets_no_unconfined_worker() {
     let rig = system_daemon();
     let alice = rig.stranger();
     alice.events(&format!("job={}", alice.start(json!({"kind": "record", "command": ["true"]}))));
+    rig.me().ask("POST", "/v1/probes", b"root's").json(201);
     for (wrapper, why) in [
         (["unshare", "--mount"], "mount namespace"),
         (["unshare", "--net"], "network namespace"),
@@ -262,8 +281,19 @@ fn a_confined_client_gets_no_unconfined_worker() {
         let said = fail(&mut confined(&["record", "--detach", "--", "true"]), 125);
         assert!(said.contains(why), "{said}");
         assert_eq!(crate::support::json(&mut confined(&["jobs", "--json"]))["jobs"], json!([]));
+        assert!(fail(&mut confined(&["jobs", "discard", "1"]), 1).contains("no probe 1"));
     }
     assert_eq!(rig.me().jobs().len(), 1);
+    assert_eq!(rig.me().get("/v1/probes/1").body, b"root's");
+
+    let confined = |arguments: &[&str]| {
+        let mut command = rig.me().command("unshare");
+        command.args(["--net", PROBE]).args(arguments);
+        command
+    };
+    fail(&mut confined(&["run", "absent.probe"]), 1);
+    let own = crate::support::json(&mut confined(&["jobs", "--json"]));
+    assert_eq!(own["jobs"][0]["owner"], u32::MAX, "{own}");
 }
 
 #[test]
