@@ -4,6 +4,7 @@ use memchr::memmem;
 use nix::unistd::Pid;
 
 use super::maps::{self, Mapping};
+use super::seccomp;
 use crate::arch::signal_frame::{
     CALL_GADGET, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
 };
@@ -47,11 +48,9 @@ pub struct Injection {
 }
 
 impl Injection {
-    /// `tid` is any live thread of the process. This is for ordinary calls, so the process may have as many
-    /// seccomp filters as this one has: those are taken to be their container's.
+    /// `tid` is any live thread of the process. Its seccomp filters must be this process's too, and have passed a trial.
     pub fn prepare(tid: Pid) -> Result<Self, Hazard> {
-        let own = TaskStatus::of(Pid::this()).map_or(0, |status| status.number("Seccomp_filters"));
-        Self::among(tid, &mappings(tid)?, own)
+        Self::among(tid, &mappings(tid)?, seccomp::harmless_filters(tid))
     }
 
     pub(super) fn among(

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::sandbox::{Sandbox, assert_counted};
-use crate::support::{fail, is_root, program};
+use crate::support::{fail, is_root, program, succeed};
 
 #[test]
 fn what_cannot_be_restored_is_named_and_the_job_runs_on() {
@@ -23,6 +23,26 @@ fn what_cannot_be_restored_is_named_and_the_job_runs_on() {
         assert_eq!(sandbox.read("image"), "the previous one");
         assert_eq!(sandbox.finish(job), "ok\n");
     }
+}
+
+#[test]
+fn a_seccomp_filter_is_trusted_only_if_the_checkpoint_shares_it() {
+    let sandbox = Sandbox::new();
+    let container = sandbox.bring(&program("capture/container"));
+    let counts = sandbox.bring(&program("restart/jobs/counts"));
+    // One filter each. The job's kills for `prctl`, which a checkpoint injects; no call has the number 9999.
+    let job = sandbox.start(&format!("{container} {} {counts}", libc::SYS_prctl));
+    let line = format!("{container} 9999 ./probe checkpoint {} -o image", job.pid());
+    let said = fail(&mut sandbox.command(&line), 1);
+    assert!(said.contains("(counts): it runs under a seccomp filter"), "{said}");
+    assert_counted(&sandbox.finish(job));
+
+    let script = format!(
+        "rm go ready; ./cr_run {counts} >second 2>&1 & until [ -e ready ]; do sleep 0.02; done
+         ./probe checkpoint $! -o image; saved=$?; touch go; wait $!; exit $saved"
+    );
+    succeed(sandbox.command(&format!("{container} 9999 /bin/sh -c")).arg(script));
+    assert_counted(&sandbox.read("second"));
 }
 
 #[test]
