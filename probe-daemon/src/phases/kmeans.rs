@@ -2,10 +2,12 @@
 
 use std::f64::consts::TAU;
 
-use super::points::{LANES, Lanes, Points};
+use super::points::{LANES, Lanes, Points, each_lane};
 
 /// Iteration stops once a round lowers the distortion by less than this share.
 const TOLERANCE: f64 = 1e-3;
+/// A little under a half, so that rounding never rules out the nearest centre.
+const HALF_WITH_MARGIN: f32 = 0.499;
 
 /// How the first centres are chosen among the points.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,22 +31,75 @@ pub struct Clustering {
     pub distortion: f64,
 }
 
+fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()
+}
+
+/// Rules out centres unseen: one that is over twice as far from a point's own centre as the point is cannot be nearer.
+struct Bounds<'a> {
+    before: &'a Clustering,
+    /// How far each centre has moved since then.
+    shifts: Vec<f32>,
+    /// Half the distance between each two centres.
+    gaps: Vec<f32>,
+}
+
+impl<'a> Bounds<'a> {
+    fn new(before: &'a Clustering, centres: &[f32], dimensions: usize) -> Self {
+        let each = || centres.chunks_exact(dimensions);
+        let moved = each().zip(before.centres.chunks_exact(dimensions));
+        let pairs = each().flat_map(|a| each().map(move |b| (a, b)));
+        Self {
+            before,
+            shifts: moved.map(|(a, b)| squared_distance(a, b).sqrt()).collect(),
+            gaps: pairs.map(|(a, b)| squared_distance(a, b).sqrt() * HALF_WITH_MARGIN).collect(),
+        }
+    }
+
+    /// Marks the centres that may be nearest to some point of a tile.
+    #[inline(always)]
+    fn mark(&self, tile: usize, wanted: &mut [bool]) {
+        let points = tile * LANES..self.before.labels.len().min((tile + 1) * LANES);
+        let (labels, distances) =
+            (&self.before.labels[points.clone()], &self.before.distances[points]);
+        wanted.fill(false);
+        let mut furthest = 0_f32;
+        for (lane, (&label, &distance)) in labels.iter().zip(distances).enumerate() {
+            furthest = furthest.max(distance);
+            // Neighbours mostly share a centre, and the furthest of them speaks for all.
+            if labels.get(lane + 1) == Some(&label) {
+                continue;
+            }
+            let reach = std::mem::take(&mut furthest).sqrt() + self.shifts[label as usize];
+            let gaps = &self.gaps[label as usize * wanted.len()..];
+            wanted.iter_mut().zip(gaps).for_each(|(wanted, &gap)| *wanted |= gap <= reach);
+        }
+    }
+}
+
 #[inline(always)]
-fn nearest_in_tile(tile: &[Lanes<f32>], centres: &[f32]) -> (Lanes<u32>, Lanes<f32>) {
+fn nearest_in_tile(
+    tile: &[Lanes<f32>],
+    centres: &[f32],
+    wanted: &[bool],
+) -> (Lanes<u32>, Lanes<f32>) {
     let (mut labels, mut least) = ([0; LANES], [f32::INFINITY; LANES]);
-    for (label, centre) in (0..).zip(centres.chunks_exact(tile.len())) {
+    for ((label, centre), &wanted) in (0..).zip(centres.chunks_exact(tile.len())).zip(wanted) {
+        if !wanted {
+            continue;
+        }
         let mut distances = [0.0; LANES];
         for (lanes, coordinate) in tile.iter().zip(centre) {
-            for lane in 0..LANES {
+            each_lane!(lane => {
                 let difference = lanes[lane] - coordinate;
                 distances[lane] += difference * difference;
-            }
+            });
         }
-        for lane in 0..LANES {
+        each_lane!(lane => {
             let nearer = distances[lane] < least[lane];
             labels[lane] = if nearer { label } else { labels[lane] };
             least[lane] = if nearer { distances[lane] } else { least[lane] };
-        }
+        });
     }
     (labels, least)
 }
@@ -52,13 +107,21 @@ fn nearest_in_tile(tile: &[Lanes<f32>], centres: &[f32]) -> (Lanes<u32>, Lanes<f
 impl Clustering {
     /// Gives each point to the nearest of `centres`.
     pub fn around(points: &Points, centres: Vec<f32>) -> Self {
+        Self::within(points, centres, None)
+    }
+
+    fn within(points: &Points, centres: Vec<f32>, bounds: Option<Bounds>) -> Self {
+        let mut wanted = vec![true; centres.len() / points.dimensions()];
         let room = points.len() + LANES;
         let (mut labels, mut distances) = (Vec::with_capacity(room), Vec::with_capacity(room));
         crate::arch::vector::with_wide_vectors(
             #[inline(always)]
             || {
-                for tile in points.tiles() {
-                    let nearest = nearest_in_tile(tile, &centres);
+                for (number, tile) in points.tiles().enumerate() {
+                    if let Some(bounds) = &bounds {
+                        bounds.mark(number, &mut wanted);
+                    }
+                    let nearest = nearest_in_tile(tile, &centres, &wanted);
                     labels.extend_from_slice(&nearest.0);
                     distances.extend_from_slice(&nearest.1);
                 }
@@ -73,13 +136,16 @@ impl Clustering {
     pub fn seeded(points: &Points, k: usize, seeding: Seeding, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut centres = Vec::new();
-        let mut nearest = vec![f32::INFINITY; points.len()];
+        let (mut labels, mut nearest) = (vec![0; points.len()], vec![f32::INFINITY; points.len()]);
         let mut next = draw(points.weights().iter().copied(), &mut random);
-        for _ in 0..k {
+        for label in 0..k as u32 {
             let Some(point) = next else { break };
             centres.extend(points.coordinates(point));
             let distances = Self::around(points, points.coordinates(point).collect()).distances;
-            nearest.iter_mut().zip(distances).for_each(|(least, new)| *least = least.min(new));
+            for ((own, least), new) in labels.iter_mut().zip(&mut nearest).zip(distances) {
+                *own = if new < *least { label } else { *own };
+                *least = least.min(new);
+            }
             let weighted = nearest.iter().zip(points.weights());
             next = match seeding {
                 Seeding::Spread => draw(weighted.map(|(&d, w)| f64::from(d) * w), &mut random),
@@ -91,14 +157,16 @@ impl Clustering {
                     .max_by(|&a, &b| nearest[a].total_cmp(&nearest[b])),
             };
         }
-        Self::around(points, centres)
+        Self::new(points, centres, labels, nearest)
     }
 
     /// Lloyd's iteration. Only points that changed sides are summed again.
     pub fn refined(mut self, points: &Points, iterations: usize) -> Self {
         let mut sums = Sums::new(points, self.centres.len(), &self.labels);
         for _ in 0..iterations {
-            let next = Self::around(points, sums.means_or(&self.centres));
+            let centres = sums.means_or(&self.centres);
+            let bounds = Bounds::new(&self, &centres, points.dimensions());
+            let next = Self::within(points, centres, Some(bounds));
             for (point, (&from, &to)) in self.labels.iter().zip(&next.labels).enumerate() {
                 if from != to {
                     sums.add(point, from, -1);
@@ -228,5 +296,18 @@ impl<'a> Sums<'a> {
             if members > 0 && weight > 0.0 { (sum / weight) as f32 } else { previous }
         };
         previous.iter().enumerate().map(mean).collect()
+    }
+}
+
+#[test]
+fn shortcuts_give_each_point_the_centre_that_a_full_search_gives() {
+    let (mut points, mut random) = (Points::new(3), fastrand::Rng::with_seed(1));
+    for point in 0..1003 {
+        points.push([(point / 90) as f32 * 0.4 + random.f32(), random.f32(), random.f32()], 1.0);
+    }
+    for rounds in 0..6 {
+        let quick = Clustering::seeded(&points, 20, Seeding::Sample, 2).refined(&points, rounds);
+        let full = Clustering::around(&points, quick.centres.clone());
+        assert!(quick.labels == full.labels && quick.distances == full.distances, "{rounds}");
     }
 }

@@ -1,8 +1,24 @@
 //! Intervals as points in a few dimensions: the random projection, and a layout that suits vector instructions.
 
 /// Points are stored in tiles of this many, a dimension at a time, so that one instruction serves several points.
-pub const LANES: usize = 32;
+pub const LANES: usize = 8;
 pub type Lanes<T> = [T; LANES];
+
+/// A loop over the lanes, written out. A build that is optimised for size neither unrolls nor vectorises loops,
+/// and would keep the lanes in memory instead of in registers.
+macro_rules! each_lane {
+    ($lane:ident => $body:expr) => {
+        each_lane!($lane => $body; 0 1 2 3 4 5 6 7)
+    };
+    ($lane:ident => $body:expr; $($number:literal)*) => {
+        $({
+            let $lane = $number;
+            $body;
+        })*
+    };
+}
+
+pub(super) use each_lane;
 
 /// A random matrix with a row for every possible block. Rows are hashed from the block's number, and take no memory.
 #[derive(Debug, Clone, Copy)]
@@ -12,7 +28,7 @@ pub struct Projection {
 }
 
 /// The columns that one step of the projection computes: a byte each, from two hashes.
-const COLUMNS: usize = 16;
+const COLUMNS: usize = 2 * LANES;
 
 /// SplitMix64's output function.
 #[inline(always)]
@@ -47,9 +63,8 @@ fn project_columns(vector: &[(u64, f32)], keys: [u64; 2]) -> [f32; COLUMNS] {
     for &(block, value) in vector {
         let row = [scramble(block ^ keys[0]), scramble(block ^ keys[1])];
         let row: [i8; COLUMNS] = bytemuck::cast(row);
-        for (sum, entry) in sums.iter_mut().zip(row) {
-            *sum += value * f32::from(entry);
-        }
+        each_lane!(lane => sums[lane] += value * f32::from(row[lane]));
+        each_lane!(lane => sums[LANES + lane] += value * f32::from(row[LANES + lane]));
     }
     sums
 }
