@@ -13,7 +13,8 @@ const NAMES: usize = 3;
 
 pub fn render(manifest: &Manifest) -> Markup {
     let total: f64 = manifest.timeline.iter().map(|stretch| stretch.seconds).sum();
-    let split = manifest.time_split;
+    // The stretches hold the recorder's overhead and the waits for a core. The rest of the page does not.
+    let (origin, split) = (manifest.origin_seconds, manifest.time_split);
     html! {
         p {
             "A " dfn { "phase" } " is a part of the run that executes much the same code. This run has "
@@ -39,7 +40,7 @@ pub fn render(manifest: &Manifest) -> Markup {
                     (lane(&manifest.timeline, None, total))
                 }
             }
-            li.axis { div.track { span { "0 s" } span { (seconds(total / 2.0)) } span { (seconds(total)) } } }
+            li.axis { div.track { span { "0 s" } span { (seconds(origin / 2.0)) } span { (seconds(origin)) } } }
         }
     }
 }

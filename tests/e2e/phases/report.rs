@@ -110,6 +110,16 @@ fn answers_the_five_questions_in_order() {
 }
 
 #[test]
+fn the_timeline_ends_at_the_origins_time_however_slow_the_recording_was() {
+    let folder = Folder::with("");
+    changed_probe(folder.0.path(), |manifest, _| {
+        manifest.timeline = vec![Stretch { seconds: 90.0, phase: Some(0) }];
+    });
+    let axis = "<span>0 s</span><span>30.0 s</span><span>60.0 s</span>";
+    assert_in_order(&page(&folder, REPORT), &["What does the program do", axis]);
+}
+
+#[test]
 fn a_survey_file_adds_its_nodes_and_the_newest_result_counts() {
     let folder = with_history();
     let newer = Record { measured_at: SystemTime::now(), ..surveyed(&folder, "slow", [3.0; 3]) };
