@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use probe_daemon::observe::Tier;
 use probe_daemon::sys::perf::Source;
+use serde_json::Value;
 
 use super::lab::{Lab, Running, works};
 use crate::support::{fail, succeed, text};
@@ -28,6 +29,42 @@ fn intervals_hold_equal_cpu_time_and_are_marked_as_cut_by_time() {
     let mut leaders: Vec<_> = profile.intervals.iter().map(leader).collect();
     leaders.dedup();
     assert_eq!(leaders, ["first_loop", "second_loop"]);
+}
+
+#[test]
+fn each_interval_in_the_file_is_an_event() {
+    let lab = Lab::new();
+    succeed(&mut lab.shell("$PROFILE --events-fd 3 -- ./steps first:300 3>events"));
+    let lines = std::fs::read_to_string(lab.path("events")).unwrap();
+    let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let events: Vec<_> = events.filter(|event| event["kind"] == "interval").collect();
+    let intervals = lab.profile().intervals;
+    assert!(events.len() == intervals.len() && events.len() >= 3, "{lines}");
+    let (mut end, mut user) = (0.0, 0.0);
+    for (index, (event, vector)) in events.iter().zip(intervals).enumerate() {
+        let number = |key: &str| event[key].as_f64().unwrap();
+        assert_eq!(event["index"], index);
+        assert_eq!(number("samples"), vector.iter().map(|entry| entry.1).sum::<f64>());
+        assert!((number("start") - end).abs() < 1e-6, "{lines}");
+        end += number("elapsed");
+        user += number("user");
+    }
+    assert!((0.1..0.5).contains(&user), "{lines}");
+}
+
+#[test]
+fn a_cancelled_profile_leaves_the_file_as_it_was() {
+    let lab = Lab::new();
+    let mut program = Running::start(&mut lab.shell("exec ./steps ready second:100000"));
+    assert_eq!(program.line(), "ready");
+    let watch = format!("$PROFILE --events-fd 3 --pid {} --duration 60", program.child.id());
+    // A job is cancelled when the reader of its events ends.
+    let line = format!("echo earlier >out.bb; {watch} 3>&1 >/dev/null | grep -q interval");
+    let said = text(&succeed(&mut lab.shell(&line)).stderr);
+    assert!(said.contains("it was cancelled"), "{said}");
+    assert_eq!(lab.files(), ["out.bb"]);
+    assert_eq!(std::fs::read_to_string(lab.path("out.bb")).unwrap(), "earlier\n");
+    assert!(program.child.try_wait().unwrap().is_none());
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! Writes a run's basic-block vectors for SimPoint, in intervals of equal work, as the run goes.
 
+mod announcer;
 mod cutter;
 mod length;
 mod output;
 mod streams;
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use announcer::Announcer;
+use cutter::Vector;
 pub use length::Length;
 use output::TextFile;
 pub use output::map_beside;
@@ -53,7 +57,8 @@ pub struct Written {
     pub thread_files: usize,
 }
 
-/// Watches until the program ends, the duration has passed, or we are asked to stop. A failure leaves no file.
+/// Watches until the program ends, the duration has passed, or we are asked to stop.
+/// A failure or a cancellation leaves no file.
 pub fn write(
     target: &Target,
     request: &Request,
@@ -135,30 +140,32 @@ struct Backlog {
 }
 
 impl Backlog {
+    /// Returns the intervals that end.
     fn pass_on(
         &mut self,
         streams: &mut Streams,
         session: &Session,
         length: Length,
         last: bool,
-    ) -> std::io::Result<()> {
+    ) -> io::Result<Vec<Vector>> {
         let samples: f64 = self.hits.iter().map(|hit| hit.samples).sum();
         let new_seconds = session.tree.times().user - self.user_seconds;
         let work_per_sample = match (length, session.sampler.trigger()) {
-            _ if samples == 0.0 => return Ok(()),
+            _ if samples == 0.0 => return Ok(Vec::new()),
             (Length::Instructions(_), Some(trigger)) => trigger.period as f64,
             (_, Some(Trigger { source: Source::TaskClock, period })) => period as f64 * 1e-9,
             _ if last || new_seconds >= SHARED_SECONDS => new_seconds / samples,
-            _ => return Ok(()),
+            _ => return Ok(Vec::new()),
         };
         let unordered = if session.sampler.tier() == Tier::Ebpf { self.hits.len() } else { 1 };
+        let mut ended = Vec::new();
         for hits in self.hits.chunks_mut(unordered) {
-            streams.add(hits, work_per_sample / length.amount())?;
+            ended.extend(streams.add(hits, work_per_sample / length.amount())?);
         }
         self.hits.clear();
         self.user_seconds += new_seconds;
         self.samples += samples;
-        Ok(())
+        Ok(ended)
     }
 }
 
@@ -172,15 +179,23 @@ fn watch(
 ) -> Result<f64, Error> {
     let tier = session.sampler.tier();
     let pause = if tier == Tier::Ebpf { EBPF_POLL_PERIOD } else { tier.poll_period() };
-    let mut backlog = Backlog::default();
+    let (mut backlog, mut announcer) = (Backlog::default(), Announcer::default());
     loop {
         let ended = target.wait(pause).is_some();
+        if events.cancelled() {
+            let cause = io::Error::other("it was cancelled");
+            return Err(Error::System { what: "finish the profile", cause });
+        }
         let elapsed = session.started.elapsed();
         let time_is_up = request.duration.is_some_and(|most| elapsed >= most);
-        let last = ended || time_is_up || target.interrupted() || events.cancelled();
+        let last = ended || time_is_up || target.interrupted();
         session.scan(last);
         backlog.hits.extend(session.sampler.poll(&session.tree, true));
-        backlog.pass_on(streams, session, request.length, last)?;
+        let mut vectors = backlog.pass_on(streams, session, request.length, last)?;
+        if last {
+            vectors.extend(streams.close()?);
+        }
+        announcer.announce(&vectors, elapsed.as_secs_f64(), session.tree.times(), events);
         if last {
             return Ok(backlog.samples);
         }

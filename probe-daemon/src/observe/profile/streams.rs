@@ -25,21 +25,19 @@ struct Stream {
 }
 
 impl Stream {
-    fn write(&mut self, vectors: Vec<Vector>) -> io::Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
-        for vector in vectors.iter().filter(|vector| !vector.is_empty()) {
-            file.write(&vector_line(vector))?;
-            self.intervals += 1;
-        }
-        Ok(())
+    /// Returns the vectors that went into the file.
+    fn write(&mut self, mut vectors: Vec<Vector>) -> io::Result<Vec<Vector>> {
+        let Some(file) = &mut self.file else { return Ok(Vec::new()) };
+        vectors.retain(|vector| !vector.is_empty());
+        vectors.iter().try_for_each(|vector| file.write(&vector_line(vector)))?;
+        self.intervals += vectors.len();
+        Ok(vectors)
     }
 
-    fn finish(&mut self) -> io::Result<Option<PendingFile>> {
-        if self.intervals == 0 || self.cutter.filled() >= LEAST_FILLING {
-            let last = self.cutter.close();
-            self.write(vec![last])?;
-        }
-        self.file.take().map(TextFile::finish).transpose()
+    fn close(&mut self) -> io::Result<Vec<Vector>> {
+        let wanted = self.intervals == 0 || self.cutter.filled() >= LEAST_FILLING;
+        let last = wanted.then(|| self.cutter.close());
+        self.write(Vec::from_iter(last))
     }
 }
 
@@ -71,11 +69,11 @@ impl Streams {
         })
     }
 
-    /// As [`Cutter::add`].
-    pub fn add(&mut self, hits: &mut [Hit], share: f64) -> io::Result<()> {
+    /// As [`Cutter::add`]. Returns the whole program's new intervals.
+    pub fn add(&mut self, hits: &mut [Hit], share: f64) -> io::Result<Vec<Vector>> {
         let closed = self.whole.cutter.add(hits, share);
-        self.whole.write(closed)?;
-        let Some(threads) = &mut self.threads else { return Ok(()) };
+        let written = self.whole.write(closed)?;
+        let Some(threads) = &mut self.threads else { return Ok(written) };
         hits.sort_by_key(|hit| hit.thread);
         for hits in hits.chunk_by(|a, b| a.thread == b.thread) {
             let thread = hits[0].thread;
@@ -92,7 +90,15 @@ impl Streams {
             let lives = |thread: &Pid| Path::new(&format!("/proc/{thread}")).exists();
             threads.retain(|thread, stream| stream.file.is_some() || lives(thread));
         }
-        Ok(())
+        Ok(written)
+    }
+
+    /// Ends the open intervals. Returns the whole program's, if it is kept.
+    pub fn close(&mut self) -> io::Result<Vec<Vector>> {
+        for stream in self.threads.iter_mut().flat_map(BTreeMap::values_mut) {
+            stream.close()?;
+        }
+        self.whole.close()
     }
 
     pub fn finish(mut self) -> io::Result<Finished> {
@@ -100,7 +106,7 @@ impl Streams {
         for stream in
             self.threads.iter_mut().flat_map(BTreeMap::values_mut).chain([&mut self.whole])
         {
-            files.extend(stream.finish()?);
+            files.extend(stream.file.take().map(TextFile::finish).transpose()?);
         }
         Ok(Finished { files, intervals: self.whole.intervals, thread_files: self.thread_files })
     }
