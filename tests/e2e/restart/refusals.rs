@@ -30,8 +30,8 @@ fn a_seccomp_filter_is_trusted_only_if_the_checkpoint_shares_it() {
     let sandbox = Sandbox::new();
     let container = sandbox.bring(&program("capture/container"));
     let counts = sandbox.bring(&program("restart/jobs/counts"));
-    // One filter each. The job's kills for `prctl`, which a checkpoint injects; no call has the number 9999.
-    let job = sandbox.start(&format!("{container} {} {counts}", libc::SYS_prctl));
+    // One filter each. The job's kills for `sigaltstack`, which a checkpoint injects; no call has the number 9999.
+    let job = sandbox.start(&format!("{container} {} {counts}", libc::SYS_sigaltstack));
     let line = format!("{container} 9999 ./probe checkpoint {} -o image", job.pid());
     let said = fail(&mut sandbox.command(&line), 1);
     assert!(said.contains("(counts): it runs under a seccomp filter"), "{said}");
