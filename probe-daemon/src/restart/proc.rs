@@ -96,6 +96,7 @@ impl Stat {
     pub const NICE: usize = 19;
     pub const THREADS: usize = 20;
     pub const START_TIME: usize = 22;
+    pub const CORE: usize = 39;
     pub const EXIT_STATUS: usize = 52;
     const FIRST: usize = 3;
 
@@ -111,6 +112,10 @@ impl Stat {
 
     pub fn is_traced_and_stopped(&self) -> bool {
         self.0.first().is_some_and(|state| state == "t")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0.first().is_some_and(|state| state == "R")
     }
 
     pub fn is_zombie(&self) -> bool {

@@ -95,6 +95,19 @@ fn every_test_program_gives_the_same_output_after_a_restart() {
 }
 
 #[test]
+fn a_job_that_rewrites_its_memory_behind_the_checkpoint_changes_neither_it_nor_its_image() {
+    let sandbox = Sandbox::new();
+    let line = format!("{} 1 64", sandbox.bring(&program("capture/rewrite")));
+    let expected = text(&succeed(&mut sandbox.command(&line)).stdout);
+    let job = sandbox.spawn(&mut sandbox.command(&format!("./cr_run {line}")));
+    let process = procfs::process::Process::new(job.0.id() as i32).unwrap();
+    eventually("its memory is filled", || process.stat().unwrap().rss * 4096 >= 60 << 20);
+    sandbox.checkpoint(&job, "-o image");
+    assert_eq!(sandbox.finish(job), expected);
+    assert_eq!(sandbox.finish(sandbox.restart("image")), expected);
+}
+
+#[test]
 fn a_script_keeps_its_pipeline_and_the_bytes_in_its_pipes() {
     let sandbox = Sandbox::new();
     let reader = "{ touch ready; until [ -e go ]; do sleep 0.01; done; cksum; }";

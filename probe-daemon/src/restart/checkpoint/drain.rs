@@ -5,18 +5,29 @@ use std::sync::{Mutex, PoisonError, mpsc};
 
 use super::Base;
 use super::pages::{CHUNK_BYTES, Piece};
+use super::relief::Relief;
 use crate::restart::error::{JobError, Result};
-use crate::restart::format::{CHUNK_PAGES, Chunk, Mark, Writer, workers};
+use crate::restart::format::{CHUNK_PAGES, Chunk, Mark, Writer};
+
+/// What is to be done, and by how many threads.
+pub struct Work<'a> {
+    pub pieces: Vec<Piece<'a>>,
+    pub reliefs: Vec<Relief<'a>>,
+    pub threads: usize,
+}
 
 /// `done` runs on the calling thread, which is the only one that may use ptrace. An error from it stops the work.
-pub fn drain<'a>(
-    pieces: impl Iterator<Item = Piece<'a>> + Send,
+pub fn drain(
+    Work { pieces, reliefs, threads }: Work,
     base: Option<&Base>,
     writer: &Writer<impl Write + Send>,
     mut done: impl FnMut(&Piece, &Chunk) -> Result<()>,
 ) -> Result<()> {
-    let pieces = Mutex::new(pieces);
-    let next = || pieces.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let pieces = Mutex::new(pieces.into_iter());
+    let next = || {
+        reliefs.iter().for_each(Relief::take_turn);
+        pieces.lock().unwrap_or_else(PoisonError::into_inner).next()
+    };
     let store = |piece: &Piece, buffer: &mut [u8]| {
         let (chunk, stored) = piece.read(base, buffer)?;
         if chunk.count(Mark::Absent) < CHUNK_PAGES {
@@ -26,7 +37,7 @@ pub fn drain<'a>(
     };
     std::thread::scope(|scope| {
         let (report, reports) = mpsc::channel::<(Piece, Result<Chunk>)>();
-        for report in std::iter::repeat_n(report, workers()) {
+        for report in std::iter::repeat_n(report, threads) {
             scope.spawn(move || {
                 let mut buffer = vec![0; CHUNK_BYTES];
                 while let Some(piece) = next() {

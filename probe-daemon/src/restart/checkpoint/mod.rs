@@ -1,13 +1,15 @@
 //! Takes a checkpoint.
 //!
 //! The job is stopped (`tree`) for as long as it takes to read its kernel state (`describe`) and to fork each
-//! process (`snapshot`). It then runs on, while the forks' pages are written behind it (`pages`, `drain`).
+//! process (`snapshot`). It then runs on, while the forks' pages are written behind it (`pages`, `drain`),
+//! and a spare core takes page faults for it (`relief`).
 
 mod base;
 mod describe;
 mod drain;
 mod pages;
 mod rehearsal;
+mod relief;
 mod snapshot;
 mod soft_dirty;
 mod summary;
@@ -19,15 +21,17 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 pub use self::base::Base;
+use self::drain::Work;
 use self::pages::Piece;
 use self::rehearsal::Rehearsal;
+use self::relief::Relief;
 use self::snapshot::Snapshot;
 pub use self::summary::{Comparison, Summary};
 use self::tree::{Found, Member};
 pub use self::tree::{OMIT_VARIABLE, Scope};
 use super::destination::Destination;
 use super::error::{Doing, JobError, Result};
-use super::format::{Lineage, Mark, Space, Writer};
+use super::format::{Lineage, Mark, Space, Writer, workers};
 use super::job::{Job, Life};
 use super::proc::Fields;
 use super::state::layout::LARGEST_EMBEDDED_BYTES;
@@ -72,6 +76,8 @@ struct Paused {
     /// One for each of its saved files.
     copies: Vec<File>,
     comparison: Comparison,
+    /// Set once the job runs on, if it leaves cores idle: how many, and the limits on its memory.
+    spare: Option<(usize, Headroom)>,
 }
 
 fn living(members: &mut [Member]) -> impl Iterator<Item = (Pid, &mut StoppedProcess)> {
@@ -88,7 +94,8 @@ fn fork_all(
 ) -> std::result::Result<Vec<FrozenCopy>, String> {
     let private =
         |(pid, _)| Fields::status(pid).map_or(0, |status| status.number("RssAnon", 10) << 10);
-    if living(members).map(private).sum::<u64>() > Headroom::of(members[0].pid).free() {
+    let free = rehearsal.headroom.get_or_insert_with(|| Headroom::of(members[0].pid)).free();
+    if living(members).map(private).sum::<u64>() > free {
         return Err("there is no room for a second copy of its memory".into());
     }
     let fork = |(pid, stopped)| {
@@ -124,7 +131,7 @@ impl Paused {
             }
             snapshots.push(Snapshot::new(pid, identity.pid, clean)?);
         }
-        Ok(Self { job, snapshots, copies, comparison })
+        Ok(Self { job, snapshots, copies, comparison, spare: None })
     }
 
     fn hand_over(&mut self, forks: Vec<FrozenCopy>, base: Option<&Base>) -> Result<()> {
@@ -145,16 +152,21 @@ impl Paused {
             .try_for_each(|(snapshot, layout)| snapshot.settle(layout))
     }
 
-    fn pieces(&self) -> Result<Vec<Piece<'_>>> {
-        let mut pieces = Vec::new();
+    fn work(&self) -> Result<Work<'_>> {
+        let (mut pieces, mut reliefs) = (Vec::new(), Vec::new());
         for (snapshot, (_, process)) in self.snapshots.iter().zip(self.job.processes()) {
-            pieces.extend(snapshot.pieces(&process.layout)?);
+            let own = snapshot.pieces(&process.layout)?;
+            if let Some((_, headroom)) = &self.spare {
+                reliefs.extend(Relief::new(snapshot.pid, &snapshot.still, &own, headroom));
+            }
+            pieces.extend(own);
         }
         for ((index, from), file) in (0..).zip(&self.copies).zip(&self.job.files) {
             let ranges = extents(from, 0..file.bytes).doing("read the copy of a file")?;
             pieces.extend(ranges.into_iter().map(|range| Piece::File { index, from, range }));
         }
-        Ok(pieces)
+        let threads = self.spare.as_ref().map_or(usize::MAX, |spare| spare.0).min(workers());
+        Ok(Work { pieces, reliefs, threads })
     }
 
     /// Writes the image, and lets go of the forks. The summary lacks its times.
@@ -168,19 +180,17 @@ impl Paused {
         let writer = Writer::start(out, lineage, &self.job, !options.uncompressed)
             .map_err(JobError::Output)?;
         let mut summary = Summary::of(&self.job, self.comparison);
-        let pieces = self.pieces()?;
-        let (mut done, total) = (0, pieces.len() as u64);
-        drain::drain(pieces.into_iter(), options.base.as_ref(), &writer, |piece, chunk| {
+        let work = self.work()?;
+        let (mut done, total) = (0, work.pieces.len() as u64);
+        drain::drain(work, options.base.as_ref(), &writer, |piece, chunk| {
             summary.stored_pages += chunk.count(Mark::Stored);
             summary.inherited_pages += chunk.count(Mark::Inherited);
             let owner = self
                 .snapshots
                 .iter()
                 .find(|snapshot| chunk.space == Space::Memory(snapshot.still.id));
-            if let (Piece::Memory { mapping, span, .. }, Some(owner)) = (piece, owner)
-                && mapping.is_writable()
-            {
-                owner.release(*span)?;
+            if let (Some(span), Some(owner)) = (piece.writable_span(), owner) {
+                owner.release(span)?;
             }
             done += 1;
             events.progress("writing the checkpoint", done, Some(total));
@@ -216,11 +226,16 @@ pub fn checkpoint(
     let pids = living(&mut members).map(|(pid, _)| pid).collect();
     let mut paused = Paused::gather(&mut members, &rehearsal, options, lineage.id)?;
     let mut pause: Option<Duration> = None;
+    let mut _aside = None;
     match (!options.hold).then(|| fork_all(&mut members, &mut rehearsal)) {
         Some(Ok(forks)) => {
             paused.hand_over(forks, options.base.as_ref())?;
             members.clear();
             pause = Some(stopped_at.elapsed());
+            if rehearsal.spare_cores > 0 {
+                _aside = relief::step_aside(&rehearsal.busy);
+                paused.spare = rehearsal.headroom.map(|limits| (rehearsal.spare_cores, limits));
+            }
             paused.settle()?;
         }
         Some(Err(why)) => {

@@ -91,6 +91,15 @@ impl Still {
         Ok(spans.into_iter().map(|span| Piece::Memory { from: self, mapping, span }).collect())
     }
 
+    /// Gives a fork pages of its own in `span`, for those that it shares. Before Linux 5.19 this does nothing.
+    pub fn unshare(&self, span: Span) -> io::Result<()> {
+        for run in self.pagemap.private(span)? {
+            // The kernel pins the whole run, and so copies it, before it finds room for only one byte.
+            self.memory.read_runs(&[run], &mut [0]);
+        }
+        Ok(())
+    }
+
     fn read(
         &self,
         mapping: &Mapping,
@@ -147,6 +156,14 @@ impl Still {
 }
 
 impl Piece<'_> {
+    /// Where it lies, if it is memory that its process may write.
+    pub fn writable_span(&self) -> Option<Span> {
+        match *self {
+            Self::Memory { mapping, span, .. } if mapping.is_writable() => Some(span),
+            _ => None,
+        }
+    }
+
     /// Reads the piece into `buffer`, which has room for a chunk. Returns it with the pages that it stores.
     pub fn read<'b>(
         &'b self,

@@ -1,4 +1,4 @@
-//! Learns, while the job still runs, what takes a walk over all its pages to learn.
+//! Learns, while the job still runs, what is slow to learn or cannot be seen once it has stopped.
 
 use std::collections::HashMap;
 
@@ -7,13 +7,27 @@ use nix::unistd::Pid;
 use super::tree::Scope;
 use crate::capture::{Forker, Hazard};
 use crate::restart::error::Result;
+use crate::restart::proc::Stat;
 use crate::restart::state::maps::{self, Area};
+use crate::sys::headroom::Headroom;
+use crate::sys::ptrace::threads_of;
 
 /// By default it has learnt nothing, and everything is looked up when it is asked for.
 #[derive(Default)]
 pub struct Rehearsal {
     areas: HashMap<Pid, Vec<Area>>,
     forkers: HashMap<Pid, Forker>,
+    /// The limits on the job's memory.
+    pub headroom: Option<Headroom>,
+    /// How many of this process's cores the job leaves idle.
+    pub spare_cores: usize,
+    /// The threads that were running.
+    pub busy: Vec<Pid>,
+}
+
+fn running_threads(pid: Pid) -> impl Iterator<Item = Pid> {
+    let threads = threads_of(pid).unwrap_or_default().into_iter();
+    threads.filter(|&tid| Stat::of(tid).is_ok_and(|stat| stat.is_running()))
 }
 
 /// Whether two listings show the same mapping, which may have grown or shrunk at one end.
@@ -25,8 +39,16 @@ fn is_same(then: &Area, now: &Area) -> bool {
 
 impl Rehearsal {
     pub fn of(scope: Scope) -> Self {
-        let mut rehearsal = Self::default();
-        for pid in scope.glance() {
+        let pids = scope.glance();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let busy: Vec<_> = pids.iter().copied().flat_map(running_threads).collect();
+        let mut rehearsal = Self {
+            headroom: pids.first().copied().map(Headroom::of),
+            spare_cores: cores.saturating_sub(busy.len()),
+            busy,
+            ..Self::default()
+        };
+        for pid in pids {
             rehearsal.forkers.extend(Forker::prepare(pid).map(|forker| (pid, forker)));
             rehearsal.areas.extend(maps::detailed(pid).map(|areas| (pid, areas)));
         }

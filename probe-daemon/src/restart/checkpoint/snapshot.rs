@@ -18,7 +18,7 @@ use crate::restart::state::maps;
 use crate::sys::ptrace::{FrozenCopy, StoppedProcess};
 
 pub struct Snapshot {
-    pid: Pid,
+    pub pid: Pid,
     pub still: Still,
     /// Without one, the process itself stays stopped.
     copy: Option<RefCell<FrozenCopy>>,
