@@ -17,8 +17,8 @@ use super::workloads::BALLAST;
 use super::{Bench, stats};
 use crate::shell;
 
-/// Long enough for the job to have written to every page again.
-const AFTERMATH: Duration = Duration::from_secs(3);
+/// How long the job's undisturbed pace is measured, before a checkpoint and after it.
+const CALM: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Tool<'a> {
@@ -78,6 +78,31 @@ impl Tool<'_> {
         .map(drop)
     }
 
+    /// The job's pace drifts by several per cent, so the stretch that is compared with it is kept short:
+    /// it ends once the job has been over all its memory after the checkpoint, a mebibyte a step.
+    fn time_lost(self, ballast: &Ballast, mebibytes: f64) -> Result<f64> {
+        let seconds_per_step = || {
+            std::thread::sleep(CALM);
+            ballast.report().map(|calm| calm.seconds / calm.steps)
+        };
+        let pass = || {
+            let (mut seconds, mut steps) = (0.0, 0.0);
+            while steps < mebibytes {
+                let report = ballast.report()?;
+                seconds += report.seconds;
+                steps += report.steps;
+            }
+            anyhow::Ok((seconds, steps))
+        };
+        // The first pass pays for the pages that an earlier checkpoint left write-protected.
+        ballast.report()?;
+        pass()?;
+        let before = seconds_per_step()?;
+        let _image = self.checkpoint(ballast, false)?;
+        let (during, (seconds, steps)) = (ballast.report()?, pass()?);
+        Ok(during.seconds + seconds - (during.steps + steps) * before.midpoint(seconds_per_step()?))
+    }
+
     fn costs(self, job: &Job) -> Result<Costs> {
         let ballast = Ballast::start(job)?;
         let image = self.checkpoint(&ballast, false)?;
@@ -85,14 +110,7 @@ impl Tool<'_> {
         drop(image);
 
         ballast.tell("rewrite")?;
-        ballast.report()?;
-        std::thread::sleep(AFTERMATH);
-        let calm = ballast.report()?;
-        let image = self.checkpoint(&ballast, false)?;
-        std::thread::sleep(AFTERMATH);
-        let disturbed = ballast.report()?;
-        let lost = disturbed.seconds - disturbed.steps * calm.seconds / calm.steps;
-        drop(image);
+        let lost = self.time_lost(&ballast, job.words[1].parse()?)?;
 
         let start = Instant::now();
         let image = self.checkpoint(&ballast, true)?;
