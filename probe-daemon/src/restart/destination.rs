@@ -1,8 +1,8 @@
 //! Where an image goes, and what becomes of a file that is already there.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::error::{Doing, JobError, Result};
@@ -88,6 +88,12 @@ fn keep(path: &Path, existing: &Existing) -> io::Result<()> {
             (1..).map(numbered).find(|name| !name.exists()).unwrap_or_default()
         }
     };
+    let identity = |file: Metadata| (file.dev(), file.ino());
+    if name.symlink_metadata().ok().map(identity) == Some(identity(path.metadata()?)) {
+        return Ok(());
+    }
+    // An older backup makes way.
+    let _ = fs::remove_file(&name);
     fs::hard_link(path, &name).or_else(|_| fs::rename(path, &name))
 }
 
@@ -103,5 +109,17 @@ impl Write for Destination {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[test]
+fn the_old_image_keeps_its_name_when_it_replaces_a_backup() {
+    let folder = tempfile::tempdir().unwrap();
+    let [image, backup] = ["image", "backup"].map(|name| folder.path().join(name));
+    fs::write(&image, "old").unwrap();
+    fs::write(&backup, "older").unwrap();
+    for name in [&backup, &image] {
+        keep(&image, &Existing::KeepAs(name.clone())).unwrap();
+        assert_eq!([&image, &backup].map(|path| fs::read_to_string(path).unwrap()), ["old"; 2]);
     }
 }
