@@ -16,6 +16,9 @@ pub enum JobError {
     Unsupported { pid: Pid, name: String, why: String },
     #[error("cannot use {image}: {why}")]
     BadImage { image: String, why: String },
+    /// The image may be sound: the file system failed, or another version of Probe wrote it.
+    #[error("cannot use {image}: {why}")]
+    Unreadable { image: String, why: String },
     /// The image is sound, but this machine or user does not suit it.
     #[error("cannot restart the job here: {0}")]
     Unfit(String),

@@ -93,6 +93,27 @@ fn jobs_are_checkpointed_migrated_rerun_and_cleaned_up() {
 }
 
 #[test]
+fn a_rerun_starts_over_only_if_its_images_are_known_to_be_damaged() {
+    let sandbox = Sandbox::new();
+    let run = |restarted: &str, command: &str| {
+        let mut wrapper = sandbox.command(&format!("./probe batch run {command}"));
+        wrapper.env_remove("SLURM_JOB_ID").env_remove("SGE_TASK_ID").env("JOB_ID", "7");
+        wrapper.env("SGE_CKPT_DIR", sandbox.folder()).env("RESTARTED", restarted);
+        wrapper
+    };
+    succeed(&mut run("0", "true"));
+    let image = "ckpt.7/context_7.1";
+    sandbox.write(image, b"PROBECKP\x02\0\0\0");
+    let said = fail(&mut run("1", "touch ran"), 1);
+    assert!(said.contains("format version 2"), "{said}");
+    assert!(sandbox.path(image).exists() && !sandbox.path("ran").exists());
+
+    sandbox.write(image, "damaged");
+    succeed(&mut run("1", "touch ran"));
+    assert!(sandbox.path("ran").exists());
+}
+
+#[test]
 fn the_environment_is_printed_unless_it_is_to_be_installed() {
     let printed = text(
         &succeed(probe().args(["integrate", "grid-engine", "--checkpoint-dir", "/shared/ckpt"]))

@@ -48,14 +48,16 @@ impl Noted {
     }
 }
 
-/// `None` if there is no sound image. One that is sound but cannot be restarted here is an error,
+/// `None` if there is no sound image. One that may be sound but cannot be read or restarted here is an error,
 /// since starting over would throw its work away.
 fn from_image(store: &Store) -> Result<Option<Ready>> {
+    let mut outcome = Ok(None);
     for number in store.newest_first().into_iter().filter(|&number| store.image(number).exists()) {
         match Reader::open(&store.image(number))
             .and_then(|image| restart(image, &RestartOptions::default(), store))
         {
             Err(error @ JobError::BadImage { .. }) => store.log(error),
+            Err(error @ JobError::Unreadable { .. }) => outcome = store.logged(Err(error)),
             ready => {
                 let ready = ready?;
                 store.set_current(number)?;
@@ -64,7 +66,7 @@ fn from_image(store: &Store) -> Result<Option<Ready>> {
             }
         }
     }
-    Ok(None)
+    outcome
 }
 
 fn outputs() -> io::Result<[File; 2]> {

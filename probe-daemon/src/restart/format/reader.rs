@@ -33,9 +33,11 @@ fn bad_image(path: Option<&Path>, error: io::Error) -> JobError {
         io::ErrorKind::NotFound => "there is no such file".into(),
         _ => error.to_string(),
     };
-    JobError::BadImage {
-        image: path.map_or("the image".into(), |path| path.display().to_string()),
-        why,
+    let image = path.map_or("the image".into(), |path| path.display().to_string());
+    if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::Unsupported {
+        JobError::Unreadable { image, why }
+    } else {
+        JobError::BadImage { image, why }
     }
 }
 
@@ -57,9 +59,10 @@ fn read_header(file: &mut File) -> io::Result<(Lineage, Frame)> {
     };
     let version = u32::from_le_bytes(*version.first_chunk().ok_or(io::ErrorKind::UnexpectedEof)?);
     if version != VERSION {
-        return Err(io::Error::other(format!(
+        let why = format!(
             "it has format version {version}, and this Probe reads version {VERSION}; use the Probe that wrote it"
-        )));
+        );
+        return Err(io::Error::new(io::ErrorKind::Unsupported, why));
     }
     let mut frame = Frame::default();
     frame.read(file)?;

@@ -78,7 +78,9 @@ impl From<JobError> for Failure {
             JobError::Ptrace(PtraceError::Unresponsive(_)) => libc::EBUSY,
             JobError::Ptrace(_) | JobError::Unfit(_) => libc::EPERM,
             JobError::Unsupported { .. } => libc::EOPNOTSUPP,
-            JobError::BadImage { .. } | JobError::Outside(_) => libc::EINVAL,
+            JobError::BadImage { .. } | JobError::Unreadable { .. } | JobError::Outside(_) => {
+                libc::EINVAL
+            }
             JobError::Io { cause, .. } | JobError::Output(cause) => errno_of(cause),
             JobError::Cancelled => libc::ECANCELED,
         };
