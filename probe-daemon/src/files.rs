@@ -41,7 +41,13 @@ fn naming(path: &Path, error: io::Error) -> io::Error {
 
 impl PendingFile {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let sink = match path.metadata() {
+        let existing = path.metadata();
+        // Renaming onto a link, such as `/dev/stdout`, would replace the link.
+        let linked = (existing.as_ref().is_ok_and(|it| it.is_file()) && path.is_symlink())
+            .then(|| path.canonicalize().map_err(|error| naming(path, error)))
+            .transpose()?;
+        let path = linked.as_deref().unwrap_or(path);
+        let sink = match existing {
             Ok(existing) if !existing.is_file() => {
                 File::options().write(true).open(path).map(Sink::Direct)
             }
@@ -79,5 +85,23 @@ impl Write for PendingFile {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_followed_and_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        std::fs::write(&file, "old").unwrap();
+        std::os::unix::fs::symlink("file", &link).unwrap();
+        let mut pending = PendingFile::create(&link).unwrap();
+        pending.write_all(b"new").unwrap();
+        pending.commit().unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(std::fs::read(file).unwrap(), b"new");
     }
 }

@@ -27,7 +27,7 @@ const HOLDING: Duration = Duration::from_millis(150);
 /// The longest that a copy is planned to take, which leaves room for bad luck under the promised 5 ms.
 const LONGEST_COPY: Duration = Duration::from_micros(3700);
 /// Beyond this, copying a fork takes longer than serving a window's pages from it.
-const LARGEST_COPIED_FORK: u64 = 256 << 20;
+const LARGEST_COPIED_FORK: u64 = 512 << 20;
 /// More threads than this gain little: memory is the bottleneck.
 const MOST_CORES: usize = 8;
 

@@ -1,13 +1,13 @@
 //! A process's mappings, from `/proc/PID/maps` and the slower but fuller `smaps`.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use nix::unistd::Pid;
 
-use crate::model::{Address, Region, RegionKind, Span};
+use crate::model::{Region, RegionKind, Span};
+use crate::sys::maps::MapsLine;
 
 #[derive(Debug, Clone)]
 pub struct Mapping {
@@ -85,13 +85,8 @@ fn parse(text: &[u8]) -> Vec<Mapping> {
 }
 
 fn parse_heading(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut word = || str::from_utf8(fields.next()?).ok();
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = word()?.split_once('-')?;
-    let (access, offset) = (word()?.as_bytes(), hex(word()?)?);
-    let file = (word()?.to_owned(), word()?.parse().ok()?);
-    let name = fields.next().unwrap_or_default().trim_ascii_start();
+    let MapsLine { span, access, offset, device, inode, path } = MapsLine::parse(line)?;
+    let (name, file) = (path.as_bytes(), (device.to_owned(), inode));
     let kind = match name {
         b"[heap]" => RegionKind::Heap,
         b"[stack]" => RegionKind::Stack,
@@ -101,20 +96,15 @@ fn parse_heading(line: &[u8]) -> Option<Mapping> {
         _ => RegionKind::File { path: String::from_utf8_lossy(name).into_owned(), offset },
     };
     let region = Region {
-        span: Span { start: Address(hex(start)?), end: Address(hex(end)?) },
-        readable: access.contains(&b'r'),
-        writable: access.contains(&b'w'),
-        executable: access.contains(&b'x'),
-        shared: access.contains(&b's'),
+        span,
+        readable: access.contains('r'),
+        writable: access.contains('w'),
+        executable: access.contains('x'),
+        shared: access.contains('s'),
         huge: false,
         kind,
     };
-    Some(Mapping {
-        region,
-        path: OsStr::from_bytes(name).into(),
-        file,
-        details: Details::default(),
-    })
+    Some(Mapping { region, path: path.into(), file, details: Details::default() })
 }
 
 fn add_detail(details: &mut Details, line: &str) {

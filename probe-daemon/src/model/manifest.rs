@@ -90,6 +90,9 @@ pub struct WindowEntry {
     pub origin_seconds: f64,
     /// The standard error of `origin_seconds`, as a share of it.
     pub origin_error: f64,
+    /// Every timing at the origin was on a shared core.
+    #[serde(default)]
+    pub origin_shared: bool,
     /// `T_off` for the timed part as its counts end it, where it has them.
     pub counted_origin_seconds: Option<f64>,
     /// The instruction-set extensions that the window executes, by their names in lower case.

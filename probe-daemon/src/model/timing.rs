@@ -26,6 +26,8 @@ pub struct WindowTiming {
     pub seconds: f64,
     /// The standard error of `seconds`, as a share of it.
     pub error: f64,
+    /// Every timing was on a core that something unseen was sharing, such as another tenant's hyperthread.
+    pub shared: bool,
     /// Where instructions were counted.
     pub work: Option<Work>,
 }

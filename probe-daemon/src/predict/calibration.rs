@@ -3,11 +3,19 @@
 //! A spread is a 95 % half-width, as a share of the time that it applies to.
 
 /// The floor for model error, on all busy time: a replayed window is not quite the program in place.
-pub const MODEL_SPREAD: f64 = 0.035;
-/// On the change in speed itself. On the store-bypass machine, a few windows misjudge a large change by up to this much of it.
-pub const CHANGE_SPREAD: f64 = 0.7;
+pub const MODEL_SPREAD: f64 = 0.03;
+/// A machine whose timings scatter also drifts from one second to the next, by this many of a window's standard errors.
+pub const DRIFT_ERRORS: f64 = 4.5;
+/// On the change in speed itself: replays feel a change in the core's design somewhat more, or less, than the program does.
+pub const CHANGE_SPREAD: f64 = 0.2;
 /// A change beyond this share of the predicted time is not doubted any further.
 pub const MOST_DOUBTED_CHANGE: f64 = 0.35;
+/// A busy hyperthread slows its sibling by up to this factor.
+pub const MOST_SHARING_SLOWDOWN: f64 = 2.0;
+/// Windows that met a shared core are scaled to agree with the others, if there are this many others,
+pub const LEAST_CALM_WINDOWS: usize = 3;
+/// and are then doubted by at least this much.
+pub const RESCALED_SPREAD: f64 = 0.1;
 /// On the time of phases verified only by progress, whose threads interleave differently each time.
 pub const PROGRESS_SPREAD: f64 = 0.04;
 /// On the busy time of a process tree, whose parallelism is assumed unchanged.

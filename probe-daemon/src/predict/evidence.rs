@@ -1,7 +1,10 @@
 //! Sorts the timed windows by phase, and gives each the share of its phase that it speaks for.
 
+use std::collections::HashMap;
+
 use super::PredictError;
 use super::correction::{self, Sample};
+use super::sharing::{self, Sharing};
 use crate::model::{
     Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work, shares_of_phase,
 };
@@ -14,10 +17,13 @@ const NO_WINDOW: &str = "the probe holds no window for it";
 pub struct Verified {
     /// Its share of its phase.
     pub share: f64,
-    /// `T_new / T_off`.
+    /// `T_new / T_off`, after allowing for a shared core.
     pub measured: f64,
     /// The same, corrected to its phase's mix of code.
     pub ratio: f64,
+    pub sharing: Sharing,
+    /// How far sharing may have left `ratio` too high, and too low, as shares of it.
+    pub doubt: [f64; 2],
     /// The standard error of `ratio`, as a share of it.
     pub error: f64,
     pub verification: Verification,
@@ -84,7 +90,7 @@ impl Evidence {
             let unlisted = PredictError::Inconsistent("it holds a window that it does not list");
             *timings.get_mut(timing.window).ok_or(unlisted)? = Some(timing);
         }
-        let ratios = corrected_ratios(manifest, &timings);
+        let verified = verified_windows(manifest, &timings);
         let total: f64 = manifest.phases.iter().map(|phase| phase.weight.0).sum();
         let phases = manifest.phases.iter().enumerate().map(|(index, phase)| {
             let listed = manifest.windows.iter().zip(&timings).filter(|(w, _)| w.phase == index);
@@ -93,7 +99,7 @@ impl Evidence {
                 phase.weight.0 / total,
                 listed.count(),
                 arrived.collect(),
-                &ratios,
+                &verified,
             );
             seen.gap = seen.verified.is_empty().then(|| match seen.failures.first() {
                 Some(failure) => failure.reason.clone(),
@@ -122,24 +128,59 @@ impl Evidence {
         self.phases.iter().map(unseen).sum()
     }
 
+    /// The sum over the verified windows of a figure, each by the share of the covered time that it speaks for.
+    pub fn weighted(&self, figure: impl Fn(&Verified) -> f64) -> f64 {
+        let of_phase = |phase: &PhaseEvidence| {
+            phase.weight * phase.verified.iter().map(|w| w.share * figure(w)).sum::<f64>()
+        };
+        self.phases.iter().map(of_phase).sum::<f64>() / self.covered()
+    }
+
     /// Every verified window's ratio, as measured.
     pub fn ratios(&self) -> impl Iterator<Item = f64> {
         self.phases.iter().flat_map(|phase| &phase.verified).map(|window| window.measured)
     }
 }
 
-/// For each of the manifest's windows; meaningless for one that has no usable timing.
-fn corrected_ratios(manifest: &Manifest, timings: &[Option<&WindowTiming>]) -> Vec<f64> {
-    let sample = |(entry, timing): (_, &Option<&WindowTiming>)| {
-        let timing = timing.filter(|timing| fault(entry, timing).is_none())?;
-        let (own, phase) = (&entry.hot_spots, &manifest.phases[entry.phase].hot_spots);
-        Some((timing.window, Sample { ratio: timing.seconds / entry.origin_seconds, own, phase }))
+/// The windows that have a usable timing, by their numbers, as yet without their shares.
+fn verified_windows(
+    manifest: &Manifest,
+    timings: &[Option<&WindowTiming>],
+) -> HashMap<usize, Verified> {
+    let usable: Vec<_> = (manifest.windows.iter().zip(timings))
+        .filter_map(|(entry, &timing)| Some((entry, timing?)))
+        .filter(|(entry, timing)| fault(entry, timing).is_none())
+        .collect();
+    let raw: Vec<_> = (usable.iter())
+        .map(|(entry, timing)| {
+            (Sharing::of(entry.origin_shared, timing.shared), timing.seconds / entry.origin_seconds)
+        })
+        .collect();
+    let allowances: Vec<_> = raw.iter().map(|&(kind, _)| sharing::allowance(kind, &raw)).collect();
+    let samples: Vec<_> = (usable.iter().enumerate())
+        .map(|(index, (entry, _))| Sample {
+            ratio: raw[index].1 * allowances[index].factor,
+            own: &entry.hot_spots,
+            phase: &manifest.phases[entry.phase].hot_spots,
+        })
+        .collect();
+    let verified = |(index, ratio): (usize, f64)| {
+        let (entry, timing) = usable[index];
+        let error = timing.error.hypot(entry.origin_error);
+        let window = Verified {
+            share: 0.0,
+            measured: samples[index].ratio,
+            ratio,
+            sharing: raw[index].0,
+            doubt: allowances[index].doubt,
+            // A single repeat has no standard error; the scatter among windows still shows it.
+            error: if error.is_finite() { error } else { 0.0 },
+            verification: timing.verification,
+            work: timing.work,
+        };
+        (timing.window, window)
     };
-    let (windows, samples): (Vec<_>, Vec<_>) =
-        manifest.windows.iter().zip(timings).filter_map(sample).unzip();
-    let mut ratios = vec![f64::NAN; timings.len()];
-    windows.into_iter().zip(correction::corrected(&samples)).for_each(|(w, r)| ratios[w] = r);
-    ratios
+    correction::corrected(&samples).into_iter().enumerate().map(verified).collect()
 }
 
 impl PhaseEvidence {
@@ -147,7 +188,7 @@ impl PhaseEvidence {
         weight: f64,
         windows: usize,
         mut arrived: Vec<(&WindowEntry, &WindowTiming)>,
-        ratios: &[f64],
+        by_window: &HashMap<usize, Verified>,
     ) -> Self {
         arrived.sort_by(|a, b| a.0.position.total_cmp(&b.0.position));
         let failures =
@@ -156,18 +197,8 @@ impl PhaseEvidence {
             });
         let failures = failures.collect();
         arrived.retain(|(entry, timing)| fault(entry, timing).is_none());
-        let verified = arrived.iter().zip(shares(&arrived)).map(|((entry, timing), share)| {
-            let error = timing.error.hypot(entry.origin_error);
-            Verified {
-                share,
-                measured: timing.seconds / entry.origin_seconds,
-                ratio: ratios[timing.window],
-                // A single repeat has no standard error; the scatter among windows still shows it.
-                error: if error.is_finite() { error } else { 0.0 },
-                verification: timing.verification,
-                work: timing.work,
-            }
-        });
+        let verified = (arrived.iter().zip(shares(&arrived)))
+            .map(|((_, timing), share)| Verified { share, ..by_window[&timing.window] });
         Self { weight, windows, verified: verified.collect(), failures, gap: None }
     }
 

@@ -22,6 +22,7 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
         busy * doubted_change.max(sampling_half_width(evidence) / speed),
         busy * student::NORMAL * estimate.contention_error,
         busy * MODEL_SPREAD,
+        busy * DRIFT_ERRORS * evidence.weighted(|window| window.error),
         busy * PROGRESS_SPREAD * by_progress.map(|phase| phase.weight).sum::<f64>(),
         busy * if manifest.processes > 1 { TREE_SPREAD } else { 0.0 },
         busy * estimate.kernel_share * KERNEL_SPREAD.max((1.0 / speed - 1.0).abs()),
@@ -34,7 +35,10 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
     let unseen = busy * evidence.unseen();
     let below = unseen * relative().fold(-UNSEEN_SPREAD, f64::min);
     let above = unseen * relative().fold(UNSEEN_SPREAD, f64::max);
-    [(estimate.seconds() - half_width + below).max(0.0), estimate.seconds() + half_width + above]
+    let [too_high, too_low] =
+        [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
+    let low = estimate.seconds() - half_width.hypot(too_high) + below;
+    [low.max(0.0), estimate.seconds() + half_width.hypot(too_low) + above]
 }
 
 /// How far `R` may be off because windows are only a sample of their phases, and are timed with error.

@@ -1,6 +1,6 @@
 //! Turns timed windows into a predicted run time with an interval. Pure: no I/O, no kernel.
 //!
-//! `evidence` sorts the timings by phase, after their `correction`; `estimate` scales the origin's time by them;
+//! `evidence` sorts the timings by phase, after their `sharing` and `correction`; `estimate` scales the origin's time by them;
 //! `interval` bounds the result with the constants of `calibration`, and `warnings` names what was assumed.
 
 mod calibration;
@@ -9,6 +9,7 @@ mod estimate;
 mod evidence;
 mod interval;
 mod prediction;
+mod sharing;
 mod student;
 #[cfg(test)]
 mod tests;

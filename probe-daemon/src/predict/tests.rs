@@ -35,6 +35,7 @@ impl Case {
             reason: None,
             seconds,
             error: 0.0,
+            shared: false,
         });
         self
     }
@@ -261,4 +262,22 @@ fn the_interval_holds_where_scatter_dwarfs_the_floor() {
         let (inside, _) = coverage(windows, 0.25);
         assert!((0.92..0.995).contains(&inside), "{inside} with {windows} windows");
     }
+}
+
+#[test]
+fn windows_that_met_a_shared_core_follow_the_others() {
+    let mut case = Case::steady(10.0, 1.0).window(0, 0.5, 1.0, 1.8);
+    case.1.windows[4].shared = true;
+    assert!((case.predict().ratio - 1.0).abs() < 1e-9);
+    case.assert_warns("timed here on a core that another");
+}
+
+#[test]
+fn a_core_that_stays_shared_gives_its_own_speed_and_room_for_a_calm_one() {
+    let mut case = Case::steady(10.0, 1.8);
+    case.1.windows.iter_mut().for_each(|timing| timing.shared = true);
+    let prediction = case.predict();
+    assert!((prediction.ratio - 1.8).abs() < 1e-9 && prediction.interval_seconds[0] < 10.0);
+    case.0.windows.iter_mut().for_each(|entry| entry.origin_shared = true);
+    assert!(case.predict().interval_seconds[0] > 15.0);
 }

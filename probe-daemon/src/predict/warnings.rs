@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::estimate::Estimate;
 use super::evidence::Evidence;
+use super::sharing::Sharing;
 use super::text::percent;
 use crate::model::{Manifest, Measurement};
 
@@ -25,6 +26,7 @@ pub fn all(
     let widened =
         losses(evidence).into_iter().map(|loss| format!("{loss}; the interval is wider for it"));
     (partial.into_iter().chain(widened))
+        .chain(shared_cores(evidence))
         .chain(memory(manifest, measurement))
         .chain(unmeasured_time(estimate))
         .chain(spare_cores(manifest, measurement))
@@ -58,6 +60,20 @@ pub fn losses(evidence: &Evidence) -> Vec<String> {
         format!("{share} of the run (phase{ending} {numbers}) is not measured: {reason}")
     });
     failed.chain(gaps).collect()
+}
+
+fn shared_cores(evidence: &Evidence) -> impl Iterator<Item = String> {
+    let places = [(Sharing::Origin, "at the origin", "record"), (Sharing::Target, "here", "run")];
+    places.into_iter().filter_map(|(kind, place, command)| {
+        let share = evidence.weighted(|window| f64::from(u8::from(window.sharing == kind)));
+        (share >= NOTABLE_SHARE).then(|| {
+            format!(
+                "{} of the run was timed {place} on a core that another hyperthread or tenant was using; \
+                 the interval is wider for it, and `{command}` may fare better another time",
+                percent(share)
+            )
+        })
+    })
 }
 
 fn memory(manifest: &Manifest, measurement: &Measurement) -> Option<String> {

@@ -12,6 +12,8 @@ use crate::replay::{ReplayError, Samples, time_window};
 
 /// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
 const TIMING_BUDGET: Duration = Duration::from_millis(1700);
+/// How long to wait for a calm core, for the windows that found none in the first round.
+const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: u32 = 2;
 const MOST_ROUNDS: u32 = 3;
 /// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
@@ -134,6 +136,7 @@ fn time_at_origin(
         if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET {
             break;
         }
+        let mut patience = if round == 1 { PATIENCE } else { Duration::ZERO };
         for (attempt, samples) in attempts.iter_mut().zip(&mut samples) {
             let Ok(kept) = &mut attempt.outcome else { continue };
             if events.cancelled() {
@@ -141,7 +144,9 @@ fn time_at_origin(
             }
             events.progress("timing windows", 0, None);
             let window = spool.get(kept.id)?;
-            match (0..TIMINGS_IN_A_ROW).try_for_each(|_| time_window(&window, samples)) {
+            match (0..TIMINGS_IN_A_ROW)
+                .try_for_each(|_| time_window(&window, samples, &mut patience))
+            {
                 Ok(()) => samples.fill_in(&mut kept.entry),
                 Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
                 Err(error) => {

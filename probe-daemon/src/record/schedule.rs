@@ -15,6 +15,8 @@ const LOSS_PER_GROWTH_SECONDS: f64 = 0.09;
 const WIDEST_GAP_SHARE: f64 = 0.25;
 /// unless they would then cost more than this share of the time between them.
 const HIGHEST_RATE: f64 = 0.03;
+/// They also wait while the run has lost more than this in all.
+const USUAL_BUDGET: f64 = 0.035;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
 const GRACE_SECONDS: f64 = 0.06;
 
@@ -23,10 +25,10 @@ const NOTICEABLE_SHARE: f64 = 0.012;
 /// if that costs no more than this share of the phase so far,
 const NEW_PHASE_RATE: f64 = 0.15;
 /// and the overhead stays under this, in a run of at least this length.
-const NEW_PHASE_BUDGET: f64 = 0.05;
+const NEW_PHASE_BUDGET: f64 = 0.04;
 const EXPECTED_RUN_SECONDS: f64 = 6.0;
-/// It gets one at any price once it has taken this share of the run and this long: without it there is no prediction.
-const VITAL_SHARE: f64 = 0.15;
+/// It gets one at any price once it has taken this share of the run and this long, or the probe would be poor.
+const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
 
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
@@ -134,7 +136,7 @@ impl Schedule {
                     && lost.max(self.lost.total() + estimate) <= budget * now.elapsed.max(1.0)
             }
             None => {
-                spaced
+                (spaced && lost <= GRACE_SECONDS.max(USUAL_BUDGET * now.elapsed))
                     || (new_phase
                         && lost <= NEW_PHASE_BUDGET * now.elapsed.max(EXPECTED_RUN_SECONDS))
                     || self.lacks_snapshot(now, VITAL_SHARE, VITAL_SECONDS)

@@ -16,15 +16,8 @@ use crate::sys::headroom::Headroom;
 /// The part of the budget that goes to measuring contention, where there is any.
 const CONTENTION_SHARE: f64 = 0.2;
 
-/// How far past the budget windows are timed again, if each of their timings so far was disturbed.
-const OVERTIME: Duration = Duration::from_millis(700);
-
-/// When the repeats of one window must end.
-#[derive(Clone, Copy)]
-struct Turn {
-    end: Instant,
-    disturbed_end: Instant,
-}
+/// On top of the budget, this much of it may go to waiting for a core that is not shared.
+const PATIENCE_SHARE: f64 = 0.9;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -62,19 +55,17 @@ pub fn measure(
         options.budget.mul_f64(CONTENTION_SHARE),
     );
 
-    let mut windows = Vec::new();
+    let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
+    let (mut windows, mut patience) = (Vec::new(), all_patience);
     loop {
         let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
-        let share_of = |deadline: Instant| now + deadline.saturating_duration_since(now) / left;
-        let turn = Turn {
-            end: share_of(deadline),
-            disturbed_end: share_of(deadline + OVERTIME * 2).min(deadline + OVERTIME),
-        };
+        let waited = all_patience - patience;
+        let turn_ends = now + (deadline + waited).saturating_duration_since(now) / left;
         let Some((index, window)) = reader.next_window()? else { break };
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
-        let timing = time_until(index, &window, &entries[index], turn)?;
+        let timing = time_until(index, &window, &entries[index], turn_ends, &mut patience)?;
         let (seconds, verification) = (timing.seconds, timing.verification);
         events.emit(Event::WindowTimed {
             window: index,
@@ -124,7 +115,8 @@ fn time_until(
     index: usize,
     window: &Window,
     entry: &WindowEntry,
-    turn: Turn,
+    turn_ends: Instant,
+    patience: &mut Duration,
 ) -> Result<WindowTiming, MeasureError> {
     let mut samples = Samples::default();
     let mut repeat = || {
@@ -134,9 +126,9 @@ fn time_until(
         }
         loop {
             let started = Instant::now();
-            time_window(window, &mut samples)?;
+            time_window(window, &mut samples, patience)?;
             let next_ends = Instant::now() + started.elapsed();
-            if next_ends > turn.end && (samples.calm || next_ends > turn.disturbed_end) {
+            if next_ends > turn_ends && (samples.calm || patience.is_zero()) {
                 return Ok(());
             }
         }
@@ -146,5 +138,6 @@ fn time_until(
         Err(error @ ReplayError::Sandbox(_)) => return Err(MeasureError::Replay(error)),
         Err(error) => (Verification::Failed, Some(format!("it {error}")), (0.0, 0.0)),
     };
-    Ok(WindowTiming { window: index, verification, reason, seconds, error, work: samples.work })
+    let (shared, work) = (!samples.calm, samples.work);
+    Ok(WindowTiming { window: index, verification, reason, seconds, error, shared, work })
 }

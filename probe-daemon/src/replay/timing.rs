@@ -1,6 +1,7 @@
 //! Times one window and verifies it. The origin and the target both use this code, so its costs cancel in their ratio.
 
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use probe_common::hash;
 
@@ -16,7 +17,7 @@ const SLOWEST: f64 = 300.0;
 const SHORTEST_LIMIT_SECONDS: f64 = 1.0;
 const LONGEST_LIMIT_SECONDS: f64 = 120.0;
 /// The spread of a single timing, as a share of it, when there are too few to tell.
-const USUAL_SPREAD: f64 = 0.02;
+const USUAL_SPREAD: f64 = 0.01;
 /// Timings within this factor of the shortest count as undisturbed.
 const NEAR_SHORTEST: f64 = 1.15;
 /// How far the two ways of timing a window may differ.
@@ -163,6 +164,7 @@ impl Samples {
     /// Stores these as the window's times at the origin.
     pub fn fill_in(&self, entry: &mut WindowEntry) {
         (entry.origin_seconds, entry.origin_error) = estimate(&self.marked);
+        entry.origin_shared = !self.calm;
         entry.counted_origin_seconds =
             (!self.counted.is_empty()).then(|| estimate(&self.counted).0);
     }
@@ -185,23 +187,20 @@ impl Samples {
 }
 
 /// Times a window once more by its markers, which also verifies it, and by its counts where this machine can.
-pub fn time_window(window: &Window, samples: &mut Samples) -> Result<()> {
-    let core = OneCore::calmest();
-    let calm_before = !core.is_disturbed();
-    let began = std::time::Instant::now();
+///
+/// Until the window has a calm timing, waiting for one and failing to get one use up `patience`.
+pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Duration) -> Result<()> {
+    let started = Instant::now();
+    let (core, calm_before) = OneCore::calm(if samples.calm { Duration::ZERO } else { *patience });
+    let waited = started.elapsed();
     let outcome = replay(window)?;
-    let calm = calm_before && !core.is_disturbed();
-    tracing::debug!(
-        digest = window.script.course.digest % 10000,
-        outcome.seconds,
-        calm,
-        pages = window.pages.len(),
-        calls = outcome.calls_used,
-        wall = began.elapsed().as_secs_f64(),
-        "timed"
-    );
-    samples.calm |= calm;
+    let calm = calm_before && core.is_calm();
     drop(core);
+    tracing::debug!(outcome.seconds, calm, pages = window.pages.len(), "timed");
+    if !samples.calm {
+        *patience = patience.saturating_sub(if calm { waited } else { started.elapsed() });
+    }
+    samples.calm |= calm;
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));
     }

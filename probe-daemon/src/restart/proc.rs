@@ -96,7 +96,6 @@ impl Stat {
     pub const NICE: usize = 19;
     pub const THREADS: usize = 20;
     pub const START_TIME: usize = 22;
-    pub const CORE: usize = 39;
     pub const EXIT_STATUS: usize = 52;
     const FIRST: usize = 3;
 

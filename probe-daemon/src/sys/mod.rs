@@ -11,6 +11,7 @@ pub mod features;
 pub mod headroom;
 pub mod keeper;
 pub mod launch;
+pub mod maps;
 pub mod open_files;
 pub mod pagemap;
 pub mod perf;

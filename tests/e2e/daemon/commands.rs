@@ -112,9 +112,10 @@ fn cancelling_a_commands_own_job_lets_its_program_run_on() {
     me.post("/v1/jobs/1/stop").refused(409, "its own `probe` command");
     busy.await_work();
     succeed(&mut me.probe(&["jobs", "cancel", "1"]));
-    eventually(|| rig.path("p.bb").exists().then_some(()));
     busy.await_work();
     busy.assert_unharmed();
+    busy.process.wait().unwrap();
+    assert!(!rig.path("p.bb").exists());
 }
 
 #[test]

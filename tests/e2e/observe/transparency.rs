@@ -3,10 +3,11 @@
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::Pid;
 
 use super::lab::{Lab, Running};
 use crate::support::{installed, is_root, succeed, text};
@@ -78,6 +79,39 @@ fn ctrl_c_from_the_terminal_arrives_once() {
     probe.signal(Signal::SIGTERM);
     assert_eq!(probe.line(), "15");
     probe.succeed();
+}
+
+#[test]
+fn a_signal_to_the_whole_group_arrives_once() {
+    let lab = Lab::new();
+    let mut command = lab.shell("exec $PROFILE -- ./steps first:100 signals");
+    let mut probe = Running::start(command.process_group(0));
+    assert_eq!(probe.line(), "ready");
+    probe.signal(Signal::SIGSTOP);
+    killpg(Pid::from_raw(probe.child.id().cast_signed()), Signal::SIGUSR1).unwrap();
+    assert_eq!(probe.line(), "10");
+    probe.signal(Signal::SIGCONT);
+    succeed(&mut lab.shell(&format!("kill -40 {}", probe.child.id())));
+    assert_eq!(probe.line(), "40");
+    probe.signal(Signal::SIGTERM);
+    assert_eq!(probe.line(), "15");
+    probe.succeed();
+}
+
+#[test]
+fn a_reader_sees_the_end_when_the_program_closes_its_output() {
+    let lab = Lab::new();
+    let talk = "mkfifo reply; $PROFILE -- sh -c './steps first:100; exec >&-; cat reply >got' | (cat; echo over >reply)";
+    succeed(lab.shell("timeout 20 sh -c \"$TALK\"").env("TALK", talk));
+    assert_eq!(fs::read_to_string(lab.path("got")).unwrap(), "over\n");
+}
+
+#[test]
+fn a_child_of_the_shell_that_we_replaced_is_not_the_programs() {
+    let lab = Lab::new();
+    let line = "./steps first:1500 & exec $PROBE record -o out.probe -- sleep 1.5";
+    let output = lab.shell(line).output().unwrap();
+    assert!(text(&output.stderr).contains("mostly sleeps"), "{}", text(&output.stderr));
 }
 
 #[test]

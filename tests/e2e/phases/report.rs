@@ -40,6 +40,7 @@ fn surveyed(folder: &Folder, node: &str, ratios: [f64; 3]) -> Record {
     let bytes = std::fs::read(folder.path("made.probe")).unwrap();
     let manifest = Reader::open(&bytes[..]).unwrap().manifest().clone();
     let timing = |(window, entry): (usize, &WindowEntry)| WindowTiming {
+        shared: false,
         window,
         verification: Verification::Exact,
         reason: None,

@@ -44,7 +44,7 @@ fn window(code: &[u8], data: &[u8], number: i64, [rdi, rsi]: [u64; 2]) -> Window
 }
 
 fn failure(window: &Window) -> ReplayError {
-    time_window(window, &mut Samples::default()).unwrap_err()
+    time_window(window, &mut Samples::default(), &mut Default::default()).unwrap_err()
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_window_that_ends_in_another_state_is_not_exact() {
     let counting =
         window(&[0xb9, 0, 0, 0x10, 0, 0xe2, 0xfe, 0xcd, 0x81, 0xcd, 0x81], &[], 0, [0; 2]);
     let mut samples = Samples::default();
-    time_window(&counting, &mut samples).unwrap();
+    time_window(&counting, &mut samples, &mut Default::default()).unwrap();
     assert_eq!(samples.verification(), Verification::Progress);
 }
 

@@ -16,6 +16,7 @@ const MOST_SLOWDOWN: f64 = 6.0;
 type Rises = Vec<(f64, u64)>;
 
 /// How a run began.
+#[derive(Clone)]
 pub struct Start {
     /// The first second, or the first tenth of a workload that has been scaled down.
     length: f64,

@@ -12,6 +12,7 @@ pub mod recording;
 pub mod stats;
 pub mod table;
 pub mod timing;
+mod turns;
 pub mod workloads;
 
 mod accuracy;

@@ -1,6 +1,6 @@
 //! Runs made in pairs. A machine's speed drifts, so a run is compared only with a plain run right beside it.
 //!
-//! One plain run serves the runs before and after it. Truths do not depend on Probe, so the journal
+//! The two take [`turns`] where they can. Otherwise one plain run serves the runs before and after it. Truths do not depend on Probe, so the journal
 //! keeps them across builds.
 
 use anyhow::{Result, ensure};
@@ -13,12 +13,15 @@ use super::machine::Machine;
 use super::recording::{self, Recording};
 use super::stats::Ratio;
 use super::timing::{self, Timing};
+use super::turns;
 use super::workloads::Group;
 
 /// Pairs are repeated until their ratio's standard error is this small.
 pub const WANTED_ERROR: f64 = 0.015;
 /// Fewer pairs than this can agree by chance.
 const FEWEST_PAIRS: usize = 3;
+/// What a machine is expected to do to a job, until that has been measured.
+const USUAL_RATIO: f64 = 1.15;
 
 /// How a run differs from a plain one at the origin.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -81,8 +84,18 @@ pub fn extend(bench: &Bench, job: &Job, treatments: &[Treatment], round: usize) 
         let series = Series::load(bench, job, treatment);
         series.0.len() <= round && !series.is_precise() && series.failure().is_none()
     };
-    let due: Vec<_> = treatments.iter().copied().filter(is_due).collect();
-    let mut ran = false;
+    let (mut due, mut ran) = (Vec::new(), false);
+    for treatment in treatments.iter().copied().filter(is_due) {
+        match treatment {
+            Treatment::On(machine) if turns::suit(job, machine) => {
+                if bench.has_time_for((1.0 + cost(treatment)) * job.expected_seconds()) {
+                    measure_in_turns(bench, job, machine)?;
+                    ran = true;
+                }
+            }
+            _ => due.push(treatment),
+        }
+    }
     for neighbours in due.chunks(2) {
         let runs = 1.0 + neighbours.iter().map(|&treatment| cost(treatment)).sum::<f64>();
         if bench.has_time_for(runs * job.expected_seconds()) {
@@ -121,6 +134,14 @@ fn measure(bench: &Bench, job: &Job, [before, after]: [Option<Treatment>; 2]) ->
     Ok(())
 }
 
+fn measure_in_turns(bench: &Bench, job: &Job, machine: Machine) -> Result<()> {
+    let (treatment, twin) = (Treatment::On(machine), Job::prepare(job.workload, job.scale)?);
+    let known = Some(Series::load(bench, job, treatment).ratio().value).filter(|r| r.is_finite());
+    let [plain, other] = turns::time(job, &twin, machine, known.unwrap_or(USUAL_RATIO))?;
+    let pair = Run::Whole(Whole::ended(&twin, other)?).beside(&Whole::ended(job, plain)?);
+    bench.journal.add(&key(bench, job, treatment), &pair)
+}
+
 /// A whole run without Probe.
 struct Whole {
     timing: Timing,
@@ -133,6 +154,10 @@ impl Whole {
         let (mut command, mut start) = (job.command()?, Start::of(job));
         let _running = machine.wrap(&mut command)?;
         let timing = timing::time_watching(&mut command, |pid, seconds| start.look(pid, seconds))?;
+        Self::ended(job, (timing, start))
+    }
+
+    fn ended(job: &Job, (timing, start): (Timing, Start)) -> Result<Self> {
         if job.workload.group == Group::Given {
             ensure!(timing.status.code().is_some(), "it ended with {}", timing.status);
         } else {

@@ -20,6 +20,8 @@ use crate::sys;
 pub const MOST_RECORDER_BYTES: f64 = 100e6;
 const SEARCH_POLL: Duration = Duration::from_millis(1);
 const MEMORY_POLL_MILLISECONDS: u8 = 50;
+/// Walking the recorder's page tables disturbs it, so that is done only this often.
+const SURVEY_SECONDS: f64 = 0.5;
 /// A recorder that runs this much longer than twenty plain runs is taken to hang.
 const PATIENCE_SECONDS: f64 = 120.0;
 
@@ -29,7 +31,7 @@ pub struct Recording {
     pub program_seconds: f64,
     /// From the program's end to the recorder's.
     pub finishing_seconds: f64,
-    /// The recorder's own peak memory while the program ran, and over its whole life.
+    /// The recorder's peak memory beside its snapshots while the program ran, and with them over its whole life.
     pub watching_bytes: u64,
     pub peak_bytes: u64,
     pub exit_code: Option<i32>,
@@ -78,6 +80,7 @@ struct Watch {
     program: Option<(u32, OwnedFd)>,
     start: f64,
     end: Option<f64>,
+    next_survey: f64,
     watching_bytes: u64,
     peak_bytes: u64,
 }
@@ -108,7 +111,10 @@ impl Watch {
         if self.end.is_some() {
             return Some(Duration::from_millis(MEMORY_POLL_MILLISECONDS.into()));
         }
-        self.watching_bytes = self.peak_bytes;
+        if seconds >= self.next_survey {
+            self.watching_bytes = self.watching_bytes.max(own_bytes(pid).unwrap_or(0));
+            self.next_survey = seconds + SURVEY_SECONDS;
+        }
         let waiting = std::time::Instant::now();
         let mut ended = [PollFd::new(program.as_fd(), PollFlags::POLLIN)];
         if poll(&mut ended, MEMORY_POLL_MILLISECONDS) == Ok(1) {
@@ -135,6 +141,20 @@ fn children(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists = threads.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
     lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// Resident memory outside the snapshots' buffers, which are the mappings that a fork does not copy.
+fn own_bytes(pid: u32) -> Option<u64> {
+    let (mut total, mut resident) = (0, 0);
+    for line in fs::read_to_string(format!("/proc/{pid}/smaps")).ok()?.lines() {
+        let mut words = line.split_whitespace();
+        match words.next()? {
+            "Rss:" => resident = words.next()?.parse::<u64>().ok()? * 1024,
+            "VmFlags:" if words.all(|flag| flag != "dc") => total += resident,
+            _ => {}
+        }
+    }
+    Some(total)
 }
 
 fn peak_bytes(pid: u32) -> Option<u64> {

@@ -20,6 +20,23 @@ pub struct Timing {
     pub peak_bytes: u64,
 }
 
+impl Timing {
+    pub fn of((status, usage): (ExitStatus, libc::rusage), seconds: f64) -> Self {
+        let in_seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        Self {
+            status,
+            seconds,
+            cpu_seconds: in_seconds(usage.ru_utime) + in_seconds(usage.ru_stime),
+            peak_bytes: usage.ru_maxrss.unsigned_abs() * 1024,
+        }
+    }
+}
+
+/// A child's peak memory starts at its parent's, so ours is first lowered to what we hold now.
+pub fn reset_peak() -> std::io::Result<()> {
+    std::fs::write("/proc/self/clear_refs", RESET_PEAK)
+}
+
 /// Runs a command to its end, whatever its status. Its output must not be piped.
 pub fn time(command: &mut Command) -> Result<Timing> {
     time_watching(command, |_, _| None)
@@ -31,8 +48,7 @@ pub fn time_watching(
     command: &mut Command,
     mut look: impl FnMut(u32, f64) -> Option<Duration> + Send,
 ) -> Result<Timing> {
-    // A child's peak starts at its parent's, so ours is first lowered to what we hold now.
-    std::fs::write("/proc/self/clear_refs", RESET_PEAK)?;
+    reset_peak()?;
     let start = Instant::now();
     let child = command.spawn().with_context(|| shell::cannot_start(command))?;
     let pid = child.id();
@@ -47,12 +63,5 @@ pub fn time_watching(
         drop(running);
         outcome
     });
-    let (status, usage) = outcome?;
-    let in_seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    Ok(Timing {
-        status,
-        seconds,
-        cpu_seconds: in_seconds(usage.ru_utime) + in_seconds(usage.ru_stime),
-        peak_bytes: usage.ru_maxrss.unsigned_abs() * 1024,
-    })
+    Ok(Timing::of(outcome?, seconds))
 }

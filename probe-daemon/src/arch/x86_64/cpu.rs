@@ -158,6 +158,22 @@ pub fn saturate(rounds: u64) {
     }
 }
 
+/// Takes three cycles a round, whether or not the core is shared, since each multiplication waits for the last.
+pub fn multiply_in_turn(rounds: u64) {
+    // SAFETY: it changes only the registers that it names, and the flags.
+    unsafe {
+        std::arch::asm!(
+            ".p2align 6",
+            "2: imul {a}, {a}", "imul {a}, {a}",
+            "dec {n}",
+            "jnz 2b",
+            n = inout(reg) (rounds / 2).max(1) => _,
+            a = inout(reg) 3u64 => _,
+            options(nomem, nostack),
+        );
+    }
+}
+
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has the counter.
     unsafe { _rdtsc() }

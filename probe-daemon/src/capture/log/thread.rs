@@ -17,7 +17,7 @@ use crate::sys::task_status::TaskStatus;
 /// A thread that makes this many emulated calls is let go.
 const MOST_EMULATED_CALLS: u32 = 128;
 /// What one stop costs a thread beyond the time that it is held: in all, and on its own CPU clock.
-const STOP_DELAY: Duration = Duration::from_micros(20);
+const STOP_DELAY: Duration = Duration::from_micros(12);
 const STOP_CPU: Duration = Duration::from_micros(4);
 
 pub struct LoggedThread {

@@ -98,7 +98,7 @@ fn default_output(command: &[String]) -> PathBuf {
 impl Args {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         let environment = if self.portable { portable::environment() } else { Vec::new() };
-        self.target.watch(&environment, |target| {
+        self.target.watch(self.output.as_deref(), &environment, |target| {
             let options = record::Options {
                 output: self.output.clone().unwrap_or_else(|| default_output(target.command())),
                 duration: self.target.duration,

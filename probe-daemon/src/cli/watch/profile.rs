@@ -40,7 +40,7 @@ pub fn run(args: Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         per_thread: args.per_thread,
         duration: args.target.duration,
     };
-    args.target.watch(&[], |target| {
+    args.target.watch(Some(&request.vectors), &[], |target| {
         anyhow::ensure!(
             request
                 .map

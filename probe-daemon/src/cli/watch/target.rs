@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -32,10 +34,14 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 /// Whoever is at the other end of stdin or stdout must see it when the program closes them.
-fn release_streams() -> std::io::Result<()> {
+fn release_streams(output: Option<&Path>) -> std::io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     nix::unistd::dup2_stdin(&null)?;
-    Ok(nix::unistd::dup2_stdout(&null)?)
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if output.and_then(identity) != identity(Path::new("/proc/self/fd/1")) {
+        nix::unistd::dup2_stdout(&null)?;
+    }
+    Ok(())
 }
 
 impl TargetArgs {
@@ -44,6 +50,7 @@ impl TargetArgs {
     /// If `job` fails, the status is 125, or 126 or 127 when the command could not be run.
     pub fn watch(
         &self,
+        output: Option<&Path>,
         extra_env: &[(OsString, OsString)],
         job: impl FnOnce(&Target) -> anyhow::Result<()>,
     ) -> anyhow::Result<ExitCode> {
@@ -55,7 +62,7 @@ impl TargetArgs {
             target.map_err(|error| Status { code: FAILURE_STATUS, what: error.to_string() })?;
         if target.is_launched() {
             // Without `/dev/null` the streams stay open, which few programs can tell.
-            let _ = release_streams();
+            let _ = release_streams(output);
         }
         let outcome = job(&target);
         if let Err(error) = &outcome {

@@ -71,7 +71,7 @@ impl Surroundings {
                 .into_iter()
                 .map(|it| Cgroup { controllers: it.controllers, path: it.pathname })
                 .collect(),
-            cores: (0..CpuSet::count()).filter(|&core| affinity.is_set(core) == Ok(true)).collect(),
+            cores: crate::sys::affinity::members(&affinity).collect(),
             nice: process.stat()?.nice,
             umask: status.umask.unwrap_or(0o077),
             store_bypass_disabled: status

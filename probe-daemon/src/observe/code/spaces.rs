@@ -1,15 +1,14 @@
 //! Which file lies at which address, in each process, even one that has ended by the time its samples are read.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use crate::model::{Address, Place, Span};
+use crate::model::{Address, Place};
 use crate::observe::usage::{is_snapshot, threads_of};
 use crate::sys::cpu_clock::CpuClock;
+use crate::sys::maps::MapsLine;
 use crate::sys::perf::Mapping;
 
 /// Nanoseconds between looks for processes that have gone.
@@ -117,15 +116,7 @@ fn read_mappings(process: Pid) -> Vec<Arc<Mapping>> {
     text.split(|&byte| byte == b'\n').filter_map(parse_executable).map(Arc::new).collect()
 }
 
-/// Parsed as bytes, since a path need not be UTF-8.
 fn parse_executable(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (range, _) = (text()?, text().filter(|permissions| permissions.contains('x'))?);
-    let (start, end) = range.split_once('-')?;
-    let (offset, _device, inode) = (hex(text()?)?, text()?, text()?.parse().ok()?);
-    let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-    let span = Span { start: Address(hex(start)?), end: Address(hex(end)?) };
-    Some(named(Mapping { span, offset, inode, path }))
+    let MapsLine { span, access, offset, inode, path, .. } = MapsLine::parse(line)?;
+    access.contains('x').then(|| named(Mapping { span, offset, inode, path: path.into() }))
 }

@@ -26,7 +26,7 @@ pub use source::Clocks;
 use source::Source;
 
 /// A timed part shorter than this is mostly the noise of starting and stopping it.
-const SHORTEST_SECONDS: f64 = 0.4e-3;
+const SHORTEST_SECONDS: f64 = 0.25e-3;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {

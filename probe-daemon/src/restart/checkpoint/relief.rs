@@ -12,8 +12,7 @@ use procfs::process::Process;
 
 use super::pages::{Piece, Still};
 use crate::model::Span;
-use crate::restart::proc::Stat;
-use crate::sys::affinity::Affinity;
+use crate::sys::affinity::{Affinity, last_core};
 use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
 use crate::sys::unprotect::unprotect;
@@ -30,12 +29,7 @@ const PIECES_PER_TURN: usize = 64;
 
 /// Keeps this thread, and those that it starts, off the cores of the job's `busy` threads, if any other is left.
 pub fn step_aside(busy: &[Pid]) -> Option<Affinity> {
-    let affinity = Affinity::save().ok()?;
-    let mut cores = affinity.allowed;
-    for stat in busy.iter().filter_map(|&tid| Stat::of(tid).ok()) {
-        cores.unset(stat.get(Stat::CORE) as usize).ok()?;
-    }
-    affinity.keep_to(&cores).ok().map(|()| affinity)
+    Affinity::away_from(&busy.iter().copied().filter_map(last_core).collect::<Vec<_>>())
 }
 
 /// Tells from a process's count of faults whether it needs help.

@@ -1,13 +1,13 @@
 //! The kernel's own list of a process's mappings, with the inodes and flags that a restart needs.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 
 use nix::unistd::Pid;
 
-use crate::model::{Address, Span};
+use crate::model::Span;
 use crate::restart::error::Result;
 use crate::restart::proc;
+use crate::sys::maps::MapsLine;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
@@ -38,24 +38,17 @@ impl Area {
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
-        let mut words = line.splitn(6, |&byte| byte == b' ');
-        let mut word = || str::from_utf8(words.next()?).ok();
-        let hex = |word| u64::from_str_radix(word, 16).ok();
-        let (start, end) = word()?.split_once('-')?;
-        let span = Span { start: Address(hex(start)?), end: Address(hex(end)?) };
-        let (access, offset, _device, inode) =
-            (word()?, hex(word()?)?, word()?, word()?.parse().ok()?);
+        let MapsLine { span, access, offset, inode, path, .. } = MapsLine::parse(line)?;
         let rights = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
         let protection =
             rights.iter().filter(|right| access.contains(right.0)).map(|right| right.1).sum();
-        let path = OsString::from_vec(words.next().unwrap_or_default().trim_ascii_start().into());
         Some(Self {
             span,
             protection,
             shared: access.ends_with('s'),
             offset,
             inode,
-            path,
+            path: path.into(),
             ..Self::default()
         })
     }
@@ -90,6 +83,7 @@ pub fn detailed(pid: Pid) -> Result<Vec<Area>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Address;
 
     #[test]
     fn reads_names_with_spaces_and_stray_bytes() {

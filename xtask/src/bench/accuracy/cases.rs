@@ -11,59 +11,84 @@ use crate::bench::table::{Table, Unit};
 use crate::bench::workloads::Workload;
 use crate::bench::{Bench, recording};
 
+/// How often a probe is run on each machine.
+const RUNS: usize = 3;
+
 pub struct Case {
     pub workload: &'static Workload,
     pub machine: Machine,
     pub truth: Series,
-    /// The prediction or why there is none; `None` if time ran out before it was tried.
-    pub outcome: Option<Result<Prediction, String>>,
+    /// Each run's prediction, or why there is none. Empty if time ran out before it was tried.
+    outcomes: Vec<Result<Prediction, String>>,
+    /// The runs on the origin that were made beside those.
+    beside: Vec<Replay>,
 }
 
 fn key(bench: &Bench, job: &Job, machine: Machine) -> String {
     format!("run {} {} {machine}", job.id, bench.build())
 }
 
-/// Runs the job's probe on the machine, once for each build, if there is a probe.
-pub fn predict(bench: &Bench, job: &Job, machine: Machine) -> Result<()> {
+/// Runs the job's probe on the machines in turn, once for each build, if there is a probe.
+pub fn predict(bench: &Bench, job: &Job, machines: &[Machine]) -> Result<()> {
     let file = recording::probe_file(bench, job)?;
-    if file.exists() {
-        let replay = || prediction::replay(bench, &file, machine);
-        bench.journal.remember(&key(bench, job, machine), replay)?;
+    for run in (0..RUNS).filter(|_| file.exists()) {
+        for &machine in [Machine::Origin].iter().chain(machines) {
+            if saved_replays(bench, job, machine).len() <= run {
+                let replay = prediction::replay(bench, &file, machine)?;
+                bench.journal.add(&key(bench, job, machine), &replay)?;
+            }
+        }
     }
     Ok(())
 }
 
-pub fn saved_replay(bench: &Bench, job: &Job, machine: Machine) -> Option<Replay> {
-    bench.journal.all(&key(bench, job, machine)).pop()
+pub fn saved_replays(bench: &Bench, job: &Job, machine: Machine) -> Vec<Replay> {
+    bench.journal.all(&key(bench, job, machine))
 }
 
 impl Case {
     pub fn load(bench: &Bench, job: &Job, machine: Machine) -> Self {
         let recordings = Series::load(bench, job, Treatment::Recorded);
         let no_probe = recordings.failure().map(|_| Err("there is no probe".into()));
+        let outcomes = saved_replays(bench, job, machine).into_iter().map(|replay| replay.outcome);
         Self {
             workload: job.workload,
             machine,
             truth: Series::load(bench, job, Treatment::On(machine)),
-            outcome: saved_replay(bench, job, machine).map(|replay| replay.outcome).or(no_probe),
+            outcomes: outcomes.chain(no_probe).collect(),
+            beside: saved_replays(bench, job, Machine::Origin),
         }
     }
 
     /// Whether there is both a truth and an attempt to predict it.
     pub fn is_measured(&self) -> bool {
-        !self.truth.0.is_empty() && self.outcome.is_some()
+        !self.truth.0.is_empty() && !self.outcomes.is_empty()
     }
 
-    pub fn prediction(&self) -> Option<&Prediction> {
-        self.outcome.as_ref()?.as_ref().ok()
+    pub fn failure(&self) -> Option<&str> {
+        self.outcomes.iter().find_map(|outcome| outcome.as_ref().err()).map(String::as_str)
+    }
+
+    fn each(&self, value: impl Fn(&Prediction) -> f64) -> Vec<f64> {
+        self.outcomes.iter().flatten().map(value).collect()
     }
 
     pub fn true_ratio(&self) -> f64 {
         self.truth.ratio().value
     }
 
-    pub fn error(&self) -> Option<f64> {
-        Some(stats::error(self.prediction()?.ratio, self.true_ratio()))
+    /// Of each run.
+    pub fn errors(&self) -> Vec<f64> {
+        self.each(|prediction| stats::error(prediction.ratio, self.true_ratio()))
+    }
+
+    /// The error without the host's drift: of the median prediction over one on the origin right beside it.
+    pub fn paired_error(&self) -> Option<f64> {
+        let ratio = |(here, there): (&Result<Prediction, _>, &Replay)| {
+            Some(here.as_ref().ok()?.ratio / there.outcome.as_ref().ok()?.ratio)
+        };
+        let ratios: Vec<_> = self.outcomes.iter().zip(&self.beside).filter_map(ratio).collect();
+        (!ratios.is_empty()).then(|| stats::error(stats::median(&ratios), self.true_ratio()))
     }
 
     /// The error of timing the first second instead.
@@ -72,50 +97,43 @@ impl Case {
         (early.pairs > 0).then(|| stats::error(early.value, self.true_ratio()))
     }
 
-    /// A failure to predict counts as a miss.
-    pub fn is_inside(&self) -> bool {
-        let interval = self.prediction().map(Prediction::ratio_interval);
-        interval.is_some_and(|[low, high]| (low..=high).contains(&self.true_ratio()))
+    /// The share of the runs whose interval holds the truth. A failure to predict counts as a miss.
+    pub fn coverage(&self) -> f64 {
+        let intervals = self.outcomes.iter().flatten().map(Prediction::ratio_interval);
+        let inside = intervals.filter(|&[low, high]| (low..=high).contains(&self.true_ratio()));
+        inside.count() as f64 / self.outcomes.len() as f64
     }
 
-    pub fn half_width(&self) -> Option<f64> {
-        let prediction = self.prediction()?;
-        let [low, high] = prediction.interval_seconds;
-        Some((high - low) / 2.0 / prediction.predicted_seconds)
+    pub fn half_widths(&self) -> Vec<f64> {
+        self.each(|Prediction { interval_seconds: [low, high], predicted_seconds, .. }| {
+            (high - low) / 2.0 / predicted_seconds
+        })
+    }
+
+    fn shown_errors(&self) -> String {
+        let errors = self.errors().into_iter().map(|error| signed(Some(error)));
+        let failure = self.failure().map(|why| format!("**failed**: {why}"));
+        errors.chain(failure).collect::<Vec<_>>().join(", ")
     }
 
     pub fn summary(&self) -> String {
-        let predicted = match &self.outcome {
-            Some(Ok(prediction)) => format!("predicted {}", Unit::Ratio.show(prediction.ratio)),
-            Some(Err(why)) => format!("failed: {why}"),
-            None => "not predicted".into(),
-        };
-        let (name, truth, error) = (self.workload.name, self.truth.ratio(), signed(self.error()));
-        format!("{name:14} {:14} true {truth}, {predicted}, error {error}", self.machine)
+        let (name, truth, errors) = (self.workload.name, self.truth.ratio(), self.shown_errors());
+        format!("{name:14} {:14} true {truth}, errors {errors}", self.machine)
     }
 
     fn row(&self) -> Vec<String> {
-        let mut row = vec![
+        vec![
             self.workload.name.into(),
             self.machine.to_string(),
             Unit::Seconds.show(stats::mean(&self.truth.values(|pair| pair.seconds))),
             self.truth.ratio().to_string(),
             signed(self.early_error()),
-        ];
-        match &self.outcome {
-            Some(Ok(prediction)) => {
-                let [low, high] = prediction.ratio_interval();
-                row.extend([
-                    Unit::Seconds.show(prediction.predicted_seconds),
-                    format!("{:.3} ({low:.3} to {high:.3})", prediction.ratio),
-                    signed(self.error()),
-                    if self.is_inside() { "yes" } else { "no" }.into(),
-                ]);
-            }
-            Some(Err(why)) => row.push(format!("**failed**: {why}")),
-            None => {}
-        }
-        row
+            Unit::Seconds.show(stats::median(&self.each(|it| it.predicted_seconds))),
+            self.shown_errors(),
+            signed(self.paired_error()),
+            Unit::Share.show(stats::median(&self.half_widths())),
+            Unit::Share.show(self.coverage()),
+        ]
     }
 }
 
@@ -132,8 +150,9 @@ pub fn table(cases: &[Case]) -> Table {
         "true ratio ± s.e. (pairs)",
         "first second's error",
         "predicted time",
-        "predicted ratio",
-        "error",
+        "each run's error",
+        "paired error",
+        "half-width",
         "inside",
     ]);
     for case in cases.iter().filter(|case| case.is_measured()) {

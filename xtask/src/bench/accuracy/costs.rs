@@ -17,7 +17,7 @@ pub struct Cost {
     series: Series,
     contents: Option<Contents>,
     /// `probe run` on the origin.
-    replay: Option<Replay>,
+    replays: Vec<Replay>,
 }
 
 impl Cost {
@@ -27,7 +27,7 @@ impl Cost {
             workload: job.workload,
             series: Series::load(bench, job, Treatment::Recorded),
             contents: file.exists().then(|| prediction::inspect(bench, &file)).transpose()?,
-            replay: cases::saved_replay(bench, job, Machine::Origin),
+            replays: cases::saved_replays(bench, job, Machine::Origin),
         })
     }
 
@@ -57,7 +57,7 @@ impl Cost {
 
     /// The share of the run that windows cover which verify in `probe run`.
     fn quality(&self) -> f64 {
-        let prediction = self.replay.as_ref().and_then(|replay| replay.outcome.as_ref().ok());
+        let prediction = self.replays.first().and_then(|replay| replay.outcome.as_ref().ok());
         prediction.map_or(0.0, |prediction| prediction.quality / 100.0)
     }
 
@@ -74,11 +74,15 @@ impl Cost {
     }
 
     fn run_seconds(&self) -> f64 {
-        self.replay.as_ref().map_or(f64::NAN, |replay| replay.seconds)
+        stats::median(&self.replays.iter().map(|replay| replay.seconds).collect::<Vec<_>>())
+    }
+
+    fn worst_run_seconds(&self) -> f64 {
+        stats::max(&self.replays.iter().map(|replay| replay.seconds).collect::<Vec<_>>())
     }
 
     fn failure(&self) -> Option<&str> {
-        self.series.failure().or_else(|| Some(self.replay.as_ref()?.outcome.as_ref().err()?))
+        self.series.failure().or_else(|| Some(self.replays.first()?.outcome.as_ref().err()?))
     }
 
     pub fn summary(&self) -> String {
@@ -131,7 +135,7 @@ pub fn table(costs: &[Cost]) -> Table {
         "noise ± s.e. (pairs)",
         "same result",
         "pause / allowed",
-        "recorder, watching / peak",
+        "recorder, own / peak",
         "end to file",
         "size",
         "smaller by",
@@ -167,11 +171,16 @@ pub fn figures(costs: &[Cost]) -> Figures {
     let brief = count(|cost| cost.pause() <= cost.allowed_pause());
     f.all("longest pause, by its own account, within 5 ms + 20 ms per GiB", brief, total);
     let memory = worst(any, Cost::recorder_bytes);
-    f.at_most("recorder's memory while watching", Unit::Megabytes, memory, MOST_RECORDER_BYTES);
+    f.at_most(
+        "recorder's memory beside its snapshots",
+        Unit::Megabytes,
+        memory,
+        MOST_RECORDER_BYTES,
+    );
     let finishing = worst(one_thread, Cost::finishing_seconds);
     f.at_most("program's end to finished file, one thread", Unit::Seconds, finishing, 5.0);
     f.at_most("median `probe run`", Unit::Seconds, median(any, Cost::run_seconds), 1.0);
-    f.at_most("worst `probe run`", Unit::Seconds, worst(any, Cost::run_seconds), 2.0);
+    f.at_most("worst `probe run`", Unit::Seconds, worst(any, Cost::worst_run_seconds), 2.0);
     let saving = median(one_thread, Cost::saving);
     f.at_least("median saving over whole snapshots, one thread", Unit::Share, saving, 0.9);
     f

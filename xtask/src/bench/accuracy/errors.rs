@@ -31,24 +31,24 @@ impl<'a> Set<'a> {
         self.with(keep).0.len()
     }
 
-    fn sizes(&self, value: impl Fn(&Case) -> Option<f64>) -> Vec<f64> {
-        self.0.iter().filter_map(|case| value(case)).map(f64::abs).collect()
+    fn sizes<I: IntoIterator<Item = f64>>(&self, value: impl Fn(&Case) -> I) -> Vec<f64> {
+        self.0.iter().flat_map(|case| value(case)).map(f64::abs).collect()
     }
 
     fn mean_error(&self) -> f64 {
-        stats::mean(&self.sizes(Case::error))
+        stats::mean(&self.sizes(Case::errors))
     }
 
     fn worst_error(&self) -> f64 {
-        stats::max(&self.sizes(Case::error))
+        stats::max(&self.sizes(Case::errors))
     }
 
     fn coverage(&self) -> f64 {
-        self.count(Case::is_inside) as f64 / self.0.len() as f64
+        stats::mean(&self.sizes(|case| Some(case.coverage())))
     }
 
     fn half_width(&self) -> f64 {
-        stats::median(&self.sizes(Case::half_width))
+        stats::median(&self.sizes(Case::half_widths))
     }
 
     /// The mean error of the best single factor for each machine, chosen with hindsight.
@@ -61,10 +61,12 @@ impl<'a> Set<'a> {
     }
 
     fn row(&self, name: &str) -> Vec<String> {
-        let failed = self.count(|case| case.prediction().is_none());
+        let failed = self.count(|case| case.failure().is_some());
         let shares = [
             self.mean_error(),
             self.worst_error(),
+            stats::mean(&self.sizes(Case::paired_error)),
+            stats::max(&self.sizes(Case::paired_error)),
             self.coverage(),
             self.half_width(),
             stats::median(
@@ -107,6 +109,8 @@ pub fn by_group(cases: &[Case]) -> Table {
         "failed",
         "mean error",
         "worst error",
+        "paired: mean",
+        "worst",
         "inside",
         "half-width",
         "truth's s.e.",
@@ -127,12 +131,12 @@ pub fn figures(cases: &[Case]) -> Figures {
     // An error within twice the truth's standard error cannot be told from none.
     let is_noise = |case: &Case| {
         let within = |error: f64| error.abs() <= 2.0 * case.truth.ratio().error;
-        case.truth.is_precise() && case.error().is_some_and(within)
+        case.truth.is_precise() && case.errors().into_iter().all(within)
     };
 
     let mut figures = Figures::default();
     figures.all("cases measured in the time given", all.0.len(), cases.len());
-    figures.all("cases with a prediction", all.count(|c| c.prediction().is_some()), all.0.len());
+    figures.all("cases with a prediction", all.count(|c| c.failure().is_none()), all.0.len());
     let precise =
         format!("truths with a standard error of at most {}", Unit::Share.show(WANTED_ERROR));
     figures.all(&precise, all.count(|case| case.truth.is_precise()), all.0.len());

@@ -66,9 +66,7 @@ fn advance(
 ) -> Result<()> {
     let ran = pairs::extend(bench, job, treatments, round)?;
     // Predictions follow the recording at once, before the host's own speed has drifted.
-    for &machine in [Machine::Origin].iter().chain(machines) {
-        cases::predict(bench, job, machine)?;
-    }
+    cases::predict(bench, job, machines)?;
     for treatment in treatments.iter().filter(|_| ran) {
         match *treatment {
             Treatment::Recorded => eprintln!("{}", Cost::load(bench, job)?.summary()),

@@ -17,6 +17,7 @@ const CHUNK_BYTES: usize = 1024;
 #[derive(Default)]
 pub struct Load {
     stop: Arc<AtomicBool>,
+    paused: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -42,15 +43,20 @@ impl Load {
         Ok(load)
     }
 
+    pub fn pause(&self, paused: bool) {
+        self.paused.store(paused, Ordering::Relaxed);
+        self.threads.iter().for_each(|thread| thread.thread().unpark());
+    }
+
     fn repeat_on(&mut self, core: usize, mut step: impl FnMut() + Send + 'static) -> Result<()> {
         let mut only = CpuSet::new();
         only.set(core)?;
-        let stop = Arc::clone(&self.stop);
+        let (stop, paused) = (Arc::clone(&self.stop), Arc::clone(&self.paused));
         let (report, pinned) = std::sync::mpsc::channel();
         self.threads.push(thread::spawn(move || {
             let _ = report.send(sched_setaffinity(THIS_THREAD, &only));
             while !stop.load(Ordering::Relaxed) {
-                step();
+                if paused.load(Ordering::Relaxed) { thread::park() } else { step() }
             }
         }));
         Ok(pinned.recv()??)
@@ -60,6 +66,7 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
+        self.pause(false);
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }

@@ -39,8 +39,15 @@ pub enum Machine {
 #[must_use]
 #[derive(Default)]
 pub struct Running {
-    _load: Option<Load>,
+    load: Option<Load>,
     _quota: Option<Quota>,
+}
+
+impl Running {
+    /// Stops its load, or lets it go on.
+    pub fn pause(&self, paused: bool) {
+        self.load.iter().for_each(|load| load.pause(paused));
+    }
 }
 
 impl Machine {
@@ -52,8 +59,8 @@ impl Machine {
         match self {
             Self::Origin => {}
             Self::StoreBypass => sys::disable_store_bypass(command),
-            Self::Busy => running._load = Some(Load::on_every_core()?),
-            Self::CrowdedCache => running._load = Some(Load::on_the_cache()?),
+            Self::Busy => running.load = Some(Load::on_every_core()?),
+            Self::CrowdedCache => running.load = Some(Load::on_the_cache()?),
             Self::Quota => running._quota = Some(Quota::around(command)?),
         }
         Ok(running)

@@ -14,6 +14,7 @@ macro_rules! source {
 pub(super) const BASE: Workload = Workload {
     name: "",
     shape: OneThread,
+    one_core: true,
     group: Tuning,
     packages: "",
     command: &[],
@@ -30,6 +31,7 @@ pub(super) const BASE: Workload = Workload {
 
 const STENCIL: Workload = Workload {
     shape: Threads,
+    one_core: false,
     packages: "gcc",
     command: &["./stencil", SIZE],
     inputs: &[source!("stencil.c")],
@@ -148,6 +150,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "zstd",
         shape: Threads,
+        one_core: false,
         packages: "zstd",
         command: &["zstd", "-15", "-T2", "-B2M", "--force", "--quiet", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
@@ -157,6 +160,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "numpy",
         shape: Threads,
+        one_core: false,
         packages: "python3-numpy libopenblas0-pthread",
         command: &[PYTHON, "algebra.py", SIZE],
         environment: &[("OPENBLAS_NUM_THREADS", "2")],
@@ -167,6 +171,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "node",
         shape: Threads,
+        one_core: false,
         group: HeldOut,
         packages: "nodejs",
         command: &["node", "routes.js", SIZE],
@@ -177,6 +182,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "java",
         shape: Threads,
+        one_core: false,
         packages: "default-jdk-headless",
         command: &["java", "-Xmx1g", "-cp", ".", "Ledger", SIZE],
         inputs: &[source!("Ledger.java")],
@@ -198,6 +204,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "pipeline",
         shape: Processes,
+        one_core: false,
         packages: "coreutils gzip",
         command: &[
             "sh",
@@ -211,6 +218,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "hpcc",
         shape: Processes,
+        one_core: false,
         group: HeldOut,
         packages: "hpcc openmpi-bin",
         command: &["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", "hpcc"],

@@ -58,6 +58,8 @@ impl fmt::Display for Group {
 pub struct Workload {
     pub name: &'static str,
     pub shape: Shape,
+    /// It keeps only one core busy.
+    pub one_core: bool,
     pub group: Group,
     /// The Debian packages that it needs.
     pub packages: &'static str,

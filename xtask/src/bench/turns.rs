@@ -1,0 +1,112 @@
+//! Two runs of a job that take turns, so that both meet the same drift and disturbances of the host.
+//!
+//! Runs made one after the other differ by 10 % on a shared host, and runs that take turns by about 1 %.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::early::Start;
+use super::job::Job;
+use super::machine::{self, Machine, Running};
+use super::timing::{self, Timing};
+use super::workloads::{Group, Shape};
+use crate::{shell, sys};
+
+/// Short beside a disturbance, and long beside refilling the caches.
+const TURN: Duration = Duration::from_millis(40);
+
+/// Stops would upset a scheduler's shares and periods, and would miss processes that leave the job's group.
+pub fn suit(job: &Job, machine: Machine) -> bool {
+    matches!(machine, Machine::StoreBypass | Machine::CrowdedCache)
+        && job.workload.shape != Shape::Processes
+        && job.workload.group != Group::Given
+}
+
+struct Run {
+    /// `None` once it has ended.
+    child: Option<Child>,
+    group: Pid,
+    ended: OwnedFd,
+    machine: Running,
+    turn: Duration,
+    seconds: f64,
+    start: Start,
+    timing: Option<Timing>,
+}
+
+impl Run {
+    fn stopped(job: &Job, machine: Machine, turn: Duration) -> Result<Self> {
+        let mut command = job.command()?;
+        let machine = machine.wrap(&mut command)?;
+        machine.pause(true);
+        // Each core has its own disturbances.
+        if job.workload.one_core {
+            sys::keep_to_core(&mut command, machine::cores()?[0])?;
+        }
+        timing::reset_peak()?;
+        let child =
+            command.process_group(0).spawn().with_context(|| shell::cannot_start(&command))?;
+        let (group, ended) =
+            (Pid::from_raw(child.id().cast_signed()), sys::pidfd_open(child.id())?);
+        killpg(group, Signal::SIGSTOP)?;
+        let (child, start) = (Some(child), Start::of(job));
+        Ok(Self { child, group, ended, machine, turn, seconds: 0.0, start, timing: None })
+    }
+
+    fn take_turn(&mut self) -> Result<()> {
+        let Some(pid) = self.child.as_ref().map(Child::id) else { return Ok(()) };
+        self.machine.pause(false);
+        let (began, mut over) = (Instant::now(), false);
+        killpg(self.group, Signal::SIGCONT)?;
+        while !over && let Some(left) = self.turn.checked_sub(began.elapsed()) {
+            let look_again = self.start.look(pid, self.seconds + began.elapsed().as_secs_f64());
+            let pause = look_again.map_or(left, |pause| pause.min(left));
+            let mut ended = [PollFd::new(self.ended.as_fd(), PollFlags::POLLIN)];
+            over = ppoll(&mut ended, Some(pause.into()), None)? == 1;
+        }
+        self.seconds += began.elapsed().as_secs_f64();
+        self.machine.pause(true);
+        match self.child.take_if(|_| over) {
+            Some(child) => {
+                self.timing = Some(Timing::of(sys::wait_with_usage(child)?, self.seconds))
+            }
+            None => killpg(self.group, Signal::SIGSTOP)?,
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = killpg(self.group, Signal::SIGKILL);
+            let _ = child.wait();
+        }
+    }
+}
+
+/// Times `plain` at the origin and `twin` on `machine`. With `expected` near their ratio, they end together.
+pub fn time(
+    plain: &Job,
+    twin: &Job,
+    machine: Machine,
+    expected: f64,
+) -> Result<[(Timing, Start); 2]> {
+    let mut runs = [
+        Run::stopped(plain, Machine::Origin, TURN)?,
+        Run::stopped(twin, machine, TURN.mul_f64(expected))?,
+    ];
+    loop {
+        runs.iter_mut().try_for_each(Run::take_turn)?;
+        if let [Some(plain), Some(twin)] = runs.each_ref().map(|run| run.timing) {
+            return Ok([(plain, runs[0].start.clone()), (twin, runs[1].start.clone())]);
+        }
+    }
+}
