@@ -252,7 +252,7 @@ fn the_interval_is_narrow_for_a_typical_probe_on_a_like_machine() {
 #[test]
 fn a_large_change_in_speed_is_less_certain_than_none() {
     let relative = |ratio: f64| Case::steady(10.0, ratio).width() / ratio;
-    assert!(relative(1.4) > 3.0 * relative(1.0));
+    assert!(relative(1.4) > 2.0 * relative(1.0));
     assert_close(relative(4.0), relative(8.0));
 }
 

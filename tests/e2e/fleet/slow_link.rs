@@ -24,7 +24,7 @@ fn result(survey: &Value) -> &Value {
 }
 
 #[test]
-fn a_cut_transfer_resumes_and_a_second_survey_sends_next_to_nothing() {
+fn a_cut_transfer_resumes() {
     require!(hosts::available(), hosts::NEEDS);
     let (hosts, uncut) = slow_host();
     let before = hosts.sent();
@@ -57,12 +57,6 @@ fn a_cut_transfer_resumes_and_a_second_survey_sends_next_to_nothing() {
     assert!(survey["bytes_sent"]["gw"].as_u64().unwrap() <= probe_bytes());
     let crossed = hosts.sent() - before;
     assert!(crossed < probe_bytes() * 5 / 4, "{crossed} bytes crossed for {}", probe_bytes());
-
-    let before = hosts.sent();
-    assert_eq!(result(&json(hosts.survey("gw").arg("--json")))["reused"], true);
-    let again = json(hosts.survey("gw").args(["--json", "--fresh"]));
-    assert_eq!((&result(&again)["reused"], &again["bytes_sent"]["gw"]), (&false.into(), &0.into()));
-    assert!(hosts.sent() - before < 20_000);
 }
 
 #[test]
@@ -80,4 +74,17 @@ fn a_deadline_gets_a_prefix_through_and_the_next_survey_the_rest() {
     let whole = json(hosts.survey("gw").args(["--json", "--fresh"]));
     assert_eq!(whole["bytes_sent"]["gw"], probe_bytes() - prefix);
     assert!(result(&whole)["quality"].as_f64() > result(&hurried)["quality"].as_f64());
+}
+
+#[test]
+fn a_second_survey_sends_next_to_nothing() {
+    require!(hosts::available(), hosts::NEEDS);
+    let hosts = Hosts::start(&["gw"]);
+    json(hosts.survey("gw").arg("--json"));
+    let before = hosts.sent();
+    assert_eq!(result(&json(hosts.survey("gw").arg("--json")))["reused"], true);
+    let again = json(hosts.survey("gw").args(["--json", "--fresh"]));
+    assert_eq!((&result(&again)["reused"], &again["bytes_sent"]["gw"]), (&false.into(), &0.into()));
+    let crossed = hosts.sent() - before;
+    assert!(crossed < 20_000, "{crossed} bytes crossed in two surveys");
 }
