@@ -6,9 +6,6 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::Pid;
-
 /// Makes the command and its children run without speculative store bypass.
 pub fn disable_store_bypass(command: &mut Command) {
     let disable = || {
@@ -21,15 +18,6 @@ pub fn disable_store_bypass(command: &mut Command) {
     };
     // SAFETY: between fork and exec the closure makes one system call, and does not allocate.
     unsafe { command.pre_exec(disable) };
-}
-
-/// Makes the command and its children run on one core.
-pub fn keep_to_core(command: &mut Command, core: usize) -> io::Result<()> {
-    let mut only = CpuSet::new();
-    only.set(core)?;
-    // SAFETY: between fork and exec the closure makes one system call, and does not allocate.
-    unsafe { command.pre_exec(move || Ok(sched_setaffinity(Pid::from_raw(0), &only)?)) };
-    Ok(())
 }
 
 /// Makes the command start in the cgroup whose `cgroup.procs` is open as `members`.

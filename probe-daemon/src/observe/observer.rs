@@ -13,9 +13,12 @@ use crate::model::{Block, BlockId, Interval};
 /// How far the tree's account may exceed the kernel's through rounding alone.
 const ROUNDING_SECONDS: f64 = 0.03;
 
+/// At these ages of the run, in seconds, samples become so many times rarer than at first, and intervals longer.
+const THINNING: [(f64, u32); 2] = [(2.0, 2), (12.0, 4)];
+
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// The length of the first intervals. It doubles whenever the run has grown twice as long.
+    /// The length of the first intervals. Later ones are longer.
     pub interval: Duration,
     /// The share of its time that sampling may cost the program. A small one thins the samples, and lengthens the intervals.
     pub max_overhead: Option<f64>,
@@ -57,6 +60,8 @@ pub struct Observer<'a> {
     session: Session,
     first_length: Duration,
     sparseness: u32,
+    /// The steps of [`THINNING`] that are still to come.
+    thinning: &'static [(f64, u32)],
     history: History,
     /// The open interval: its start, the tree's times then, and its samples.
     opened: Instant,
@@ -74,7 +79,8 @@ impl<'a> Observer<'a> {
         let sparseness = options.sparseness(tier);
         Ok(Self {
             target,
-            first_length: options.interval.max(tier.shortest_interval()) * sparseness,
+            first_length: options.interval.max(tier.shortest_interval()),
+            thinning: &THINNING,
             sparseness,
             history: History::default(),
             opened: session.started,
@@ -97,9 +103,25 @@ impl<'a> Observer<'a> {
 
     /// Gathers samples, and returns the intervals that have closed. Their delay may yet grow.
     pub fn poll(&mut self) -> Result<Vec<Interval>, Error> {
-        let closing = self.target.now() - self.opened >= self.first_length * self.history.stretch();
+        let length = self.first_length * self.sparseness * self.history.stretch();
+        let closing = self.target.now() - self.opened >= length;
         self.gather(closing);
+        if closing {
+            self.thin();
+        }
         Ok(closing.then(|| self.close()).into_iter().collect())
+    }
+
+    fn thin(&mut self) {
+        let [(age, sparseness), later @ ..] = self.thinning else { return };
+        if self.elapsed_seconds() >= *age {
+            self.thinning = later;
+            let (factor, Session { sampler, tree, .. }) =
+                (sparseness / self.sparseness, &mut self.session);
+            if factor > 1 && sampler.slow_down(tree, factor) {
+                self.sparseness *= factor;
+            }
+        }
     }
 
     fn gather(&mut self, thoroughly: bool) {

@@ -17,7 +17,7 @@ use crate::sys::headroom::Headroom;
 const CONTENTION_SHARE: f64 = 0.2;
 
 /// On top of the budget, this much of it may go to waiting for a core that is not shared.
-const PATIENCE_SHARE: f64 = 0.9;
+const PATIENCE_SHARE: f64 = 0.75;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {

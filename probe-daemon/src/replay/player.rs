@@ -1,6 +1,7 @@
 //! Runs a window's code in a sandbox from one event to the next, and keeps its CPU time apart from the replay's own.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -107,7 +108,11 @@ impl<'a> Player<'a> {
                 .seconds;
         }
         costs.sort_by(f64::total_cmp);
-        Ok(costs[costs.len() / 2])
+        // A disturbed measurement, taken off hundreds of stops, would leave a window almost no time.
+        static LEAST: Mutex<f64> = Mutex::new(f64::INFINITY);
+        let mut least = LEAST.lock().unwrap_or_else(PoisonError::into_inner);
+        *least = least.min(costs[costs.len() / 2]);
+        Ok(*least)
     }
 
     /// Goes back to the snapshot.

@@ -128,7 +128,7 @@ fn run_freely(
     Ok((seconds, 1.0 - left as f64 / pass.count as f64))
 }
 
-/// The timings of one window.
+/// The timings of one window: the calm ones, if there are any.
 #[derive(Debug, Clone, Default)]
 pub struct Samples {
     /// From marker to marker.
@@ -200,11 +200,17 @@ pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Durati
     if !samples.calm {
         *patience = patience.saturating_sub(if calm { waited } else { started.elapsed() });
     }
-    samples.calm |= calm;
+    let is_first_calm = calm && !std::mem::replace(&mut samples.calm, true);
+    if is_first_calm {
+        (samples.marked, samples.counted) = Default::default();
+    }
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));
     }
     samples.inexact |= !outcome.faithful || window.script.course.digest != outcome.digest();
+    if samples.calm && !calm {
+        return Ok(());
+    }
     samples.marked.push(outcome.seconds);
 
     let counts = window.script.course.counts.filter(|counts| Some(counts.event) == counted_event());

@@ -21,6 +21,7 @@ mod daemon;
 mod early;
 mod fleet;
 mod long;
+mod noise;
 mod pause;
 mod phases;
 mod plain;
@@ -46,6 +47,7 @@ struct Suite {
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
     Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },

@@ -100,8 +100,9 @@ pub fn extend(bench: &Bench, job: &Job, treatments: &[Treatment], round: usize) 
         let runs = 1.0 + neighbours.iter().map(|&treatment| cost(treatment)).sum::<f64>();
         if bench.has_time_for(runs * job.expected_seconds()) {
             let mut sides = [Some(neighbours[0]), neighbours.get(1).copied()];
-            // Changing sides cancels a steady drift, and any advantage in going first.
-            sides.rotate_left(round % 2);
+            // Changing sides cancels a steady drift, and any advantage in going first. So does
+            // starting about half of the jobs on each side, when there is time for one round only.
+            sides.rotate_left((round + job.name().len()) % 2);
             measure(bench, job, sides)?;
             ran = true;
         }

@@ -137,7 +137,7 @@ impl Watch {
     }
 }
 
-fn children(pid: u32) -> Vec<u32> {
+pub fn children(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists = threads.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
     lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()

@@ -2,12 +2,13 @@
 //!
 //! Runs made one after the other differ by 10 % on a shared host, and runs that take turns by about 1 %.
 
+use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -15,6 +16,7 @@ use nix::unistd::Pid;
 use super::early::Start;
 use super::job::Job;
 use super::machine::{self, Machine, Running};
+use super::recording;
 use super::timing::{self, Timing};
 use super::workloads::{Group, Shape};
 use crate::{shell, sys};
@@ -22,11 +24,37 @@ use crate::{shell, sys};
 /// Short beside a disturbance, and long beside refilling the caches.
 const TURN: Duration = Duration::from_millis(40);
 
-/// Stops would upset a scheduler's shares and periods, and would miss processes that leave the job's group.
+const LOOK_FOR_PROGRAM: Duration = Duration::from_micros(200);
+
+/// Stops would miss processes that leave the job's group.
+pub fn can_stop(job: &Job) -> bool {
+    job.workload.shape != Shape::Processes && job.workload.group != Group::Given
+}
+
+/// Stops would upset a scheduler's shares and periods.
 pub fn suit(job: &Job, machine: Machine) -> bool {
-    matches!(machine, Machine::StoreBypass | Machine::CrowdedCache)
-        && job.workload.shape != Shape::Processes
-        && job.workload.group != Group::Given
+    matches!(machine, Machine::StoreBypass | Machine::CrowdedCache) && can_stop(job)
+}
+
+/// The job on one core, if that is enough: each core has its own disturbances.
+fn command(job: &Job, mut wrapper: Command) -> Result<Command> {
+    if job.workload.one_core {
+        wrapper.args(["taskset", "-c", &machine::cores()?[0].to_string()]);
+    }
+    job.command_under(wrapper)
+}
+
+/// Waits until `watcher` has started its program, which is its first child.
+fn program_of(watcher: &mut Child) -> Result<u32> {
+    let executable = |pid: u32| fs::read_link(format!("/proc/{pid}/exe")).ok();
+    loop {
+        ensure!(watcher.try_wait()?.is_none(), "the watcher ended before its program was seen");
+        let first = recording::children(watcher.id()).first().copied();
+        if let Some(child) = first.filter(|&child| executable(child) != executable(watcher.id())) {
+            return Ok(child);
+        }
+        std::thread::sleep(LOOK_FOR_PROGRAM);
+    }
 }
 
 struct Run {
@@ -42,19 +70,21 @@ struct Run {
 }
 
 impl Run {
-    fn stopped(job: &Job, machine: Machine, turn: Duration) -> Result<Self> {
-        let mut command = job.command()?;
+    fn stopped(
+        job: &Job,
+        watcher: Option<Command>,
+        machine: Machine,
+        turn: Duration,
+    ) -> Result<Self> {
+        let is_watched = watcher.is_some();
+        let mut command = command(job, watcher.unwrap_or_else(|| Command::new("env")))?;
         let machine = machine.wrap(&mut command)?;
         machine.pause(true);
-        // Each core has its own disturbances.
-        if job.workload.one_core {
-            sys::keep_to_core(&mut command, machine::cores()?[0])?;
-        }
         timing::reset_peak()?;
-        let child =
+        let mut child =
             command.process_group(0).spawn().with_context(|| shell::cannot_start(&command))?;
-        let (group, ended) =
-            (Pid::from_raw(child.id().cast_signed()), sys::pidfd_open(child.id())?);
+        let program = if is_watched { program_of(&mut child)? } else { child.id() };
+        let (group, ended) = (Pid::from_raw(child.id().cast_signed()), sys::pidfd_open(program)?);
         killpg(group, Signal::SIGSTOP)?;
         let (child, start) = (Some(child), Start::of(job));
         Ok(Self { child, group, ended, machine, turn, seconds: 0.0, start, timing: None })
@@ -99,10 +129,22 @@ pub fn time(
     machine: Machine,
     expected: f64,
 ) -> Result<[(Timing, Start); 2]> {
-    let mut runs = [
-        Run::stopped(plain, Machine::Origin, TURN)?,
-        Run::stopped(twin, machine, TURN.mul_f64(expected))?,
+    alternate([
+        Run::stopped(plain, None, Machine::Origin, TURN)?,
+        Run::stopped(twin, None, machine, TURN.mul_f64(expected))?,
+    ])
+}
+
+/// Times `plain`, and `twin` as the last arguments of `watcher`, which is stopped with it.
+pub fn time_under(plain: &Job, twin: &Job, watcher: Command) -> Result<[Timing; 2]> {
+    let runs = [
+        Run::stopped(plain, None, Machine::Origin, TURN)?,
+        Run::stopped(twin, Some(watcher), Machine::Origin, TURN)?,
     ];
+    Ok(alternate(runs)?.map(|(timing, _)| timing))
+}
+
+fn alternate(mut runs: [Run; 2]) -> Result<[(Timing, Start); 2]> {
     loop {
         runs.iter_mut().try_for_each(Run::take_turn)?;
         if let [Some(plain), Some(twin)] = runs.each_ref().map(|run| run.timing) {

@@ -28,7 +28,7 @@ pub const SAMPLED_MARK: &str = "counts are samples";
 pub const TIME_MARK: &str = "cut by time";
 
 /// The sampling rate rises for short intervals, to give each this many samples if it can.
-const WANTED_SAMPLES: u64 = 50;
+const WANTED_SAMPLES: u64 = 40;
 const SHORTEST_PERIOD: u64 = 100_003;
 /// The eBPF tier blurs the order of the samples within one poll.
 const EBPF_POLL_PERIOD: Duration = Duration::from_millis(10);

@@ -5,13 +5,16 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
 
 use super::{Subject, Trigger};
-use crate::observe::usage::threads_in_tree;
+use crate::observe::usage::{threads_in_tree, threads_of};
 use crate::sys::perf::{Events, MOST_PARANOIA, Record, What, paranoia};
 
 /// A thread that starts during a pass is found by the next, unless it has inherited the events.
 const MAX_PASSES: usize = 8;
+/// Opening more events than this would cost more than a lower rate saves.
+const MOST_NEW_EVENTS: usize = 4096;
 
 /// Records that arrive meanwhile are appended to `records`.
 pub fn follow_tree(
@@ -21,8 +24,26 @@ pub fn follow_tree(
     records: &mut Vec<Record>,
 ) -> Result<Events, String> {
     let mut events = Events::open(trigger.source, trigger.period).map_err(explain)?;
-    follow(&mut events, subject, filter, records).map_err(explain)?;
+    if subject.held {
+        events.follow(subject.pid, true, filter).map_err(explain)?;
+    } else {
+        follow(&mut events, &[subject.pid], filter, records).map_err(explain)?;
+    }
     Ok(events)
+}
+
+/// New events for running `processes`, since inherited ones cannot be given another period. `None` if that fails.
+pub fn follow_afresh(
+    processes: &[Pid],
+    trigger: Trigger,
+    filter: Option<BorrowedFd>,
+) -> Option<(Events, Vec<Record>)> {
+    let threads = processes.iter().map(|&process| threads_of(process).len()).sum::<usize>();
+    let mut events = Events::open(trigger.source, trigger.period).ok()?;
+    let mut records = Vec::new();
+    (threads * events.cores() <= MOST_NEW_EVENTS
+        && follow(&mut events, processes, filter, &mut records).is_ok())
+    .then_some((events, records))
 }
 
 fn explain(error: io::Error) -> String {
@@ -41,19 +62,16 @@ fn explain(error: io::Error) -> String {
 
 fn follow(
     events: &mut Events,
-    subject: Subject,
+    roots: &[Pid],
     filter: Option<BorrowedFd>,
     records: &mut Vec<Record>,
 ) -> io::Result<()> {
-    if subject.held {
-        return events.follow(subject.pid, true, filter);
-    }
     // It takes a descriptor for each thread on each core.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
     let mut followed = HashSet::new();
     for _ in 0..MAX_PASSES {
-        let mut threads = threads_in_tree(subject.pid);
+        let mut threads: Vec<_> = roots.iter().flat_map(|&root| threads_in_tree(root)).collect();
         events.drain(records);
         let heirs = records.iter().filter(|record| matches!(record.what, What::Started { .. }));
         followed.extend(heirs.map(|record| record.thread));
@@ -65,7 +83,7 @@ fn follow(
             let Err(error) = events.follow(thread, false, filter) else { continue };
             let ended = error.raw_os_error() == Some(libc::ESRCH);
             let privileged_child =
-                error.kind() == io::ErrorKind::PermissionDenied && thread != subject.pid;
+                error.kind() == io::ErrorKind::PermissionDenied && roots.first() != Some(&thread);
             if !ended && !privileged_child {
                 return Err(error);
             }

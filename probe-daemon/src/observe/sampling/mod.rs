@@ -101,6 +101,24 @@ impl Sampler {
         self.has_gaps
     }
 
+    /// Samples `factor` times more rarely from now on. False if the rate has to stay.
+    pub fn slow_down(&mut self, tree: &Tree, factor: u32) -> bool {
+        let (events, filter) = match &mut self.method {
+            Method::Ebpf(events, counting) => (events, Some(counting.program())),
+            Method::Ring(events) => (events, None),
+            Method::Ptrace => return true,
+        };
+        let trigger = Trigger { period: self.trigger.period * u64::from(factor), ..self.trigger };
+        let processes: Vec<_> = tree.processes().iter().map(|it| Pid::from_raw(it.pid)).collect();
+        let Some((fresh, records)) = events::follow_afresh(&processes, trigger, filter) else {
+            return false;
+        };
+        std::mem::replace(events, fresh).drain(&mut self.records);
+        self.records.extend(records);
+        self.trigger = trigger;
+        true
+    }
+
     /// Returns new hits, oldest first. Unless polled `thoroughly`, the eBPF tier lets its tallies grow.
     pub fn poll(&mut self, tree: &Tree, thoroughly: bool) -> Vec<Hit> {
         let records = &mut self.records;

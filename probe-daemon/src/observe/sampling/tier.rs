@@ -38,7 +38,7 @@ impl Tier {
 
     /// The share of its time that a program loses to samples in a virtual machine; less on bare metal.
     pub fn overhead(self) -> f64 {
-        if self == Self::Ptrace { 0.012 } else { 0.005 }
+        if self == Self::Ptrace { 0.015 } else { 0.012 }
     }
 
     /// A shorter interval would hold too few samples to tell phases apart.

@@ -70,12 +70,12 @@ impl Source {
         matches!(self, Self::BranchStack | Self::BranchSampling)
     }
 
-    /// Events between samples: one or two samples a millisecond, and prime, so as not to beat with a loop or the tick.
+    /// Events between samples: about one sample a millisecond, and prime, so as not to beat with a loop or the tick.
     pub fn period(self) -> u64 {
         match self {
             Self::BranchStack | Self::Instructions => 4_000_037,
             Self::BranchSampling => 400_009,
-            Self::TaskClock => 800_011,
+            Self::TaskClock => 1_250_003,
         }
     }
 
@@ -139,6 +139,10 @@ impl Events {
             data_pages /= 2;
         }
         Err(io::Error::other("its rings exceed the limit of locked memory; raise `ulimit -l`"))
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores.len()
     }
 
     /// Samples `thread` from now, or from its next `exec`. A sample reaches the ring only if `filter`, an eBPF program, lets it.

@@ -1,13 +1,14 @@
 //! `probe profile` beside valgrind's exp-bbv: what each costs, and whether their vectors give the same phases.
 
 mod agreement;
-mod noise;
 
 use anyhow::Result;
 
 use super::table::Figures;
-use super::{Bench, valgrind};
+use super::{Bench, noise, valgrind};
 use crate::shell;
+
+const MOST_NOISE: f64 = 1.02;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
@@ -15,6 +16,6 @@ pub fn run(bench: &Bench) -> Result<()> {
         agreement::measure(bench, &mut figures)?;
     }
     valgrind::run(bench)?;
-    noise::measure(bench, &mut figures)?;
+    noise::measure(bench, "profile", MOST_NOISE, &mut figures)?;
     bench.report(figures)
 }

@@ -1,0 +1,56 @@
+//! What watching costs a program, from a watched run and a plain one that take turns.
+
+use anyhow::Result;
+
+use super::job::Job;
+use super::stats::{self, Ratio};
+use super::table::{Figures, Table, Unit};
+use super::{Bench, pairs, turns};
+
+const MOST_RECORD_NOISE: f64 = 1.05;
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let mut figures = Figures::default();
+    measure(bench, "record", MOST_RECORD_NOISE, &mut figures)?;
+    bench.report(figures)
+}
+
+/// `command` is `record` or `profile`.
+pub fn measure(bench: &Bench, command: &str, target: f64, figures: &mut Figures) -> Result<()> {
+    let mut jobs = bench.jobs()?;
+    jobs.retain(turns::can_stop);
+    let key = |job: &Job| format!("turns {command} {} {}", job.id, bench.build());
+    let ratio = |job: &Job| Ratio::of(bench.journal.all::<f64>(&key(job)));
+    for round in 0..pairs::most_pairs(bench) {
+        for job in &jobs {
+            if ratio(job).pairs <= round && bench.has_time_for(2.0 * job.expected_seconds()) {
+                bench.journal.add(&key(job), &pair(bench, job, command)?)?;
+            }
+        }
+    }
+    let (mut table, mut values) =
+        (Table::new(&["workload", "noise", "standard error", "pairs"]), Vec::new());
+    for (job, ratio) in
+        jobs.iter().map(|job| (job, ratio(job))).filter(|(_, ratio)| ratio.pairs > 0)
+    {
+        let (value, error) = (Unit::Ratio.show(ratio.value), Unit::Share.show(ratio.error));
+        table.row([job.name().into(), value, error, ratio.pairs.to_string()]);
+        values.push(ratio.value);
+    }
+    figures.at_most(
+        &format!("noise of `{command}`, median"),
+        Unit::Ratio,
+        stats::median(&values),
+        target,
+    );
+    figures.note("… worst", Unit::Ratio, stats::max(&values));
+    bench.report(table)
+}
+
+fn pair(bench: &Bench, job: &Job, command: &str) -> Result<f64> {
+    let (folder, twin) = (tempfile::tempdir()?, Job::prepare(job.workload, job.scale)?);
+    let mut watcher = bench.probe();
+    watcher.args([command, "-o"]).arg(folder.path().join("output")).arg("--");
+    let [plain, watched] = turns::time_under(job, &twin, watcher)?;
+    Ok(twin.check(watched)?.seconds / job.check(plain)?.seconds)
+}
