@@ -281,3 +281,13 @@ fn a_core_that_stays_shared_gives_its_own_speed_and_room_for_a_calm_one() {
     case.0.windows.iter_mut().for_each(|entry| entry.origin_shared = true);
     assert!(case.predict().interval_seconds[0] > 15.0);
 }
+
+#[test]
+fn threads_that_lack_cores_may_also_wait_for_each_other() {
+    let mut case = Case::steady(10.0, 1.0).contention(&[2.0, 2.0]);
+    let serial = case.predict().interval_seconds;
+    case.0.concurrency[0].threads = 2.0;
+    let parallel = case.predict().interval_seconds;
+    assert_close(parallel[0], serial[0]);
+    assert!(serial[1] < 22.0 && parallel[1] > 30.0, "{serial:?}, {parallel:?}");
+}
