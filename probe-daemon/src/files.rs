@@ -6,12 +6,19 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::sys::descriptor::start_writeback;
+
+/// The disk works while a large file is still being written, so that little is left for the commit.
+const WRITEBACK_BYTES: usize = 32 << 20;
+
 /// A file being written, readable by its owner alone. Dropped without [`commit`](Self::commit), it leaves nothing behind.
 ///
 /// A path that names a device or a pipe is written directly, since renaming would replace it.
 pub struct PendingFile {
     path: PathBuf,
     sink: Sink,
+    /// The bytes written since the disk was last set to work.
+    waiting: usize,
 }
 
 enum Sink {
@@ -21,6 +28,12 @@ enum Sink {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Where Probe keeps this user's own state.
+pub fn state_folder() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("probe"))
 }
 
 fn naming(path: &Path, error: io::Error) -> io::Error {
@@ -56,7 +69,7 @@ impl PendingFile {
                 .tempfile_in(folder_of(path))
                 .map(Sink::Temporary),
         };
-        Ok(Self { path: path.into(), sink: sink.map_err(|error| naming(path, error))? })
+        Ok(Self { path: path.into(), sink: sink.map_err(|error| naming(path, error))?, waiting: 0 })
     }
 
     pub fn file(&self) -> &File {
@@ -80,7 +93,13 @@ impl PendingFile {
 
 impl Write for PendingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file().write(bytes).map_err(|error| naming(&self.path, error))
+        let written = self.file().write(bytes).map_err(|error| naming(&self.path, error))?;
+        self.waiting += written;
+        if self.waiting >= WRITEBACK_BYTES {
+            self.waiting = 0;
+            start_writeback(self.file());
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

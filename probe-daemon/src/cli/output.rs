@@ -33,3 +33,8 @@ pub fn printable(text: &str) -> String {
     }
     safe
 }
+
+/// Another program's text, made safe for one line of a terminal.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n")
+}

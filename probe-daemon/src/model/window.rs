@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Call, PageNumber, Pages, Process};
-use crate::sys::perf::CountedEvent;
 
 /// A window cut down to its touched set.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -48,6 +47,16 @@ pub struct Counts {
     pub event: CountedEvent,
     pub warmup: u64,
     pub timed: u64,
+}
+
+/// What is counted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CountedEvent {
+    /// Retired user-mode instructions.
+    Instructions,
+    /// Nanoseconds on a core. It stands in for instructions in tests, and equals them under QEMU's `-icount`.
+    TaskClock,
 }
 
 /// A point in a window that every replay passes after the same work, however fast it runs.

@@ -25,10 +25,10 @@ struct Thrift {
 
 impl Thrift {
     const NONE: Self = Self { enough_variance: 0.0, least_gain_per_byte: f64::NEG_INFINITY };
-    /// At this quality, six equal windows are enough, and a third is worth 2 MB.
+    /// At this quality, six equal windows are enough, and a third is worth 3 MB.
     const REFERENCE: (f64, Self) = (
         75.0,
-        Self { enough_variance: 1.0 / 6.0, least_gain_per_byte: (1.0 / 2.0 - 1.0 / 3.0) / 2e6 },
+        Self { enough_variance: 1.0 / 6.0, least_gain_per_byte: (1.0 / 2.0 - 1.0 / 3.0) / 3e6 },
     );
 
     /// Grows from nothing at the default quality.

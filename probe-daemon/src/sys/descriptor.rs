@@ -40,3 +40,10 @@ pub fn pass(command: &mut Command, fd: RawFd) {
         });
     }
 }
+
+/// Starts putting a file's dirty pages on disk, without waiting for them. It is a hint, and errors show at `fsync`.
+pub fn start_writeback(file: &std::fs::File) {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the call takes integers only.
+    unsafe { libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}

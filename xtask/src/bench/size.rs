@@ -51,6 +51,8 @@ impl Kind {
 struct Measured {
     contents: Contents,
     replay: Replay,
+    /// On the origin, right before it.
+    beside: Replay,
 }
 
 struct Row<'a> {
@@ -86,7 +88,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         }
     }
     bench.report(format_args!(
-        "Workloads at scale {}; errors are on the {MACHINE} machine. Memory is the peak of the \
+        "Workloads at scale {}; errors are paired, on the {MACHINE} machine. Memory is the peak of the \
          largest process of `probe run`, less the pages of the probe's largest window.",
         bench.scale
     ))?;
@@ -106,7 +108,8 @@ fn measure(bench: &Bench, job: &Job, kind: Kind) -> Result<Option<Measured>> {
     let key = format!("size {} {} {}", job.id, bench.build(), kind.name());
     let measured = bench.journal.remember(&key, || {
         let contents = prediction::inspect(bench, &file)?;
-        Ok(Measured { contents, replay: prediction::replay(bench, &file, MACHINE)? })
+        let beside = prediction::replay(bench, &file, Machine::Origin)?;
+        Ok(Measured { contents, replay: prediction::replay(bench, &file, MACHINE)?, beside })
     })?;
     let size = Unit::Megabytes.show(measured.contents.bytes as f64);
     eprintln!("{:14} {:14} {size}", job.name(), kind.name());
@@ -143,8 +146,8 @@ impl Row<'_> {
     /// NaN without a prediction or without a truth.
     fn error(&self, bench: &Bench) -> f64 {
         let truth = Series::load(bench, self.job, Treatment::On(MACHINE)).ratio().value;
-        let outcome = self.measured.replay.outcome.as_ref();
-        outcome.map_or(f64::NAN, |prediction| stats::error(prediction.ratio, truth))
+        let ratio = |replay: &Replay| replay.outcome.as_ref().map_or(f64::NAN, |it| it.ratio);
+        stats::error(ratio(&self.measured.replay) / ratio(&self.measured.beside), truth)
     }
 
     fn extra_memory(&self) -> f64 {
@@ -166,7 +169,7 @@ fn table(bench: &Bench, rows: &[Row]) -> Table {
         "error",
     ]);
     for row in rows {
-        let Measured { contents, replay } = &row.measured;
+        let Measured { contents, replay, .. } = &row.measured;
         table.row([
             row.job.name().into(),
             row.kind.name().into(),

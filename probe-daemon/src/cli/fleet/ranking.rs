@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::table::{Table, one_line};
+use super::table::Table;
+use crate::cli::output::one_line;
 use crate::fleet::survey::{Ranked, Ranking, Summary, Survey};
 use crate::fleet::{hosts, text};
 use crate::predict::text::seconds;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cli::output::printable;
+use crate::cli::output::one_line;
 
 const GAP: &str = "  ";
 
@@ -22,10 +22,6 @@ impl Table {
     pub fn row<const N: usize>(&mut self, cells: [&dyn fmt::Display; N]) {
         self.rows.push(cells.map(|cell| one_line(&cell.to_string())).into());
     }
-}
-
-pub fn one_line(text: &str) -> String {
-    printable(text).replace('\n', "\\n")
 }
 
 impl fmt::Display for Table {

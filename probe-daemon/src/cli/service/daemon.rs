@@ -53,8 +53,10 @@ impl Args {
         let root = geteuid().is_root();
         let socket =
             socket.map(PathBuf::from).or_else(own_socket).or(root.then(|| SYSTEM_SOCKET.into()));
-        let state_dir =
-            self.state_dir.or(root.then(|| SYSTEM_STATE_DIR.into())).or_else(own_state_dir);
+        let state_dir = self
+            .state_dir
+            .or(root.then(|| SYSTEM_STATE_DIR.into()))
+            .or_else(|| Some(crate::files::state_folder()?.join("daemon")));
         let options = daemon::Options {
             socket: socket.context("XDG_RUNTIME_DIR is not set; give --socket")?,
             state_dir: state_dir.context("HOME is not set; give --state-dir")?,
@@ -70,10 +72,4 @@ impl Args {
         }
         Ok(daemon::serve(&options)?)
     }
-}
-
-fn own_state_dir() -> Option<PathBuf> {
-    let state =
-        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("probe/daemon"))
 }

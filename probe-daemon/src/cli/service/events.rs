@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use clap::builder::PossibleValuesParser;
 use serde_json::{Map, Value};
 
-use super::{one_line, timestamp};
+use super::timestamp;
+use crate::cli::output::one_line;
 use crate::daemon::client::Client;
 use crate::daemon::protocol::{EVENT_KINDS, JobId, Numbered};
 

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{one_line, remote, timestamp};
+use super::{remote, timestamp};
 use crate::cli::output;
+use crate::cli::output::one_line;
 use crate::daemon::client::Client;
 use crate::daemon::protocol::{self, Job, JobId, JobState, ProbeId, StoredProbe};
 use crate::files::PendingFile;

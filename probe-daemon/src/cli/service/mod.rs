@@ -53,8 +53,3 @@ fn timestamp(seconds: f64) -> String {
     let since = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
 }
-
-/// Another program's text, made safe for one line of a terminal.
-fn one_line(text: &str) -> String {
-    super::output::printable(text).replace('\n', "\\n")
-}

@@ -66,9 +66,8 @@ pub struct History {
 
 /// `$PROBE_HISTORY`, or else `probe/history.db` in the user's state folder.
 pub fn default_path() -> Result<PathBuf, Error> {
-    let variable = |name| std::env::var_os(name).filter(|set| !set.is_empty()).map(PathBuf::from);
-    let state = variable("XDG_STATE_HOME").or(variable("HOME").map(|h| h.join(".local/state")));
-    variable("PROBE_HISTORY").or(state.map(|s| s.join("probe/history.db"))).ok_or(Error::Nowhere)
+    let given = std::env::var_os("PROBE_HISTORY").filter(|set| !set.is_empty()).map(PathBuf::from);
+    given.or_else(|| Some(crate::files::state_folder()?.join("history.db"))).ok_or(Error::Nowhere)
 }
 
 impl History {

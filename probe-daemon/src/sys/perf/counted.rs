@@ -9,9 +9,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
-use serde::{Deserialize, Serialize};
 
 use super::cores;
+pub use crate::model::CountedEvent;
 use crate::sys::affinity;
 
 const F_SETSIG: c_int = 10;
@@ -19,16 +19,6 @@ const F_SETOWN_EX: c_int = 15;
 const F_OWNER_TID: c_int = 0;
 /// `_IO('$', 2)`: enables the event for so many overflows.
 const PERF_EVENT_IOC_REFRESH: libc::Ioctl = 0x2402;
-
-/// What is counted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum CountedEvent {
-    /// Retired user-mode instructions.
-    Instructions,
-    /// Nanoseconds on a core. It stands in for instructions in tests, and equals them under QEMU's `-icount`.
-    TaskClock,
-}
 
 impl CountedEvent {
     /// The event that `PROBE_COUNTED_EVENT` names (`task-clock`, or `none`), else instructions if they count here.
