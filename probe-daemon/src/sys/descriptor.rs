@@ -1,4 +1,4 @@
-//! Passes descriptors by number from a parent process to its child.
+//! Descriptors: passing them by number to a child, and starting their writeback.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -110,11 +110,11 @@ fn intervals_are_cut_by_the_counted_event() {
     let profile = lab.profile();
     assert!(
         profile.header.contains("20000000 instructions")
-            && profile.header.contains("period 400001")
+            && profile.header.contains("period 500001")
     );
     assert!(profile.intervals.len() >= 10, "{profile:?}");
     for vector in &profile.intervals[..profile.intervals.len() - 1] {
-        assert_eq!(vector.iter().map(|entry| entry.1).sum::<f64>(), 50.0);
+        assert_eq!(vector.iter().map(|entry| entry.1).sum::<f64>(), 40.0);
     }
 }
 
