@@ -10,6 +10,7 @@ use super::machine::Machine;
 use super::pairs::{self, Series, Treatment};
 use super::prediction::{self, Contents, Replay};
 use super::table::{Figures, Table, Unit};
+use super::workloads::Shape;
 use super::{Bench, recording, stats, timing};
 use crate::shell;
 
@@ -78,7 +79,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         Kind::USUAL.into_iter().try_for_each(|kind| add(&mut rows, job, kind))?;
         pairs::extend(bench, job, &[Treatment::On(MACHINE)], 0)?;
     }
-    if let Some(largest) = rows.iter().max_by_key(|row| row.measured.contents.bytes) {
+    // Communication ends the windows of a process tree, however long they are asked to be.
+    let single = rows.iter().filter(|row| row.job.workload.shape != Shape::Processes);
+    if let Some(largest) = single.max_by_key(|row| row.measured.contents.bytes) {
         let job = largest.job;
         add(&mut rows, job, Kind::Oversized)?;
     }
