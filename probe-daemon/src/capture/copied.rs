@@ -42,7 +42,7 @@ pub fn buffer_for(bytes: u64) -> io::Result<Buffer> {
         bytes >= REUSED_BYTES && (bytes + bytes / 4..8 * bytes).contains(&spare.len())
     };
     let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take_if(fits);
-    let mut buffer = spare.map_or_else(|| Buffer::new(2 * bytes + (16 << 20), 0), Ok)?;
+    let mut buffer = spare.map_or_else(|| Buffer::new(2 * bytes + (16 << 20)), Ok)?;
     buffer.touch(bytes);
     Ok(buffer)
 }
@@ -61,7 +61,7 @@ impl CopiedPages {
     ) -> io::Result<Self> {
         let bytes = total_bytes(runs) as usize;
         let roomy = buffer.filter(|buffer| buffer.len() >= bytes);
-        let mut buffer = roomy.map_or_else(|| Buffer::new(bytes, 0), Ok)?;
+        let mut buffer = roomy.map_or_else(|| Buffer::new(bytes), Ok)?;
         let mut rest = &mut buffer[..];
         let work = Mutex::new(batches(runs).into_iter().filter_map(|batch| {
             Some((rest.split_off_mut(..total_bytes(&batch) as usize)?, batch))

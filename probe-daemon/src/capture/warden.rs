@@ -156,10 +156,7 @@ impl Warden {
         }
         for &span in &self.protected {
             for batch in self.program_pages.private(span)?.into_iter().flat_map(batches) {
-                // A page that the program has dropped or shared since must stay as it is.
-                for run in self.program_pages.exclusive(batch)? {
-                    unprotect::unprotect(self.program, run);
-                }
+                unprotect::unprotect(self.program, &self.program_pages, batch)?;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Span;
+use super::{Address, Span};
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
 
@@ -55,4 +55,11 @@ pub struct Process {
     pub threads: Vec<Thread>,
     /// The environment strings, at the top of the main stack.
     pub environment: Span,
+}
+
+impl Process {
+    pub fn region_at(&self, address: Address) -> Option<&Region> {
+        let next = self.regions.partition_point(|region| region.span.end <= address);
+        self.regions.get(next).filter(|region| region.span.contains(address))
+    }
 }

@@ -23,14 +23,12 @@ impl Estimate {
     pub fn new(manifest: &Manifest, measurement: &Measurement, evidence: &Evidence) -> Self {
         let split = manifest.time_split;
         let waiting = split.waiting.min(manifest.origin_seconds);
-        let weighted =
-            evidence.phases.iter().filter_map(|phase| Some(phase.weight * phase.ratio()?));
         let (contention, error) = mean_contention(&manifest.concurrency, &measurement.contention);
         Self {
             origin_busy: manifest.origin_seconds - waiting,
             waiting,
             kernel_share: split.kernel / (split.user + split.kernel).max(f64::MIN_POSITIVE),
-            speed: weighted.sum::<f64>() / evidence.covered(),
+            speed: evidence.weighted(|window| window.ratio),
             contention,
             contention_error: error / contention,
         }

@@ -104,9 +104,8 @@ fn join(spans: impl IntoIterator<Item = Span>, gap: u64) -> Vec<Span> {
 
 /// The mappings that a window needs: of small pages, and of huge ones, which go over them.
 fn lay_out(window: &Window) -> (Vec<Span>, Vec<Span>) {
-    let regions = &window.script.process.regions;
     let in_huge_region = |block: &Span| {
-        let region = regions.get(regions.partition_point(|region| region.span.end <= block.start));
+        let region = window.script.process.region_at(block.start);
         region.is_some_and(|region| region.huge && region.span.intersection(*block) == Some(*block))
     };
     let mut blocks: Vec<_> =

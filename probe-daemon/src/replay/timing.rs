@@ -199,10 +199,9 @@ pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Durati
     tracing::debug!(outcome.seconds, calm, pages = window.pages.len(), "timed");
     if !samples.calm {
         *patience = patience.saturating_sub(if calm { waited } else { started.elapsed() });
-    }
-    let is_first_calm = calm && !std::mem::replace(&mut samples.calm, true);
-    if is_first_calm {
-        (samples.marked, samples.counted) = Default::default();
+        if calm {
+            (samples.marked, samples.counted, samples.calm) = (Vec::new(), Vec::new(), true);
+        }
     }
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));

@@ -19,8 +19,8 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    /// Reserves `bytes`, of which only the first `resident` take memory for now.
-    pub fn new(bytes: usize, resident: usize) -> io::Result<Self> {
+    /// Reserves `bytes`, which take no memory until they are touched.
+    pub fn new(bytes: usize) -> io::Result<Self> {
         let length = NonZeroUsize::new(bytes).unwrap_or(NonZeroUsize::MIN);
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
@@ -31,9 +31,7 @@ impl Buffer {
             // SAFETY: neither hint changes the contents of the mapping, which is ours.
             let _ = unsafe { madvise(start, length.get(), advice) };
         }
-        let mut buffer = Self { start, bytes: length.get() };
-        buffer.touch(resident);
-        Ok(buffer)
+        Ok(Self { start, bytes: length.get() })
     }
 
     /// Makes the first `bytes` resident, and spoils their contents.

@@ -1,11 +1,13 @@
 //! Undoes, from outside, what a fork leaves behind in a process's page tables once the fork has gone.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+use super::pagemap::Pagemap;
 use super::process_handle::ProcessHandle;
 use super::task_status::TaskStatus;
 use crate::model::{Address, Span};
@@ -18,16 +20,20 @@ const CAP_SYS_NICE: u64 = 1 << 23;
 /// Takes the write faults of up to [`BATCH_BYTES`] on this core, so that the process need not. Stores nothing.
 ///
 /// `process_vm_writev` pins its destination for writing before it finds that its source is unreadable.
-pub fn unprotect(tid: Pid, span: Span) {
+pub fn unprotect(tid: Pid, pages: &Pagemap, span: Span) -> io::Result<()> {
     static STORES_NOTHING: LazyLock<bool> = LazyLock::new(|| {
         let mut canary = [0xa5u8; 64];
         let span = Span::at(Address(canary.as_mut_ptr() as u64), canary.len() as u64);
         write_from_nowhere(Pid::this(), span) == Err(Errno::EFAULT)
             && *std::hint::black_box(&mut canary) == [0xa5; 64]
     });
-    if *STORES_NOTHING {
-        let _ = write_from_nowhere(tid, span);
+    // A page that the process has dropped or shared since must stay as it is.
+    for run in pages.exclusive(span)? {
+        if *STORES_NOTHING {
+            let _ = write_from_nowhere(tid, run);
+        }
     }
+    Ok(())
 }
 
 fn write_from_nowhere(tid: Pid, span: Span) -> nix::Result<isize> {

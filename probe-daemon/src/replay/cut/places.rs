@@ -1,6 +1,6 @@
 //! Samples a window's timed part, to learn which code it runs.
 
-use crate::model::{Address, Place, Region, RegionKind, Window};
+use crate::model::{Address, Place, Process, RegionKind, Window};
 use crate::replay::memory::Memory;
 use crate::replay::player::Player;
 use crate::replay::{Result, timing};
@@ -13,14 +13,12 @@ pub fn sample(window: &Window) -> Result<Vec<Place>> {
     player.run_to(&course.start, timing::time_limit(course))?;
     let period = course.expected_seconds / SAMPLES;
     let addresses = player.sample_to(&course.end, timing::time_limit(course), period)?;
-    let regions = &window.script.process.regions;
-    Ok(addresses.into_iter().filter_map(|address| place(regions, address)).collect())
+    Ok(addresses.into_iter().filter_map(|address| place(&window.script.process, address)).collect())
 }
 
 /// `None` in a counter or a clock stub, which are not the program's.
-fn place(regions: &[Region], address: Address) -> Option<Place> {
-    let next = regions.get(regions.partition_point(|region| region.span.end <= address));
-    let region = next.filter(|region| region.span.contains(address))?;
+fn place(process: &Process, address: Address) -> Option<Place> {
+    let region = process.region_at(address)?;
     Some(match &region.kind {
         RegionKind::File { path, offset } => Place {
             file: path.as_str().into(),

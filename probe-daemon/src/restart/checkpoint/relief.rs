@@ -109,11 +109,7 @@ impl<'a> Relief<'a> {
     fn part(&self, span: Span) -> io::Result<()> {
         // Were the process to get the new pages, its core would be interrupted for each to flush its TLB.
         self.fork.unshare(span)?;
-        // A page that the process has dropped or shared since must stay as it is.
-        for run in self.pagemap.exclusive(span)? {
-            unprotect(self.pid, run);
-        }
-        Ok(())
+        unprotect(self.pid, &self.pagemap, span)
     }
 }
 
