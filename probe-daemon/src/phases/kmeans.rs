@@ -31,7 +31,7 @@ pub struct Clustering {
     pub distortion: f64,
 }
 
-fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
+pub fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()
 }
 
@@ -188,6 +188,20 @@ impl Clustering {
         let origins =
             vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1) * dimensions];
         let centres = Sums::new(points, origins.len(), &labels).means_or(&origins);
+        Self::with_centres(points, labels, centres)
+    }
+
+    /// The same clusters, each centred on the member given for it.
+    pub fn centred_on(mut self, points: &Points, members: &[Option<usize>]) -> Self {
+        for (centre, member) in self.centres.chunks_exact_mut(points.dimensions()).zip(members) {
+            let coordinates = member.iter().flat_map(|&member| points.coordinates(member));
+            centre.iter_mut().zip(coordinates).for_each(|(old, new)| *old = new);
+        }
+        Self::with_centres(points, self.labels, self.centres)
+    }
+
+    fn with_centres(points: &Points, labels: Vec<u32>, centres: Vec<f32>) -> Self {
+        let dimensions = points.dimensions();
         let distance = |(point, &label): (usize, &u32)| {
             let centre = &centres[label as usize * dimensions..];
             points.coordinates(point).zip(centre).map(|(a, b)| (a - b) * (a - b)).sum()
@@ -208,6 +222,15 @@ impl Clustering {
             weights[label as usize] += weight;
         }
         weights
+    }
+
+    /// Each cluster's points, in order.
+    pub fn members(&self, points: &Points) -> Vec<Vec<usize>> {
+        let mut clusters = vec![Vec::new(); self.centres.len() / points.dimensions()];
+        for (point, &label) in self.labels.iter().enumerate() {
+            clusters[label as usize].push(point);
+        }
+        clusters
     }
 
     /// For each cluster, the member nearest its centre.

@@ -42,6 +42,8 @@ pub fn scramble(number: u64) -> u64 {
 impl Projection {
     /// The variance of the matrix's entries, which are uniform between -1 and 1.
     pub const VARIANCE: f64 = 1.0 / 3.0;
+    /// Their mean, which is that of a signed byte.
+    pub const MEAN: f32 = -0.5 / 128.0;
 
     /// Appends the image of a sparse vector, times `scale`, to `image`.
     pub fn apply(self, vector: &[(u64, f32)], scale: f32, image: &mut Vec<f32>) {

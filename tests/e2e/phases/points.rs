@@ -82,6 +82,29 @@ fn few_or_identical_intervals_are_no_trouble() {
 }
 
 #[test]
+fn a_steady_loop_is_one_phase_wherever_its_intervals_are_cut() {
+    let count = |shift: fn(usize) -> usize, flags: &str| {
+        let line = |i| format!("T:1:{} :2:{}\n", 5000 + 60 * shift(i), 5000 - 60 * shift(i));
+        let found = Folder::with((0..90).map(line).collect::<String>()).phases(flags);
+        found["phases"].as_array().unwrap().len()
+    };
+    let (in_turn, drifting) = (|i| i % 3, |i| i / 30);
+    assert_eq!(count(in_turn, "run.bb"), 1);
+    assert_eq!(count(in_turn, "run.bb --least-difference 0"), 3);
+    assert_eq!(count(drifting, "run.bb"), 3);
+}
+
+#[test]
+fn flat_profiles_without_a_block_in_common_stay_apart() {
+    let line = |i: usize| {
+        let blocks = (0..100_000).map(|block| format!(":{}:1 ", i % 2 * 100_000 + block));
+        format!("T{}\n", blocks.collect::<String>())
+    };
+    let found = Folder::with((0..6).map(line).collect::<String>()).phases("run.bb");
+    assert_eq!(found["labels"], json!([0, 1, 0, 1, 0, 1]));
+}
+
+#[test]
 fn long_intervals_weigh_more_when_lengths_vary() {
     let folder = Folder::with("T:1:100\nT:1:100\nT:1:50\nT:2:750\n");
     for flags in ["--variable-length", "-fixedLength off"] {

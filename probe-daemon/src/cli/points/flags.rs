@@ -88,6 +88,9 @@ struct Controls {
     /// Take the smallest k that scores this share of the way from worst to best [-bicThreshold]
     #[arg(long, alias = "bicThreshold", value_name = "SHARE", default_value = "0.9", value_parser = share)]
     bic_threshold: f64,
+    /// After a search, join clusters that take turns and differ in less than this share of their instructions
+    #[arg(long, value_name = "SHARE", default_value = "0.03", value_parser = share)]
+    least_difference: f64,
     /// Project the vectors to this many dimensions [-dim]
     #[arg(long, aliases = ["dim", "dims"], value_name = "N", default_value = "15", value_parser = up_to(MOST_DIMENSIONS))]
     dimensions: usize,
@@ -229,7 +232,7 @@ impl Args {
         };
         let variable_length =
             controls.variable_length || controls.fixed_length == Some(Switch::Off);
-        Settings { search, variable_length }
+        Settings { search, variable_length, least_difference: controls.least_difference }
     }
 }
 

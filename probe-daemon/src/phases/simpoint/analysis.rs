@@ -1,6 +1,6 @@
 //! Clusters a file's vectors, for each k that is tried.
 
-use super::{Names, Point, Selection, Vectors, outline};
+use super::{Names, Point, Selection, Vectors, outline, twins};
 use crate::phases::kmeans::Clustering;
 use crate::phases::points::Points;
 use crate::phases::sampled;
@@ -14,11 +14,14 @@ pub struct Settings {
     pub search: Search,
     /// Whether an interval weighs as much as the sum of its counts. Otherwise all weigh the same.
     pub variable_length: bool,
+    /// Clusters of exact vectors that differ in less than this share of their instructions, and take turns, are one phase.
+    pub least_difference: f64,
 }
 
 pub struct Analysis<'a> {
     vectors: &'a Vectors,
     search: &'a Search,
+    least_difference: f64,
     points: Points,
     /// The interval of each point: empty intervals have none.
     intervals: Vec<usize>,
@@ -43,7 +46,8 @@ impl<'a> Analysis<'a> {
         let noise =
             if vectors.sampled { sampled::noise(&vectors.mixes) } else { least_variance(&points) };
         let trials = settings.search.trials(&points, noise);
-        Self { vectors, search: &settings.search, points, intervals, trials }
+        let Settings { ref search, least_difference, .. } = *settings;
+        Self { vectors, search, least_difference, points, intervals, trials }
     }
 
     /// Each k that was tried, in order.
@@ -52,34 +56,40 @@ impl<'a> Analysis<'a> {
     }
 
     /// The points for the k that the scores choose. Unless the user listed the k to try,
-    /// clusters of sampled vectors are joined where noise explains them.
+    /// clusters are joined where they hardly differ, or noise explains them.
     pub fn chosen(&self, names: &Names) -> Selection {
-        let mut clustering = self.finish(&self.trials[self.search.choose(&self.trials)]);
-        if self.vectors.sampled && matches!(self.search.candidates, Candidates::UpTo(_)) {
-            let labels = sampled::denoised(&self.vectors.mixes, &clustering.labels);
-            clustering = Clustering::labelled(
-                &self.points,
-                labels.iter().map(|&label| label as u32).collect(),
-            );
+        let trial = &self.trials[self.search.choose(&self.trials)];
+        if matches!(self.search.candidates, Candidates::Listed(_)) {
+            return self.of_trial(trial, names);
         }
-        self.select(&clustering, names)
+        let run = outline::Run::new(&self.points, &self.vectors.outlines);
+        let clustering = self.finish(trial, &run);
+        if self.vectors.sampled {
+            let labels = sampled::denoised(&self.vectors.mixes, &clustering.labels);
+            let labels = labels.iter().map(|&label| label as u32).collect();
+            return self.select(&Clustering::labelled(&self.points, labels), names);
+        }
+        let labels = twins::joined(&clustering, &self.points, &run, self.least_difference);
+        if labels == clustering.labels {
+            return self.select(&clustering, names);
+        }
+        let joined = Clustering::labelled(&self.points, labels);
+        let members = run.best_members(&joined);
+        self.select(&joined.centred_on(&self.points, &members), names)
     }
 
     pub fn of_trial(&self, trial: &Trial, names: &Names) -> Selection {
-        self.select(&self.finish(trial), names)
+        let run = outline::Run::new(&self.points, &self.vectors.outlines);
+        self.select(&self.finish(trial, &run), names)
     }
 
     /// Starts of much the same tightness differ widely in how well their points stand for the run, so that decides.
-    fn finish(&self, trial: &Trial) -> Clustering {
-        let run = outline::Run::new(&self.points, &self.vectors.outlines);
+    fn finish(&self, trial: &Trial, run: &outline::Run) -> Clustering {
         self.search.finish_by(&self.points, trial, |clustering| run.rebuild_error(clustering))
     }
 
     fn select(&self, clustering: &Clustering, names: &Names) -> Selection {
-        let mut clusters = vec![Vec::new(); clustering.centres.len() / self.points.dimensions()];
-        for (point, &label) in clustering.labels.iter().enumerate() {
-            clusters[label as usize].push(point);
-        }
+        let clusters = clustering.members(&self.points);
         let total: f64 = self.points.weights().iter().sum();
         let phases = clusters.iter().zip(clustering.nearest_members(&self.points)).filter_map(
             |(members, nearest)| {

@@ -9,6 +9,7 @@ mod line;
 mod names;
 mod outline;
 mod selection;
+mod twins;
 mod vectors;
 
 pub use analysis::{Analysis, Settings};
