@@ -1,9 +1,9 @@
 //! Runs of pages copied out of a process, as fast as the machine's cores allow.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{io, thread};
 
-use crate::model::{PAGE_SIZE, PageNumber, Span};
+use crate::model::{PAGE_SIZE, Page, PageNumber, Span};
 use crate::sys::buffer::Buffer;
 use crate::sys::ptrace::RemoteMemory;
 
@@ -18,16 +18,29 @@ const REUSED_BYTES: usize = 4 << 20;
 pub struct CopiedPages {
     /// In address order, each with its place in `buffer`.
     runs: Vec<(Span, usize)>,
+    /// Shared with the pages that have been handed out.
+    filled: Arc<Filled>,
+}
+
+#[derive(Debug)]
+struct Filled {
     /// `None` only while it is dropped.
     buffer: Option<Buffer>,
+    bytes: usize,
+}
+
+impl AsRef<[u8]> for Filled {
+    fn as_ref(&self) -> &[u8] {
+        self.buffer.as_deref().unwrap_or_default()
+    }
 }
 
 /// The buffer of the last large copy. Under a hypervisor, fresh memory takes ten times as long to fault in as to fill.
 static SPARE: Mutex<Option<Buffer>> = Mutex::new(None);
 
-impl Drop for CopiedPages {
+impl Drop for Filled {
     fn drop(&mut self) {
-        let Some(mut buffer) = self.buffer.take().filter(|_| self.bytes() >= REUSED_BYTES) else {
+        let Some(mut buffer) = self.buffer.take().filter(|_| self.bytes >= REUSED_BYTES) else {
             return;
         };
         buffer.lend();
@@ -84,19 +97,15 @@ impl CopiedPages {
             end += run.len() as usize;
             (run, start)
         });
-        Ok(Self { runs: placed.collect(), buffer: Some(buffer) })
+        Ok(Self { runs: placed.collect(), filled: Filled { buffer: Some(buffer), bytes }.into() })
     }
 
-    fn bytes(&self) -> usize {
-        self.runs.last().map_or(0, |(run, place)| place + run.len() as usize)
-    }
-
-    pub fn get(&self, page: PageNumber) -> Option<&[u8; PAGE_SIZE]> {
+    pub fn get(&self, page: PageNumber) -> Option<Page> {
         let address = page.address();
         let (run, place) =
             self.runs.get(self.runs.partition_point(|(run, _)| run.end <= address))?;
         let offset = run.contains(address).then(|| (address - run.start) as usize)?;
-        self.buffer.as_ref()?[place + offset..].first_chunk()
+        Page::within(self.filled.clone(), place + offset)
     }
 }
 

@@ -20,6 +20,7 @@ const FORK_PER_PAGE: Duration = Duration::from_nanos(70);
 const FAULT: Duration = Duration::from_micros(3);
 const UNPROTECT_PER_PAGE: Duration = Duration::from_nanos(400);
 const STOPPING: Duration = Duration::from_micros(900);
+const PER_MAPPING: Duration = Duration::from_micros(2);
 const LOGGING: Duration = Duration::from_millis(1);
 /// How long a held fork is expected to live.
 const HOLDING: Duration = Duration::from_millis(150);
@@ -49,8 +50,8 @@ fn copy_pause(private: u64, cores: usize) -> Duration {
 }
 
 /// Copies for as long as the pause stays within its limit.
-pub fn cheapest_method(private: u64, cores: usize) -> Method {
-    if copy_pause(private, cores) <= LONGEST_COPY {
+pub fn cheapest_method(private: u64, mappings: usize, cores: usize) -> Method {
+    if copy_pause(private, cores) + PER_MAPPING * mappings as u32 <= LONGEST_COPY {
         Method::Copy
     } else if private <= LARGEST_COPIED_FORK {
         Method::Fork
@@ -71,7 +72,7 @@ pub fn estimate_cost(pid: Pid) -> Duration {
     let (private, cores) = (private_bytes(&status), usable_cores());
     let may_fork = status.number("Seccomp") == 0 || seccomp::harmless_filters(pid) > 0;
     LOGGING
-        + match cheapest_method(private, cores) {
+        + match cheapest_method(private, 0, cores) {
             method if method != Method::Copy && may_fork => {
                 // Programs range from no faults to nothing but faults.
                 STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 3
@@ -132,7 +133,8 @@ mod tests {
 
     #[test]
     fn larger_processes_are_forked_and_more_cores_copy_more() {
-        let method = |mib: u64, cores| cheapest_method(mib << 20, cores);
+        let method = |mib: u64, cores| cheapest_method(mib << 20, 50, cores);
+        assert_eq!(cheapest_method(8 << 20, 700, 1), Method::Fork);
         assert_eq!(method(8, 1), Method::Copy);
         assert_eq!([method(40, 1), method(40, 8)], [Method::Fork, Method::Copy]);
         assert_eq!(method(4096, MOST_CORES), Method::HeldFork);

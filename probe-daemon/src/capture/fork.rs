@@ -10,6 +10,8 @@ use super::injection::{self, Hazard, Injection};
 use super::maps::{self, Mapping};
 use super::seccomp;
 use crate::arch::interrupted;
+use crate::arch::signal_frame::Errand;
+use crate::model::Span;
 use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::{FrozenCopy, Injector, Parent, PtraceError, Stopped, StoppedProcess};
 use crate::sys::task_status::TaskStatus;
@@ -73,38 +75,50 @@ impl Forker {
     /// Forks a process that does not matter, whatever its filters may do to it.
     pub(super) fn rehearse(pid: Pid, parent: Parent, filters: u64) -> Result<(), Hazard> {
         let injection = Injection::among(pid, &injection::mappings(pid)?, filters)?;
-        let mut copy = Self { injection, parent }.fork(&mut StoppedProcess::seize(pid)?)?;
+        let (mut process, nothing) = (StoppedProcess::seize(pid)?, Span::default());
+        let forker = Self { injection, parent };
+        let mut copy = forker.fork_among(&mut process, &injection::mappings(pid)?, &[nothing])?;
+        drop(process);
         Ok(copy.settle()?)
     }
 
     /// Forks the process. Let it go, then [`settle`](FrozenCopy::settle) the copy.
     pub fn fork(&self, process: &mut StoppedProcess) -> Result<FrozenCopy, Hazard> {
         let tid = self.choose(&mut process.threads)?.tid();
-        self.fork_among(process, &injection::mappings(tid)?)
+        self.fork_among(process, &injection::mappings(tid)?, &[])
     }
 
+    /// The copy also gets the memory in `hidden`, all of which must be marked `MADV_DONTFORK`.
     pub(super) fn fork_among(
         &self,
         process: &mut StoppedProcess,
         mappings: &[Mapping],
+        hidden: &[Span],
     ) -> Result<FrozenCopy, Hazard> {
         let thread = self.choose(&mut process.threads)?;
         if enters_new_namespace(thread.tid()) {
             return Err(Hazard::Fork("its next child starts a new namespace"));
         }
-        let mut injector = self.injection.enter_among(thread, mappings)?;
-        let copy = self.fork_parked(&mut injector);
+        let hide_again = hidden.iter().map(|&span| advice(span, libc::MADV_DONTFORK)).collect();
+        let mut injector = self.injection.enter_among(thread, mappings, hide_again)?;
+        let copy = self.fork_parked(&mut injector, hidden);
         injector.finish()?;
         copy
     }
 
-    fn fork_parked(&self, injector: &mut Injector) -> Result<FrozenCopy, Hazard> {
+    fn fork_parked(&self, injector: &mut Injector, hidden: &[Span]) -> Result<FrozenCopy, Hazard> {
         if self.parent == Parent::Reaper {
             let answer = injector.scratch();
             let result =
                 injector.call(libc::SYS_prctl, &[libc::PR_GET_CHILD_SUBREAPER as u64, answer.0])?;
             if result != 0 || injector.memory().read_u64(answer).ok() != Some(0) {
                 return Err(Hazard::Fork("it would adopt the copy"));
+            }
+        }
+        for (number, arguments) in hidden.iter().map(|&span| advice(span, libc::MADV_DOFORK)) {
+            // Gaps in the range are reported, once the rest has taken the advice.
+            if ![0, -i64::from(libc::ENOMEM)].contains(&injector.call(number, &arguments)?) {
+                return Err(Hazard::Fork("a fork would lack its heap"));
             }
         }
         injector.fork(self.parent).map_err(|error| match error {
@@ -126,6 +140,10 @@ impl Forker {
         }
         sleeper.ok_or(Hazard::CriticalSection)
     }
+}
+
+fn advice(span: Span, advice: i32) -> Errand {
+    (libc::SYS_madvise, [span.start.0, span.len(), advice as u64])
 }
 
 /// RLIMIT_NPROC counts one user's threads, of which the machine's total is a cheap upper bound.

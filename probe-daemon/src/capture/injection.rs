@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 use super::maps::{self, Mapping};
 use super::seccomp;
 use crate::arch::signal_frame::{
-    CALL_GADGET, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
+    CALL_GADGET, Errand, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
 };
 use crate::model::{Address, PAGE_BYTES, RegionKind};
 use crate::sys::ptrace::{Injector, PtraceError, RemoteMemory, Stop, Stopped};
@@ -77,13 +77,14 @@ impl Injection {
     /// Parks one thread of a process that is wholly stopped.
     pub fn enter<'a>(&'a self, thread: &'a mut Stopped) -> Result<Injector<'a>, Hazard> {
         let mappings = mappings(thread.tid())?;
-        self.enter_among(thread, &mappings)
+        self.enter_among(thread, &mappings, Vec::new())
     }
 
     pub(super) fn enter_among<'a>(
         &'a self,
         thread: &'a mut Stopped,
         mappings: &[Mapping],
+        errands: Vec<Errand>,
     ) -> Result<Injector<'a>, Hazard> {
         check_status(thread.tid(), self.known_filters)?;
         let registers = thread.registers()?;
@@ -95,7 +96,7 @@ impl Injection {
             return Err(Hazard::CriticalSection);
         }
         let base = self.unused_stack(mappings, Address(registers.rsp)).ok_or(Hazard::NoStack)?;
-        Ok(Injector::park(thread, &self.memory, Frames { base, gadgets: self.gadgets })?)
+        Ok(Injector::park(thread, &self.memory, Frames { base, gadgets: self.gadgets }, errands)?)
     }
 
     /// Whether the thread can leave the place where it stopped, and come back to it.

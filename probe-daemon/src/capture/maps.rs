@@ -28,6 +28,8 @@ pub struct Details {
     pub huge: u64,
     /// A fork gets no copy of it, or a blank one.
     pub lost_by_fork: bool,
+    /// Only `MADV_DONTFORK` hides it, which can be lifted and put back.
+    pub may_be_revealed: bool,
     /// It is a device's memory, which even a read may disturb.
     pub device: bool,
     /// The program handles its page faults, or it draws on the fixed pool of huge pages.
@@ -58,7 +60,8 @@ pub fn current(tid: Pid, earlier: &[Mapping]) -> io::Result<Vec<Mapping>> {
     // A program that keeps memory from its forks may have done so with any that is new.
     let hides_memory = earlier.iter().any(|old| old.details.lost_by_fork);
     for mapping in &mut mappings {
-        mapping.details.lost_by_fork = hides_memory;
+        (mapping.details.lost_by_fork, mapping.details.may_be_revealed) =
+            (hides_memory, hides_memory);
         let span = mapping.span();
         let next = earlier.get(earlier.partition_point(|old| old.span().end <= span.start));
         if let Some(old) =
@@ -122,6 +125,7 @@ fn add_detail(details: &mut Details, line: &str) {
         }
         "VmFlags" => {
             details.lost_by_fork = flagged(&["dc", "wf"]);
+            details.may_be_revealed = flagged(&["dc"]) && !flagged(&["wf", "sl"]);
             details.device = flagged(&["io", "pf"]);
             details.notices_fork = flagged(&["um", "uw", "ui", "ht"]);
         }
@@ -145,8 +149,8 @@ mod tests {
         let [file, plain, named] = &mappings[..] else { panic!("{mappings:?}") };
         assert_eq!(file.path.as_os_str().as_bytes(), b"/tmp/a b\xff (deleted)");
         assert_eq!((file.file_offset(), file.span().len()), (Some(0x1000), 0x2000));
-        let expected =
-            Details { resident: 8192, private: 8192, lost_by_fork: true, ..Details::default() };
+        let hidden = Details { lost_by_fork: true, may_be_revealed: true, ..Details::default() };
+        let expected = Details { resident: 8192, private: 8192, ..hidden };
         assert_eq!(file.details, expected);
         assert_eq!([&plain.region.kind, &named.region.kind], [&RegionKind::Anonymous; 2]);
         assert_eq!(named.details, Details::default());

@@ -7,7 +7,7 @@ use super::backing::Backing;
 use super::copied::{self, CopiedPages};
 use super::warden::HeldFork;
 use super::{CaptureError, Obstacle};
-use crate::model::{Memory, PAGE_SIZE, PageNumber, Span};
+use crate::model::{Memory, PAGE_SIZE, Page, PageNumber, Span};
 use crate::sys::buffer::Buffer;
 use crate::sys::ptrace::RemoteMemory;
 
@@ -41,11 +41,17 @@ impl SnapshotMemory {
 }
 
 impl Memory for SnapshotMemory {
-    fn read_page(&self, page: PageNumber, into: &mut [u8; PAGE_SIZE]) -> io::Result<()> {
-        if let Some(bytes) = self.copied.iter().find_map(|copied| copied.get(page)) {
-            *into = *bytes;
-            return Ok(());
+    fn page(&self, page: PageNumber) -> io::Result<Page> {
+        if let Some(copied) = self.copied.iter().find_map(|copied| copied.get(page)) {
+            return Ok(copied);
         }
+        let mut bytes = [0; PAGE_SIZE];
+        self.read_uncopied(page, &mut bytes).map(|()| Page::new(bytes))
+    }
+}
+
+impl SnapshotMemory {
+    fn read_uncopied(&self, page: PageNumber, into: &mut [u8; PAGE_SIZE]) -> io::Result<()> {
         let address = page.address();
         let next =
             self.backings.get(self.backings.partition_point(|(span, _)| span.end <= address));

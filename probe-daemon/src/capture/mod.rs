@@ -17,6 +17,7 @@ mod plan;
 mod seccomp;
 mod sleepers;
 mod tracer;
+mod v8;
 mod warden;
 
 use std::time::{Duration, Instant};

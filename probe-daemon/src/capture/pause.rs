@@ -15,7 +15,7 @@ use super::memory::SnapshotMemory;
 use super::plan::{self, Plan, SEARCHABLE, SHARED_BYTES};
 use super::sleepers::{self, Sleeper};
 use super::warden::{HeldFork, is_forked};
-use super::{CaptureError, Method, Obstacle, Options};
+use super::{CaptureError, Method, Obstacle, Options, v8};
 use crate::arch::interrupted::{self, SYSCALL_BYTES};
 use crate::arch::registers::Registers;
 use crate::arch::signal_frame::USER_CODE_64;
@@ -61,9 +61,9 @@ pub fn pause(
         return Err(Obstacle::Suspended.into());
     }
     plan.tid = stopped.threads[0].tid();
-    let (mappings, stat) = (maps::current(plan.tid, &plan.mappings)?, read_stat(plan.tid)?);
+    let (mut mappings, stat) = (maps::current(plan.tid, &plan.mappings)?, read_stat(plan.tid)?);
     let threads = read_threads(&plan, &stopped, &sleepers)?;
-    let mut copy = fork(&mut plan, &mut stopped, &mappings)?;
+    let mut copy = fork(&mut plan, &mut stopped, &mut mappings)?;
     let mut memory = copy_memory(&mut plan, &mappings)?;
     // Had the program been killed meanwhile, the copy would have holes.
     stopped.threads[0].registers()?;
@@ -157,10 +157,16 @@ fn asleep_for_good(sleeper: &Sleeper) -> Thread {
 fn fork(
     plan: &mut Plan,
     stopped: &mut StoppedProcess,
-    mappings: &[Mapping],
+    mappings: &mut [Mapping],
 ) -> Result<Option<FrozenCopy>, CaptureError> {
-    match plan.forker.as_ref().map(|forker| forker.fork_among(stopped, mappings)).transpose() {
-        Ok(copy) => Ok(copy),
+    let Some(forker) = &plan.forker else { return Ok(None) };
+    let heap = v8::heap(mappings);
+    match forker.fork_among(stopped, mappings, &heap) {
+        Ok(copy) => {
+            let revealed = mappings.iter_mut().filter(|mapping| v8::holds(&heap, mapping));
+            revealed.for_each(|mapping| mapping.details.lost_by_fork = false);
+            Ok(Some(copy))
+        }
         Err(Hazard::Ptrace(error)) => Err(error.into()),
         Err(Hazard::CriticalSection) => Err(Obstacle::CriticalSection.into()),
         Err(hazard) => {

@@ -8,7 +8,7 @@ use super::cost::{cheapest_method, private_bytes, usable_cores};
 use super::fork::Forker;
 use super::maps::{self, Mapping};
 use super::warden::{MEMORY_MARGIN, is_forked};
-use super::{CaptureError, Method, Obstacle};
+use super::{CaptureError, Method, Obstacle, v8};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::buffer::Buffer;
 use crate::sys::headroom::Headroom;
@@ -102,16 +102,13 @@ impl Plan {
         {
             return Method::Copy;
         }
-        cheapest_method(self.private_bytes, self.cores)
+        cheapest_method(self.private_bytes, self.mappings.len(), self.cores)
     }
 
     fn lost_by_fork(&self) -> u64 {
-        self.mappings
-            .iter()
-            .map(|m| m.details)
-            .filter(|details| details.lost_by_fork)
-            .map(|details| details.private)
-            .sum()
+        let heap = v8::heap(&self.mappings);
+        let lost = self.mappings.iter().filter(|m| m.details.lost_by_fork && !v8::holds(&heap, m));
+        lost.map(|mapping| mapping.details.private).sum()
     }
 
     pub fn check_memory(&self, method: Method) -> Result<(), Obstacle> {

@@ -1,7 +1,6 @@
 //! Sorts the words of a group of pages into streams of like bytes, which compress well, and back again.
 
 use std::io::Read;
-use std::sync::Arc;
 
 use super::Error;
 use super::block::Source;
@@ -141,7 +140,7 @@ impl Streams {
                 indices.iter().zip(&words).for_each(|(&to, &word)| whole[usize::from(to)] = word);
                 whole
             });
-            (stored.number, Arc::new(bytemuck::cast(whole)))
+            (stored.number, Page::new(bytemuck::cast(whole)))
         })
     }
 

@@ -1,7 +1,5 @@
 //! Made-up pages, windows and manifests for tests.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 
 use super::noise::Words;
@@ -10,7 +8,7 @@ use crate::model::*;
 
 pub fn page(word: impl FnMut(usize) -> u64) -> Page {
     let words: Words = std::array::from_fn(word);
-    Arc::new(bytemuck::cast(words))
+    Page::new(bytemuck::cast(words))
 }
 
 pub fn random_page(rng: &mut Rng) -> Page {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::contents::{from_cbor, to_cbor};
 use super::{Error, Extent, Sketch};
-use crate::model::{PAGE_SIZE, PageNumber, Pages, Window, zero_page};
+use crate::model::{PAGE_SIZE, Page, PageNumber, Pages, Window, zero_page};
 
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
@@ -106,7 +106,7 @@ impl Parked {
             if saved.next_if(|page| page.number == number).is_none() {
                 return Ok((number, zero_page()));
             }
-            input.read_exact(&mut bytes).map(|()| (number, Arc::new(bytes)))
+            input.read_exact(&mut bytes).map(|()| (number, Page::new(bytes)))
         });
         Ok((script, pages.collect::<io::Result<_>>()?))
     }

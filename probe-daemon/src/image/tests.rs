@@ -1,14 +1,13 @@
 //! The round trip, and what becomes of files that are cut short, damaged or too large.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::block::{Packer, Sink};
 use super::samples::{self, pages, random_page, read, window};
 use super::*;
-use crate::model::{PAGE_BYTES, PAGE_SIZE, PageNumber, Pages, Window, zero_page};
+use crate::model::{PAGE_BYTES, PAGE_SIZE, Page, PageNumber, Pages, Window, zero_page};
 
 fn write(windows: &[Window], compression: Compression) -> Vec<u8> {
     let spool = Spool::new().unwrap();
@@ -52,7 +51,7 @@ fn evolving_windows(rng: &mut Rng, most_pages: usize) -> Vec<Window> {
                 2 => samples::pointers(rng),
                 3 | 4 => with_noise(number, rng),
                 5 => rng.choice(memory.values()).cloned().unwrap_or_else(zero_page),
-                _ => Arc::new(changed),
+                _ => Page::new(changed),
             };
             memory.insert(number, page);
         }
@@ -76,7 +75,7 @@ fn zero_shared_and_unchanged_bytes_are_not_stored() {
     let first = pages(0, 20, || random_page(rng));
     let moved = first.iter().map(|(number, page)| (PageNumber(number.0 + 99), page.clone()));
     let mut changed = first.clone();
-    changed.values_mut().for_each(|page| Arc::make_mut(page)[9] ^= 1);
+    changed.values_mut().for_each(|page| page.change(|bytes| bytes[9] ^= 1));
     let windows = [first.clone(), moved.collect(), changed, pages(0, 20, zero_page)].map(window);
     let file = write(&windows, Compression::Zstd);
     let saved: Vec<_> = extents(&file).iter().map(|e| (e.shared_bytes, e.zero_bytes)).collect();
@@ -93,7 +92,7 @@ fn windows_larger_than_the_pool_share_what_fits() {
         let mut page = [0; PAGE_SIZE];
         serial += 1;
         page[..8].copy_from_slice(&serial.to_le_bytes());
-        Arc::new(page)
+        Page::new(page)
     });
     let windows = [window(numbered.clone()), window(numbered)];
     let file = write(&windows, Compression::Zstd);

@@ -17,6 +17,7 @@ use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
+use crate::sys::heap;
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
@@ -231,6 +232,7 @@ impl<'a> Cutters<'a> {
             // A replay stays on the core where it starts.
             let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
             let outcome = self.cut(job, number);
+            heap::trim();
             drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;

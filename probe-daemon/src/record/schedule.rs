@@ -73,7 +73,9 @@ pub struct Schedule {
     pub lost: Lost,
     /// In CPU seconds, if snapshots are cheap.
     next: f64,
-    /// The elapsed time of the last snapshot.
+    /// The elapsed time in which the program wanted no core.
+    idle: f64,
+    /// When the last snapshot was taken, on the clock of [`length`](Self::length).
     last: f64,
     jitter: f64,
     retries: u32,
@@ -91,6 +93,7 @@ impl Schedule {
             budget,
             lost: Lost::default(),
             next: FIRST_SECONDS,
+            idle: 0.0,
             last: f64::NEG_INFINITY,
             jitter: 1.0,
             retries: 0,
@@ -104,6 +107,15 @@ impl Schedule {
     pub fn note_interval(&mut self, cpu_seconds: f64, sampling_seconds: f64) {
         self.phases.entry(self.phase).or_default().cpu_seconds += cpu_seconds;
         self.lost.sampling += sampling_seconds;
+    }
+
+    pub fn note_idle(&mut self, seconds: f64) {
+        self.idle += seconds;
+    }
+
+    /// The time that the overhead is a share of. Without a user's limit, a program earns nothing while it sleeps or is suspended.
+    fn length(&self, now: Now) -> f64 {
+        now.elapsed - if self.budget.is_some() { 0.0 } else { self.idle }
     }
 
     /// Whether the current phase has no snapshot, though it has taken more than `share` of the run and `seconds`.
@@ -120,25 +132,24 @@ impl Schedule {
 
     /// Whether one that is due is worth its estimated cost.
     pub fn can_afford(&self, estimate: f64, now: Now) -> bool {
-        let cost = estimate * self.correction;
+        let (cost, length) = (estimate * self.correction, self.length(now));
         let lost = self.lost.total() + cost;
-        let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * now.elapsed;
+        let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * length;
         let mut gap = growing.max(cost / self.budget.unwrap_or(HIGHEST_RATE));
         if lost <= GRACE_SECONDS {
-            gap = gap.min(now.elapsed / 2.0);
+            gap = gap.min(length / 2.0);
         }
-        let spaced = now.elapsed - self.last >= gap * self.jitter;
+        let spaced = length - self.last >= gap * self.jitter;
         let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, cost / NEW_PHASE_RATE);
         match self.budget {
             // A program must run for a second, so that much of the budget is certain.
             Some(budget) => {
                 (spaced || new_phase)
-                    && lost.max(self.lost.total() + estimate) <= budget * now.elapsed.max(1.0)
+                    && lost.max(self.lost.total() + estimate) <= budget * length.max(1.0)
             }
             None => {
-                (spaced && lost <= GRACE_SECONDS.max(USUAL_BUDGET * now.elapsed))
-                    || (new_phase
-                        && lost <= NEW_PHASE_BUDGET * now.elapsed.max(EXPECTED_RUN_SECONDS))
+                (spaced && lost <= GRACE_SECONDS.max(USUAL_BUDGET * length))
+                    || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
                     || self.lacks_snapshot(now, VITAL_SHARE, VITAL_SECONDS)
             }
         }
@@ -155,7 +166,7 @@ impl Schedule {
     /// Plans the next snapshot, after one that was taken or refused for good.
     pub fn taken(&mut self, now: Now) {
         self.phases.entry(self.phase).or_default().snapshots += 1;
-        (self.retries, self.last) = (0, now.elapsed);
+        (self.retries, self.last) = (0, self.length(now));
         self.jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
         self.next =
             now.cpu_seconds + SHORTEST_GAP_SECONDS.max(now.cpu_seconds * GAP_SHARE) * self.jitter;

@@ -140,6 +140,7 @@ impl Watcher<'_> {
         }
         self.schedule
             .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
+        self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
         let wanted = (user + kernel + delay) / elapsed;
         if self.meter.age() >= LOAD_PERIOD {
             self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;

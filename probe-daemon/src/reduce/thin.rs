@@ -3,7 +3,6 @@
 //! The guess is made page by page, from the distribution of exponents. It can be wrong, so a thinned window must be verified afresh.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use crate::image::noise::{self, PAGE_WORDS, Words, words_of};
 use crate::model::{Page, PageNumber, Pages};
@@ -43,7 +42,7 @@ fn thin_page(number: PageNumber, page: &Page, kept_bits: u32) -> Option<Page> {
         let dropped = format.dropped_bits(*word, kept_bits);
         *word = *word & !dropped | noise::at(number, index) & dropped;
     }
-    Some(Arc::new(bytemuck::cast(words)))
+    Some(Page::new(bytemuck::cast(words)))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,6 +17,8 @@ pub struct Buffer {
 
 // SAFETY: the buffer owns its mapping, as a `Vec` owns its allocation.
 unsafe impl Send for Buffer {}
+// SAFETY: it changes only through `&mut`.
+unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// Reserves `bytes`, which take no memory until they are touched.

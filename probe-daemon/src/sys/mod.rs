@@ -9,6 +9,7 @@ pub mod descriptor;
 pub mod fault;
 pub mod features;
 pub mod headroom;
+pub mod heap;
 pub mod keeper;
 pub mod launch;
 pub mod maps;

@@ -12,9 +12,7 @@ use super::subject::{Subject, eventually, patient};
 use crate::support::{program, succeed};
 
 fn page(snapshot: &Snapshot, address: Address) -> [u8; PAGE_SIZE] {
-    let mut bytes = [0xee; PAGE_SIZE];
-    snapshot.memory.read_page(address.page(), &mut bytes).unwrap();
-    bytes
+    *snapshot.memory.page(address.page()).unwrap()
 }
 
 fn bytes(snapshot: &Snapshot, start: Address, count: u64) -> Vec<u8> {
@@ -53,7 +51,7 @@ fn every_kind_of_page_reads_as_it_was() {
         for start in [regions[0].span.start, vdso.span.start] {
             assert_eq!(bytes(&snapshot, start, 4), b"\x7fELF", "after the program has ended");
         }
-        assert!(snapshot.memory.read_page(Address(0).page(), &mut [0; PAGE_SIZE]).is_err());
+        assert!(snapshot.memory.page(Address(0).page()).is_err());
     }
 }
 

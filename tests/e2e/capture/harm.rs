@@ -5,6 +5,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use probe_daemon::capture::{self, CaptureError, Method, Obstacle, Options};
+use probe_daemon::model::Address;
 use probe_daemon::sys::ptrace::threads_of;
 use probe_daemon::sys::task_status::TaskStatus;
 
@@ -48,6 +49,38 @@ fn a_live_process_survives_its_recorders_death_at_every_step() {
         };
         kill_at_every_step(attempt, method);
     }
+}
+
+#[test]
+fn nodes_heap_is_forked_and_hidden_again_whenever_the_recorder_dies() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let start = |name: &str| {
+        let path = folder.path().join(name);
+        let _ = std::fs::hard_link(program("capture/survivor"), &path);
+        let mut subject = Subject::start(Command::new(path).arg("heap"));
+        assert_eq!(subject.next_line(), "ready");
+        subject
+    };
+    for (name, pieces_in_fork) in [("node", 9), ("other", 1)] {
+        let mut subject = start(name);
+        let snapshot = subject.snapshot(Method::HeldFork);
+        let fork = subject.members().into_iter().find(|&pid| pid != subject.pid()).unwrap();
+        let maps = std::fs::read_to_string(format!("/proc/{fork}/maps")).unwrap();
+        let is_piece = |line: &&str| line.contains("0000000000-");
+        assert_eq!(maps.lines().filter(is_piece).count(), pieces_in_fork, "{name}");
+        for piece in 1..=9 {
+            assert_eq!(snapshot.memory.page(Address(piece << 40).page()).unwrap()[0], piece as u8);
+        }
+        drop(snapshot);
+        assert_unharmed(&mut subject);
+    }
+    let attempt = |faults: &[(&str, String)]| {
+        let mut subject = start("node");
+        let recorder = recorder::once(subject.pid()).envs(faults.iter().cloned()).output().unwrap();
+        assert_unharmed(&mut subject);
+        recorder.status
+    };
+    kill_at_every_step(attempt, "fork");
 }
 
 #[test]

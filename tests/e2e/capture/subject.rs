@@ -63,11 +63,16 @@ impl Subject {
     }
 
     /// The processes in its group that have not ended.
-    pub fn processes(&self) -> usize {
+    pub fn members(&self) -> Vec<Pid> {
         let all = procfs::process::all_processes()
             .unwrap()
             .filter_map(|process| process.ok()?.stat().ok());
-        all.filter(|stat| stat.pgrp == self.pid().as_raw() && stat.state != 'Z').count()
+        let living = all.filter(|stat| stat.pgrp == self.pid().as_raw() && stat.state != 'Z');
+        living.map(|stat| Pid::from_raw(stat.pid)).collect()
+    }
+
+    pub fn processes(&self) -> usize {
+        self.members().len()
     }
 
     /// Closes its input, and returns the rest of its output once nothing is left of its group.

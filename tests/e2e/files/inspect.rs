@@ -67,7 +67,7 @@ fn text_names_what_is_private_and_cannot_steer_the_terminal() {
     let path = changed_probe(folder.path(), |manifest, windows| {
         manifest.command.push("\x1b[2J\nforged".into());
         manifest.phases[0].functions.push("\x1b[2J\nforged".into());
-        Arc::make_mut(windows[3].pages.get_mut(&STACK.page()).unwrap())[4090] = b'=';
+        windows[3].pages.get_mut(&STACK.page()).unwrap().change(|bytes| bytes[4090] = b'=');
     });
     let said = text(&succeed(probe().arg("inspect").arg(path)).stdout);
     for part in ["solver 'two words'", "memory and code", "holds environment", "/opt/solver"] {

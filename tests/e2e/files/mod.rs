@@ -6,7 +6,6 @@ mod inspect;
 mod reduce;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use probe_daemon::arch::registers::Registers;
 use probe_daemon::arch::xsave::{LEGACY_BYTES, VectorState};
@@ -66,12 +65,12 @@ fn window(random_pages: u64, rng: &mut fastrand::Rng) -> Window {
     process.environment = Span::at(STACK + 4000, 96);
     let mut stack = [0; PAGE_SIZE];
     stack[..4000].fill(1);
-    window.pages.insert(STACK.page(), Arc::new(stack));
-    window.pages.insert(CODE.page(), Arc::new([0x90; PAGE_SIZE]));
+    window.pages.insert(STACK.page(), Page::new(stack));
+    window.pages.insert(CODE.page(), Page::new([0x90; PAGE_SIZE]));
     window.pages.insert(HEAP.page(), zero_page());
-    window.pages.insert((HEAP + (64 << 20)).page(), Arc::new([0x5a; PAGE_SIZE]));
+    window.pages.insert((HEAP + (64 << 20)).page(), Page::new([0x5a; PAGE_SIZE]));
     for index in 1..=random_pages {
-        let page = Arc::new(std::array::from_fn(|_| rng.u8(..)));
+        let page = Page::new(std::array::from_fn(|_| rng.u8(..)));
         window.pages.insert((HEAP + index * PAGE_BYTES).page(), page);
     }
     window

@@ -1,7 +1,6 @@
 //! A replay has no side effects, whatever code its window holds.
 
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use probe_common::replay::RESERVED_START;
@@ -9,7 +8,8 @@ use probe_daemon::arch::REPLAY_RUNTIME;
 use probe_daemon::arch::registers::Registers;
 use probe_daemon::arch::xsave::VectorState;
 use probe_daemon::model::{
-    Address, Course, Marker, PAGE_SIZE, Process, Script, Thread, Verification, Window, zero_page,
+    Address, Course, Marker, PAGE_SIZE, Page, Process, Script, Thread, Verification, Window,
+    zero_page,
 };
 use probe_daemon::replay::{ReplayError, Samples, time_window};
 
@@ -26,7 +26,7 @@ const RBX: usize = 3;
 /// A window that runs `code` with `data` in the next page, and registers that ask for system call `number`.
 fn window(code: &[u8], data: &[u8], number: i64, [rdi, rsi]: [u64; 2]) -> Window {
     let page = |bytes: &[u8]| {
-        Arc::new(std::array::from_fn::<_, PAGE_SIZE, _>(|at| bytes.get(at).copied().unwrap_or(0)))
+        Page::new(std::array::from_fn::<_, PAGE_SIZE, _>(|at| bytes.get(at).copied().unwrap_or(0)))
     };
     let mut registers = Registers { rip: CODE.0, ..Registers::default() };
     [registers.general[0], registers.general[7], registers.general[6]] = [number as u64, rdi, rsi];

@@ -21,13 +21,18 @@ pub const USER_CODE_64: u64 = 0x33;
 pub const SCRATCH_BYTES: usize = 1024;
 /// The most that [`Frames`] can take, even with AMX.
 pub const FRAMES_LIMIT: u64 = 16 << 10;
+/// As many as fit in that.
+pub const MAX_ERRANDS: usize = 6;
+
+/// A call that a thread makes on its way home, to undo an injected one: its number and arguments.
+pub type Errand = (i64, [u64; 3]);
 
 // Offsets from the lowest byte. `struct rt_sigframe` takes 440 bytes, and the XSAVE area is 64-byte aligned.
 const FRAME_BYTES: usize = 448;
 const WAIT: usize = SCRATCH_BYTES;
 const EXIT: usize = WAIT + FRAME_BYTES;
 const HOME: usize = EXIT + FRAME_BYTES;
-const VECTORS: usize = HOME + FRAME_BYTES;
+const VECTORS: usize = HOME + (MAX_ERRANDS + 1) * FRAME_BYTES;
 const RDI_IN_FRAME: usize = 112;
 
 /// UC_FP_XSTATE, UC_SIGCONTEXT_SS and UC_STRICT_RESTORE_SS.
@@ -52,7 +57,7 @@ pub struct Gadgets {
     pub restorer: Address,
 }
 
-/// Three frames and some scratch space, at a page-aligned address in the process.
+/// The frames and some scratch space, at a page-aligned address in the process.
 #[derive(Debug, Clone, Copy)]
 pub struct Frames {
     pub base: Address,
@@ -64,7 +69,7 @@ impl Frames {
         self.base
     }
 
-    /// Resumes the thread where it was stopped.
+    /// Runs the errands, and resumes the thread where it was stopped.
     pub fn home(&self) -> Address {
         self.base + HOME as u64
     }
@@ -84,14 +89,27 @@ impl Frames {
     }
 
     /// The bytes to store at `base`, for a thread stopped with these registers, signal mask and XSAVE area.
-    pub fn build(&self, stopped: &user_regs_struct, mask: u64, area: &[u8]) -> Vec<u8> {
+    pub fn build(
+        &self,
+        stopped: &user_regs_struct,
+        mask: u64,
+        area: &[u8],
+        errands: &[Errand],
+    ) -> Vec<u8> {
+        assert!(errands.len() <= MAX_ERRANDS);
         let reap = [NO_SUCH_PID, 0, libc::__WALL as u64];
         let wait = self.calling(stopped, libc::SYS_wait4, &reap, self.home());
         let exit = self.calling(stopped, libc::SYS_exit, &[], self.exit());
         let mut bytes = vec![0; SCRATCH_BYTES];
         bytes.extend(self.frame(&wait, u64::MAX, Address(0)));
         bytes.extend(self.frame(&exit, u64::MAX, Address(0)));
+        for (number, arguments) in errands {
+            let next = self.base + (bytes.len() + FRAME_BYTES) as u64;
+            let errand = self.calling(stopped, *number, arguments, next);
+            bytes.extend(self.frame(&errand, u64::MAX, Address(0)));
+        }
         bytes.extend(self.frame(&interrupted::rewound(stopped), mask, self.base + VECTORS as u64));
+        bytes.resize(VECTORS, 0);
         bytes.extend(vectors(area));
         bytes
     }

@@ -1,7 +1,6 @@
 //! Finds the instruction sets that a window really executes, by a breakpoint on each stretch of code that needs one.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use iced_x86::FlowControl;
 
@@ -65,7 +64,7 @@ pub fn find(
     for (at, site) in hit {
         needed |= site.needs;
         if let (0, Some(page)) = (site.needs, window.pages.get_mut(&at.page())) {
-            decode::downgrade_xsave(&mut Arc::make_mut(page)[at.offset_in_page()..]);
+            page.change(|code| decode::downgrade_xsave(&mut code[at.offset_in_page()..]));
         }
     }
     Ok(cpu::names(needed))

@@ -1,7 +1,6 @@
 //! Takes out of a window what it can do without. Each change stays only if a replay shows that the work is the same.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use crate::model::{Marker, PageNumber, Pages, Window, zero_page};
 use crate::reduce;
@@ -48,7 +47,9 @@ pub fn blank_environment(window: &mut Window, outcome: &mut Outcome) {
     let mut pages = window.pages.clone();
     for (page, contents) in pages.iter_mut().filter(|(page, _)| touched.contains(page)) {
         if let Some(span) = environment.intersection(page.span()) {
-            Arc::make_mut(contents)[span.start.offset_in_page()..][..span.len() as usize].fill(0);
+            contents.change(|bytes| {
+                bytes[span.start.offset_in_page()..][..span.len() as usize].fill(0)
+            });
         }
     }
     let Some(trial) = replay_with(window, &mut pages) else { return };

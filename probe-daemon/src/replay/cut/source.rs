@@ -1,6 +1,5 @@
 //! Serves a snapshot's pages to a replay, changed where the replay cannot be like the original: clocks and spinning.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -97,7 +96,7 @@ impl<'a> Source<'a> {
         {
             let mut contents = [0; PAGE_SIZE];
             contents[..bytes.len()].copy_from_slice(bytes);
-            self.replaced.insert(page, Arc::new(contents));
+            self.replaced.insert(page, Page::new(contents));
         }
     }
 
@@ -105,9 +104,9 @@ impl<'a> Source<'a> {
     /// clock pages blank, and falls back to the system call.
     fn redirect(&mut self, vdso: Span) -> Option<()> {
         let pages = vdso.pages().map(|page| self.read(page)).collect::<Option<Vec<_>>>()?;
-        let original = pages.as_flattened();
-        let mut image = original.to_vec();
-        for symbol in object::File::parse(original).ok()?.dynamic_symbols() {
+        let original: Vec<u8> = pages.iter().flat_map(|page| **page).collect();
+        let mut image = original.clone();
+        for symbol in object::File::parse(&*original).ok()?.dynamic_symbols() {
             let Some((_, stub)) =
                 clock_stubs::ENTRIES.iter().find(|(name, _)| symbol.name() == Ok(name))
             else {
@@ -133,9 +132,8 @@ impl<'a> Source<'a> {
         Some(())
     }
 
-    fn read(&self, page: PageNumber) -> Option<[u8; PAGE_SIZE]> {
-        let mut contents = [0; PAGE_SIZE];
-        self.material.memory.read_page(page, &mut contents).ok().map(|()| contents)
+    fn read(&self, page: PageNumber) -> Option<Page> {
+        self.material.memory.page(page).ok()
     }
 
     pub fn page(&self, page: PageNumber, access: Access) -> Option<Page> {
@@ -150,9 +148,9 @@ impl<'a> Source<'a> {
         }
         let mut contents = self.read(page)?;
         if access == Access::Execute {
-            decode::replace_pauses(&mut contents);
+            contents.change(|code| decode::replace_pauses(code));
         }
-        Some(if contents == [0; PAGE_SIZE] { zero_page() } else { Arc::new(contents) })
+        Some(if contents == zero_page() { zero_page() } else { contents })
     }
 
     /// The two unused pages that are nearest to `site`, if they are within a jump of it.

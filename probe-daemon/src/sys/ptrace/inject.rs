@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::{FrozenCopy, PtraceError, RemoteMemory, Result, Running, Stopped};
-use crate::arch::signal_frame::Frames;
+use crate::arch::signal_frame::{Errand, Frames};
 use crate::model::Address;
 
 /// Who becomes the parent of a frozen copy. It is never the process itself, which would notice.
@@ -27,6 +27,7 @@ pub struct Injector<'a> {
     memory: &'a RemoteMemory,
     frames: Frames,
     frame_bytes: usize,
+    errands: Vec<Errand>,
     registers: user_regs_struct,
     mask: u64,
     parked: bool,
@@ -34,16 +35,24 @@ pub struct Injector<'a> {
 
 impl<'a> Injector<'a> {
     /// Parks a thread. [`capture::Injection`](crate::capture::Injection) knows when that is safe, and where.
-    pub fn park(thread: &'a mut Stopped, memory: &'a RemoteMemory, frames: Frames) -> Result<Self> {
+    ///
+    /// It runs the `errands` before it goes on, whatever becomes of the tracer.
+    pub fn park(
+        thread: &'a mut Stopped,
+        memory: &'a RemoteMemory,
+        frames: Frames,
+        errands: Vec<Errand>,
+    ) -> Result<Self> {
         let (registers, mask) = (thread.registers()?, thread.signal_mask()?);
-        let bytes = frames.build(&registers, mask, &thread.xsave()?);
+        let bytes = frames.build(&registers, mask, &thread.xsave()?, &errands);
         memory.write(frames.base, &bytes).map_err(|error| {
             let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EFAULT));
             PtraceError::of("process_vm_writev", thread.tid(), errno)
         })?;
         thread.set_registers(&frames.calling(&registers, libc::SYS_getpid, &[], frames.home()))?;
         let frame_bytes = bytes.len();
-        let injector = Self { thread, memory, frames, frame_bytes, registers, mask, parked: true };
+        let injector =
+            Self { thread, memory, frames, frame_bytes, errands, registers, mask, parked: true };
         injector.thread.set_signal_mask(u64::MAX)?;
         Ok(injector)
     }
@@ -107,6 +116,9 @@ impl<'a> Injector<'a> {
     fn restore(&mut self) -> Result<()> {
         if !std::mem::take(&mut self.parked) {
             return Ok(());
+        }
+        for (number, arguments) in std::mem::take(&mut self.errands) {
+            self.call(number, &arguments)?;
         }
         // Only from this kind of stop does the kernel restart an interrupted call.
         self.thread.run_to_interrupt()?;
