@@ -20,8 +20,6 @@ use super::workloads::Group;
 pub const WANTED_ERROR: f64 = 0.015;
 /// Fewer pairs than this can agree by chance.
 const FEWEST_PAIRS: usize = 3;
-/// What a machine is expected to do to a job, until that has been measured.
-const USUAL_RATIO: f64 = 1.15;
 
 /// How a run differs from a plain one at the origin.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -87,7 +85,7 @@ pub fn extend(bench: &Bench, job: &Job, treatments: &[Treatment], round: usize) 
     let (mut due, mut ran) = (Vec::new(), false);
     for treatment in treatments.iter().copied().filter(is_due) {
         match treatment {
-            Treatment::On(machine) if turns::suit(job, machine) => {
+            Treatment::On(machine) if turns::can_stop(job) => {
                 if bench.has_time_for((1.0 + cost(treatment)) * job.expected_seconds()) {
                     measure_in_turns(bench, job, machine)?;
                     ran = true;
@@ -113,8 +111,17 @@ pub fn extend(bench: &Bench, job: &Job, treatments: &[Treatment], round: usize) 
 /// About how many plain runs' time a treatment takes.
 fn cost(treatment: Treatment) -> f64 {
     match treatment {
-        Treatment::On(Machine::Busy | Machine::Quota) => 2.5,
+        Treatment::On(machine) if machine.rations_cores() => 2.5,
         _ => 1.5,
+    }
+}
+
+/// What a machine is expected to do to a job, until that has been measured.
+fn usual_ratio(job: &Job, machine: Machine) -> f64 {
+    match machine {
+        Machine::Quota if !job.workload.one_core => 3.5,
+        Machine::Quota | Machine::Busy => 2.1,
+        _ => 1.15,
     }
 }
 
@@ -138,7 +145,8 @@ fn measure(bench: &Bench, job: &Job, [before, after]: [Option<Treatment>; 2]) ->
 fn measure_in_turns(bench: &Bench, job: &Job, machine: Machine) -> Result<()> {
     let (treatment, twin) = (Treatment::On(machine), Job::prepare(job.workload, job.scale)?);
     let known = Some(Series::load(bench, job, treatment).ratio().value).filter(|r| r.is_finite());
-    let [plain, other] = turns::time(job, &twin, machine, known.unwrap_or(USUAL_RATIO))?;
+    let [plain, other] =
+        turns::time(job, &twin, machine, known.unwrap_or(usual_ratio(job, machine)))?;
     let pair = Run::Whole(Whole::ended(&twin, other)?).beside(&Whole::ended(job, plain)?);
     bench.journal.add(&key(bench, job, treatment), &pair)
 }

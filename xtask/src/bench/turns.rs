@@ -23,17 +23,16 @@ use crate::{shell, sys};
 
 /// Short beside a disturbance, and long beside refilling the caches.
 const TURN: Duration = Duration::from_millis(40);
+/// Where cores are rationed: whole periods of a quota, and many of the scheduler's slices.
+const RATIONED_TURN: Duration = machine::PERIOD.saturating_mul(2);
+/// The plain run's turn is then a little short, so as to end before a period does.
+const SHORTFALL: f64 = 0.95;
 
 const LOOK_FOR_PROGRAM: Duration = Duration::from_micros(200);
 
 /// Stops would miss processes that leave the job's group.
 pub fn can_stop(job: &Job) -> bool {
     job.workload.shape != Shape::Processes && job.workload.group != Group::Given
-}
-
-/// Stops would upset a scheduler's shares and periods.
-pub fn suit(job: &Job, machine: Machine) -> bool {
-    matches!(machine, Machine::StoreBypass | Machine::CrowdedCache) && can_stop(job)
 }
 
 /// The job on one core, if that is enough: each core has its own disturbances.
@@ -129,9 +128,14 @@ pub fn time(
     machine: Machine,
     expected: f64,
 ) -> Result<[(Timing, Start); 2]> {
+    let turns = if machine.rations_cores() {
+        [RATIONED_TURN.mul_f64(SHORTFALL / expected), RATIONED_TURN]
+    } else {
+        [TURN, TURN.mul_f64(expected)]
+    };
     alternate([
-        Run::stopped(plain, None, Machine::Origin, TURN)?,
-        Run::stopped(twin, None, machine, TURN.mul_f64(expected))?,
+        Run::stopped(plain, None, Machine::Origin, turns[0])?,
+        Run::stopped(twin, None, machine, turns[1])?,
     ])
 }
 

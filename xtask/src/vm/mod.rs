@@ -5,7 +5,7 @@ mod kernel;
 mod probes;
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -15,8 +15,8 @@ use kernel::Kernel;
 
 /// Run tests, and probes recorded here, inside QEMU
 ///
-/// With no command: a few of the tests, then probes on three guests: a recent CPU, a Nehalem, and
-/// one that counts instructions.
+/// With no command: a few of the tests, a tight host, then probes on three guests: a recent CPU, a
+/// Nehalem, and one that counts instructions.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  cargo xtask vm\n  cargo xtask vm tests restart:: replay::\n  \
@@ -47,6 +47,8 @@ enum Task {
         #[arg(default_values = probes::USUAL)]
         workloads: Vec<String>,
     },
+    /// Record as a plain user under Yama, without perf, user namespaces or locked memory
+    Tight,
     /// Run a shell command inside
     Shell { command: String },
 }
@@ -58,12 +60,20 @@ pub fn run(options: Options) -> Result<()> {
     match task {
         Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
         Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
+        Some(Task::Tight) => tight(&kernel, &guest, &probe()?),
         Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
         None => {
-            let tested = tests::run(&kernel, &guest, tests::USUAL);
+            let probe = probe()?;
+            let tested =
+                tests::run(&kernel, &guest, tests::USUAL).and(tight(&kernel, &guest, &probe));
             let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
             let counting = Guest { icount: true, ..guest.clone() };
-            probes::run(&kernel, &[guest, nehalem, counting], &probe()?, probes::USUAL).and(tested)
+            probes::run(&kernel, &[guest, nehalem, counting], &probe, probes::USUAL).and(tested)
         }
     }
+}
+
+fn tight(kernel: &Kernel, guest: &Guest, probe: &Path) -> Result<()> {
+    let words = ["sh", "-c", include_str!("tight.sh"), "tight.sh", &probe.display().to_string()];
+    guest.run(kernel, &shlex::try_join(words)?, tempfile::tempdir()?.path())
 }

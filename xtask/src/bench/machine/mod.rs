@@ -15,6 +15,7 @@ use super::{stats, timing};
 use crate::sys;
 use load::Load;
 pub use load::cores;
+pub use quota::PERIOD;
 use quota::Quota;
 
 /// A machine must slow the code that is most sensitive to it by this factor to count as different.
@@ -40,12 +41,13 @@ pub enum Machine {
 #[derive(Default)]
 pub struct Running {
     load: Option<Load>,
-    _quota: Option<Quota>,
+    quota: Option<Quota>,
 }
 
 impl Running {
-    /// Stops its load, or lets it go on.
+    /// Stops its load, or lets it go on. Under a quota, going on waits for a new period.
     pub fn pause(&self, paused: bool) {
+        self.quota.iter().filter(|_| !paused).for_each(Quota::wait_for_new_period);
         self.load.iter().for_each(|load| load.pause(paused));
     }
 }
@@ -61,9 +63,14 @@ impl Machine {
             Self::StoreBypass => sys::disable_store_bypass(command),
             Self::Busy => running.load = Some(Load::on_every_core()?),
             Self::CrowdedCache => running.load = Some(Load::on_the_cache()?),
-            Self::Quota => running._quota = Some(Quota::around(command)?),
+            Self::Quota => running.quota = Some(Quota::around(command)?),
         }
         Ok(running)
+    }
+
+    /// Whether it takes cores away from a program, rather than slowing them.
+    pub fn rations_cores(self) -> bool {
+        matches!(self, Self::Busy | Self::Quota)
     }
 
     /// Runs a command to its end on this machine.
@@ -79,8 +86,7 @@ impl Machine {
         let seconds = |machine: Self| -> Result<f64> {
             let timing = machine.time(job.command()?).context("this host cannot make it")?;
             // Elapsed time would pass the host's own load off as a slower core.
-            let slower_core = matches!(self, Self::StoreBypass | Self::CrowdedCache);
-            Ok(if slower_core { timing.cpu_seconds } else { timing.seconds })
+            Ok(if self.rations_cores() { timing.seconds } else { timing.cpu_seconds })
         };
         let pairs = (0..CANARY_PAIRS).map(|_| Ok(seconds(self)? / seconds(Self::Origin)?));
         let slowdown = stats::median(&pairs.collect::<Result<Vec<_>>>()?);

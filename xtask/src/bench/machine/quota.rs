@@ -3,17 +3,24 @@
 use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::sys;
 
-/// Half of the default period of 100 ms.
+/// The kernel's default.
+pub const PERIOD: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_micros(100);
+/// Half a period.
 const QUOTA_MICROSECONDS: &str = "50000";
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
 pub struct Quota {
     folder: PathBuf,
+    /// When some period began. The others follow at even steps, whether anything runs or not.
+    epoch: Instant,
 }
 
 impl Quota {
@@ -22,12 +29,32 @@ impl Quota {
         let folder = parent.join(format!("probe-bench-{}", std::process::id()));
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create a cgroup in {}", parent.display()))?;
-        let quota = Self { folder };
+        let mut quota = Self { folder, epoch: Instant::now() };
         fs::write(quota.folder.join(limit), QUOTA_MICROSECONDS)
             .context("the cgroup has no CPU controller")?;
+        quota.epoch = quota.end_of_first_period()?;
         let members = OpenOptions::new().write(true).open(quota.folder.join("cgroup.procs"))?;
         sys::join_cgroup(command, members);
         Ok(quota)
+    }
+
+    /// Setting a quota starts the kernel's timer, at a random point of a period.
+    fn end_of_first_period(&self) -> Result<Instant> {
+        let periods = || {
+            let statistics = fs::read_to_string(self.folder.join("cpu.stat"))?;
+            let line = statistics.lines().find(|line| line.starts_with("nr_periods"));
+            line.map(String::from).context("the cgroup does not count its periods")
+        };
+        let before = periods()?;
+        while periods()? == before {
+            ensure!(self.epoch.elapsed() < 10 * PERIOD, "the cgroup's periods do not pass");
+            sleep(POLL);
+        }
+        Ok(Instant::now())
+    }
+
+    pub fn wait_for_new_period(&self) {
+        sleep(PERIOD.mul_f64(1.0 - self.epoch.elapsed().div_duration_f64(PERIOD).fract()));
     }
 }
 
