@@ -59,6 +59,14 @@ pub struct Concurrency {
     pub cpu_seconds: f64,
 }
 
+/// About the share of the busy time in which only one thread ran.
+pub fn serial_share(levels: &[Concurrency]) -> f64 {
+    let seconds = |level: &Concurrency| level.cpu_seconds / level.threads;
+    let parallel =
+        levels.iter().map(|level| seconds(level) * (level.threads - 1.0).clamp(0.0, 1.0));
+    1.0 - parallel.sum::<f64>() / levels.iter().map(seconds).sum::<f64>().max(f64::MIN_POSITIVE)
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Phase {
     pub weight: Weight,

@@ -30,6 +30,8 @@ pub struct WindowTiming {
     pub shared: bool,
     /// Where instructions were counted.
     pub work: Option<Work>,
+    /// How long its threads work before they wait for each other, if they keep doing so.
+    pub turn_seconds: Option<f64>,
 }
 
 /// The rate at which a window retires instructions.
@@ -55,6 +57,8 @@ pub struct Measurement {
     pub windows: Vec<WindowTiming>,
     /// For the whole numbers of threads on either side of each of the manifest's degrees of parallelism, ascending.
     pub contention: Vec<Contention>,
+    /// How much longer still, as a share, the most of those threads take when they wait for each other at barriers.
+    pub lockstep: f64,
     /// The memory that the program could have on the target, cgroup limits included.
     pub available_memory_bytes: Option<u64>,
 }

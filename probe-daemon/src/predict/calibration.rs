@@ -26,8 +26,10 @@ pub const KERNEL_SPREAD: f64 = 0.3;
 pub const WAITING_SPREAD: f64 = 0.1;
 /// On the time lost to contention, which is measured for a moment and assumed to last.
 pub const CONTENTION_SPREAD: f64 = 0.1;
-/// Upwards only, on the time that several threads lose to contention: at a barrier, all wait for the one without a core.
+/// Upwards only, on what barriers would cost: threads that spin at theirs lose about as much again as threads that sleep.
 pub const LOCKSTEP_SPREAD: f64 = 1.0;
+/// Threads that no window saw meet still depend on each other, and lose this share of what barriers would cost.
+pub const LEAST_LOCKSTEP: f64 = 1.0 / 3.0;
 /// Time without a verified window lies between the extreme ratios seen, or this far from the mean if that is more.
 pub const UNSEEN_SPREAD: f64 = 0.25;
 

@@ -1,8 +1,9 @@
 //! The estimate: the origin's busy time, scaled by the windows' ratio and by contention, plus its waiting.
 
 use super::PredictedSplit;
+use super::calibration::LEAST_LOCKSTEP;
 use super::evidence::Evidence;
-use crate::model::{Concurrency, Contention, Manifest, Measurement};
+use crate::model::{Concurrency, Contention, Manifest, Measurement, serial_share};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Estimate {
@@ -17,6 +18,8 @@ pub struct Estimate {
     pub contention: f64,
     /// The standard error of `contention`, as a share of it.
     pub contention_error: f64,
+    /// The share by which `contention` would grow if all of the run's threads met at barriers.
+    pub lockstep: f64,
 }
 
 impl Estimate {
@@ -24,12 +27,17 @@ impl Estimate {
         let split = manifest.time_split;
         let waiting = split.waiting.min(manifest.origin_seconds);
         let (contention, error) = mean_contention(&manifest.concurrency, &measurement.contention);
+        let parallel = 1.0 - serial_share(&manifest.concurrency);
+        let seen = evidence.weighted(|window| u8::from(window.in_lockstep).into());
+        let lockstep = measurement.lockstep * parallel;
+        let waits = (seen / parallel.max(f64::EPSILON)).clamp(LEAST_LOCKSTEP, 1.0);
         Self {
+            lockstep,
             origin_busy: manifest.origin_seconds - waiting,
             waiting,
             kernel_share: split.kernel / (split.user + split.kernel).max(f64::MIN_POSITIVE),
             speed: evidence.weighted(|window| window.ratio),
-            contention,
+            contention: contention * (1.0 + waits * lockstep),
             contention_error: error / contention,
         }
     }

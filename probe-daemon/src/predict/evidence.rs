@@ -28,6 +28,8 @@ pub struct Verified {
     pub error: f64,
     pub verification: Verification,
     pub work: Option<Work>,
+    /// Whether its threads keep waiting for each other.
+    pub in_lockstep: bool,
 }
 
 /// A window that did not.
@@ -177,6 +179,7 @@ fn verified_windows(
             error: if error.is_finite() { error } else { 0.0 },
             verification: timing.verification,
             work: timing.work,
+            in_lockstep: timing.turn_seconds.is_some(),
         };
         (timing.window, window)
     };

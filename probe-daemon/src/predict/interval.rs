@@ -37,18 +37,9 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
     let above = unseen * relative().fold(UNSEEN_SPREAD, f64::max);
     let [too_high, too_low] =
         [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
-    let lockstep = estimate.split().contention * parallel_share(manifest) * LOCKSTEP_SPREAD;
+    let lockstep = busy * estimate.lockstep * LOCKSTEP_SPREAD;
     let low = estimate.seconds() - half_width.hypot(too_high) + below;
     [low.max(0.0), estimate.seconds() + half_width.hypot(too_low).hypot(lockstep) + above]
-}
-
-/// About the share of the CPU time that was spent beside other threads.
-fn parallel_share(manifest: &Manifest) -> f64 {
-    let levels = || manifest.concurrency.iter();
-    let parallel =
-        levels().map(|level| level.cpu_seconds * (2.0 * (level.threads - 1.0)).clamp(0.0, 1.0));
-    parallel.sum::<f64>()
-        / levels().map(|level| level.cpu_seconds).sum::<f64>().max(f64::MIN_POSITIVE)
 }
 
 /// How far `R` may be off because windows are only a sample of their phases, and are timed with error.

@@ -30,6 +30,7 @@ impl Case {
         self.0.windows.push(WindowEntry { phase, position, origin_seconds, ..Default::default() });
         self.1.windows.push(WindowTiming {
             work: None,
+            turn_seconds: None,
             window,
             verification,
             reason: None,
@@ -115,6 +116,20 @@ fn fewer_cores_lengthen_only_the_parallel_part() {
     assert_close(case.predict().predicted_seconds, 6.0 + 14.0 / 2.0);
     assert_close(case.predict().time_split.contention, 3.0);
     case.assert_warns("23 % of the predicted time is contention");
+}
+
+#[test]
+fn threads_that_meet_at_barriers_lose_more_to_a_busy_machine() {
+    let predicted = |threads: f64, turn_seconds| {
+        let mut case = Case::steady(10.0, 1.0).contention(&[2.0, 2.0]);
+        case.0.concurrency = vec![Concurrency { threads, cpu_seconds: 10.0 * threads }];
+        case.1.lockstep = 0.45;
+        case.1.windows.iter_mut().for_each(|window| window.turn_seconds = turn_seconds);
+        case.predict().predicted_seconds
+    };
+    assert_close(predicted(2.0, Some(1e-3)), 29.0);
+    assert_close(predicted(2.0, None), 23.0);
+    assert_close(predicted(1.0, Some(1e-3)), 20.0);
 }
 
 #[test]

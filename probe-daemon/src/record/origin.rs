@@ -50,9 +50,11 @@ fn stretches(intervals: &[Interval]) -> Vec<Stretch> {
 pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     let total = |part: fn(&Interval) -> f64| intervals.iter().map(part).sum::<f64>();
     let (elapsed, user, kernel) = (total(|i| i.elapsed), total(|i| i.user), total(|i| i.kernel));
-    // Threads that wait for a core would have had these too, had other programs not taken them.
+    // Threads that wait for a core would have had these too, had other programs not taken them. The recorder
+    // mostly uses cores that the program leaves, and `lost` has the rest.
     let cores = f64::from(load.cores);
-    let foreign = (cores - load.idle - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
+    let foreign =
+        (cores - load.idle - load.own - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
 
     let (mut waiting, mut levels) = (0.0, BTreeMap::<u64, (f64, f64)>::new());
     for Stretch { elapsed, cpu, delay } in stretches(intervals) {
@@ -84,12 +86,16 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         waiting: (waiting - stood_still).max(0.0),
     };
     let kept = (split.user + split.kernel) / (user + kernel);
+    // While it shared the program's cores, the program only seemed to have fewer threads.
+    let parallel = (user + kernel) / busy;
+    let uncrowded = (1.0 - lost.crowding / busy).max(1.0 / parallel).min(1.0);
     let level = |&(cpu, seconds): &(f64, f64)| Concurrency {
-        threads: (cpu / seconds).max(1.0),
+        threads: (cpu / seconds / uncrowded).clamp(1.0, cores.max(cpu / seconds)),
         cpu_seconds: cpu * kept,
     };
-    let concurrency = levels.values().filter(|(cpu, _)| *cpu > 0.0).map(level).collect();
-    Times { seconds: busy * kept + split.waiting, split, concurrency, elapsed, crowded_out }
+    let concurrency: Vec<_> = levels.values().filter(|(cpu, _)| *cpu > 0.0).map(level).collect();
+    let busy: f64 = concurrency.iter().map(|level| level.cpu_seconds / level.threads).sum();
+    Times { seconds: busy + split.waiting, split, concurrency, elapsed, crowded_out }
 }
 
 impl Times {
@@ -124,7 +130,7 @@ mod tests {
     }
 
     const fn two_cores(idle: f64) -> Load {
-        Load { cores: 2, idle }
+        Load { cores: 2, idle, own: 0.0 }
     }
 
     #[test]
@@ -139,6 +145,13 @@ mod tests {
         assert_eq!(rounded(&serial), [5.0, 0.0, 1.0]);
         assert!(serial.note().is_some());
         assert_eq!(rounded(&steady(1.0, 1.0, two_cores(0.0), Lost::default())), [5.0, 0.0, 2.0]);
+    }
+
+    #[test]
+    fn the_recorders_work_on_a_spare_core_makes_no_busy_origin() {
+        let times = steady(1.2, 0.3, Load { own: 0.4, ..two_cores(0.4) }, Lost::default());
+        assert_eq!(rounded(&times), [10.0, 0.0, 1.2]);
+        assert!(times.note().is_none());
     }
 
     #[test]

@@ -66,7 +66,7 @@ pub fn watch(
     cutters: &Cutters,
     events: &dyn Subscriber,
 ) -> Result<Watched, Error> {
-    let meter = LoadMeter::for_cores_of(target.pid());
+    let mut meter = LoadMeter::for_cores_of(target.pid());
     let log_for = (options.cut.warmup.at_most() + options.cut.timed.at_most()).mul_f64(LOG_MARGIN);
     let max_overhead = options.max_overhead.map(|budget| budget * SAMPLING_SHARE);
     let observing = observe::Options { max_overhead, ..observe::Options::default() };
@@ -109,6 +109,7 @@ pub fn watch(
             );
         }
         cutters.check()?;
+        meter.note_own_time();
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
         drop(elsewhere);
         watcher.snapshot_if_due();

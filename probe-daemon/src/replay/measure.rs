@@ -16,6 +16,8 @@ use crate::sys::headroom::Headroom;
 /// The part of the budget that goes to measuring contention, where there is any.
 const CONTENTION_SHARE: f64 = 0.2;
 
+/// The budget grows with the contention, up to this factor, or a busy machine would time each window only once.
+const MOST_STRETCH: f64 = 1.6;
 /// On top of the budget, this much of it may go to waiting for a core that is not shared.
 const PATIENCE_SHARE: f64 = 0.75;
 
@@ -47,13 +49,12 @@ pub fn measure(
     options: &Options,
     events: &dyn Subscriber,
 ) -> Result<Measurement, MeasureError> {
-    let deadline = Instant::now() + options.budget;
+    let (started, for_contention) = (Instant::now(), options.budget.mul_f64(CONTENTION_SHARE));
     let entries = reader.manifest().windows.clone();
     name_missing_features(reader, events);
-    let contention = contention::measure(
-        &reader.manifest().concurrency,
-        options.budget.mul_f64(CONTENTION_SHARE),
-    );
+    let contention = contention::measure(&reader.manifest().concurrency, for_contention);
+    let crowding = contention.last().map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
+    let deadline = started + options.budget.mul_f64(crowding);
 
     let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
     let (mut windows, mut patience) = (Vec::new(), all_patience);
@@ -76,7 +77,12 @@ pub fn measure(
         windows.push(timing);
         events.progress("replaying", windows.len() as u64, Some(entries.len() as u64));
     }
+    let mut turns: Vec<_> = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
+    turns.sort_by(f64::total_cmp);
+    // A turn holds the work on either side of a barrier.
+    let between_barriers = turns.get(turns.len() / 2).map(|turn| turn / 2.0);
     Ok(Measurement {
+        lockstep: contention::in_lockstep(&contention, between_barriers, for_contention),
         target: Machine::here(),
         windows,
         contention,
@@ -138,6 +144,15 @@ fn time_until(
         Err(error @ ReplayError::Sandbox(_)) => return Err(MeasureError::Replay(error)),
         Err(error) => (Verification::Failed, Some(format!("it {error}")), (0.0, 0.0)),
     };
-    let (shared, work) = (!samples.calm, samples.work);
-    Ok(WindowTiming { window: index, verification, reason, seconds, error, shared, work })
+    let Samples { calm, work, turn_seconds, .. } = samples;
+    Ok(WindowTiming {
+        window: index,
+        verification,
+        reason,
+        seconds,
+        error,
+        shared: !calm,
+        work,
+        turn_seconds,
+    })
 }

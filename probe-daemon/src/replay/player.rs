@@ -22,6 +22,8 @@ const SHORTEST_TIMER: f64 = 40e-6;
 const MAX_STOPS: u32 = 1 << 20;
 /// What each reading adds to the virtual time-stamp counter.
 const TIME_STAMP_STEP: u64 = 256;
+/// A thread that makes way sooner than this was only looking whether it could go on.
+const SHORTEST_TURN_SECONDS: f64 = 20e-6;
 /// Bits of the CPU's page-fault error code.
 const FAULT_WRITE: u64 = 1 << 1;
 const FAULT_FETCH: u64 = 1 << 4;
@@ -80,6 +82,9 @@ struct Run {
     time_stamp: u64,
     breakpoints: BTreeMap<Address, u8>,
     counter: Option<Planted>,
+    /// How often a thread has made way for another after real work, and when one last made way at all.
+    turns: u32,
+    turn_began: f64,
     /// When each logged call was made, by its place in the log.
     call_times: Vec<(usize, f64)>,
 }
@@ -134,6 +139,11 @@ impl<'a> Player<'a> {
     /// The CPU time that the replayed code has used since the snapshot.
     pub fn seconds(&self) -> f64 {
         self.run.seconds
+    }
+
+    /// How long threads work before they wait for each other, if they keep doing so.
+    pub fn turn_seconds(&self) -> Option<f64> {
+        (self.run.turns > 1).then(|| self.run.seconds / f64::from(self.run.turns))
     }
 
     pub fn traps(&self) -> u32 {
@@ -283,6 +293,16 @@ impl<'a> Player<'a> {
     }
 
     fn answer_trap(&mut self) -> Result<()> {
+        let before = self.threads.current();
+        self.answer()?;
+        if self.threads.current() != before {
+            let began = std::mem::replace(&mut self.run.turn_began, self.run.seconds);
+            self.run.turns += u32::from(self.run.seconds - began >= SHORTEST_TURN_SECONDS);
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self) -> Result<()> {
         let registers = self.threads.registers();
         match self.run.unanswered.take() {
             None => Ok(()),

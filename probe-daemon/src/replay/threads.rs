@@ -76,6 +76,10 @@ impl<'a> Threads<'a> {
         sandbox.switch_to(&thread.registers, &vector.to_area())
     }
 
+    pub fn current(&self) -> usize {
+        self.current
+    }
+
     pub fn registers(&mut self) -> &mut Registers {
         &mut self.threads[self.current].registers
     }

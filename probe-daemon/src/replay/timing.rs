@@ -34,6 +34,7 @@ pub struct Outcome {
     pub faithful: bool,
     pub calls_used: usize,
     pub call_times: Vec<(usize, f64)>,
+    pub turn_seconds: Option<f64>,
 }
 
 impl Outcome {
@@ -73,6 +74,7 @@ pub fn replay(window: &Window) -> Result<Outcome> {
         faithful: player.faithful(),
         calls_used: player.threads.calls_used,
         call_times: player.call_times().to_vec(),
+        turn_seconds: player.turn_seconds(),
     })
 }
 
@@ -136,6 +138,7 @@ pub struct Samples {
     /// From overflow to overflow.
     counted: Vec<f64>,
     pub work: Option<Work>,
+    pub turn_seconds: Option<f64>,
     inexact: bool,
     /// Whether a timing has been made on a core that was calm before and after it.
     pub calm: bool,
@@ -207,6 +210,7 @@ pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Durati
         return Err(ReplayError::Malformed("its timed part takes no time"));
     }
     samples.inexact |= !outcome.faithful || window.script.course.digest != outcome.digest();
+    samples.turn_seconds = outcome.turn_seconds;
     if samples.calm && !calm {
         return Ok(());
     }

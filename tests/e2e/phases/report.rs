@@ -47,6 +47,7 @@ fn surveyed(folder: &Folder, node: &str, ratios: [f64; 3]) -> Record {
         seconds: entry.origin_seconds * ratios[entry.phase],
         error: 0.0,
         work: None,
+        turn_seconds: None,
     };
     let windows = manifest.windows.iter().enumerate().map(timing).collect();
     Record {

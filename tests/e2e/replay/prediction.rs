@@ -2,7 +2,11 @@
 
 use std::fs::File;
 use std::process::Command;
+use std::time::Duration;
 
+use probe_daemon::events::Silent;
+use probe_daemon::image::Reader;
+use probe_daemon::replay;
 use probe_daemon::sys::perf;
 
 use super::{LOOP_PROBE, inspect, number, record, run};
@@ -65,6 +69,20 @@ fn a_busy_core_shows_as_contention() {
     rival.wait().unwrap();
     let prediction: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(number(&prediction["time_split"]["contention"]) > 0.0, "{prediction:#}");
+}
+
+#[test]
+fn windows_show_whether_threads_wait_for_each_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    let take_turns = |file: &std::path::Path| {
+        let mut reader = Reader::open(File::open(file).unwrap()).unwrap();
+        let once = replay::Options { budget: Duration::ZERO };
+        let windows = replay::measure(&mut reader, &once, &Silent).unwrap().windows;
+        2 * windows.iter().filter(|window| window.turn_seconds.is_some()).count() > windows.len()
+    };
+    succeed(&mut record(&file, &[], [program("openmp_sleeping")]));
+    assert!(take_turns(&file) && !take_turns(&LOOP_PROBE));
 }
 
 #[test]

@@ -16,6 +16,7 @@ pub struct Contents {
     pub quality: f64,
     pub bytes: u64,
     pub full_bytes: u64,
+    pub origin_seconds: f64,
     pub overhead: Overhead,
     pub windows: Vec<Window>,
 }

@@ -104,7 +104,8 @@ impl Run {
         self.machine.pause(true);
         match self.child.take_if(|_| over) {
             Some(child) => {
-                self.timing = Some(Timing::of(sys::wait_with_usage(child)?, self.seconds))
+                let timing = Timing::of(sys::wait_with_usage(child)?, self.seconds);
+                self.timing = Some(self.machine.charge(timing));
             }
             None => killpg(self.group, Signal::SIGSTOP)?,
         }

@@ -65,6 +65,12 @@ impl Cost {
         self.of_file(|file| 1.0 - file.bytes as f64 / file.full_bytes as f64)
     }
 
+    /// The run's time as the probe has it, over that of the plain run beside the recording.
+    fn origin_ratio(&self) -> f64 {
+        let plain = self.series.0.first().map_or(f64::NAN, |pair| pair.plain_seconds);
+        self.of_file(|file| file.origin_seconds) / plain
+    }
+
     fn pause(&self) -> f64 {
         self.of_file(|file| file.overhead.longest_pause_seconds)
     }
@@ -108,6 +114,7 @@ impl Cost {
             self.workload.group.to_string(),
             Unit::Seconds.show(stats::mean(&self.series.values(|pair| pair.plain_seconds))),
             self.series.ratio().to_string(),
+            Unit::Ratio.show(self.origin_ratio()),
             if self.is_unharmed() { "yes" } else { "**no**" }.into(),
             [self.pause(), self.allowed_pause()].map(|s| Unit::Milliseconds.show(s)).join(" / "),
             [self.recorder_bytes(), peak].map(|bytes| Unit::Megabytes.show(bytes)).join(" / "),
@@ -133,6 +140,7 @@ pub fn table(costs: &[Cost]) -> Table {
         "group",
         "plain",
         "noise ± s.e. (pairs)",
+        "origin's time / plain",
         "same result",
         "pause / allowed",
         "recorder, own / peak",
@@ -168,6 +176,8 @@ pub fn figures(costs: &[Cost]) -> Figures {
     let little = worst(|workload| workload.rewrites_little, Cost::noise);
     f.at_most("worst noise, rewriting up to 64 MB", Unit::Ratio, little, 1.03);
     f.at_most("worst noise, any workload", Unit::Ratio, worst(any, Cost::noise), 1.05);
+    let origin = median(any, Cost::origin_ratio);
+    f.note("origin's time in the probe over the plain run's, median", Unit::Ratio, origin);
     let brief = count(|cost| cost.pause() <= cost.allowed_pause());
     f.all("longest pause, by its own account, within 5 ms + 20 ms per GiB", brief, total);
     let memory = worst(any, Cost::recorder_bytes);

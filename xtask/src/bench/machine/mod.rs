@@ -50,6 +50,12 @@ impl Running {
         self.quota.iter().filter(|_| !paused).for_each(Quota::wait_for_new_period);
         self.load.iter().for_each(|load| load.pause(paused));
     }
+
+    /// A run overdraws a quota by up to a tick, and one that was paused has repaid that for nothing.
+    pub fn charge(&self, timing: timing::Timing) -> timing::Timing {
+        let least = self.quota.as_ref().map_or(0.0, |q| q.least_seconds(timing.cpu_seconds));
+        timing::Timing { seconds: timing.seconds.max(least), ..timing }
+    }
 }
 
 impl Machine {

@@ -13,8 +13,7 @@ use crate::sys;
 /// The kernel's default.
 pub const PERIOD: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_micros(100);
-/// Half a period.
-const QUOTA_MICROSECONDS: &str = "50000";
+const CORES: f64 = 0.5;
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
 pub struct Quota {
@@ -30,7 +29,7 @@ impl Quota {
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create a cgroup in {}", parent.display()))?;
         let mut quota = Self { folder, epoch: Instant::now() };
-        fs::write(quota.folder.join(limit), QUOTA_MICROSECONDS)
+        fs::write(quota.folder.join(limit), PERIOD.mul_f64(CORES).as_micros().to_string())
             .context("the cgroup has no CPU controller")?;
         quota.epoch = quota.end_of_first_period()?;
         let members = OpenOptions::new().write(true).open(quota.folder.join("cgroup.procs"))?;
@@ -51,6 +50,11 @@ impl Quota {
             sleep(POLL);
         }
         Ok(Instant::now())
+    }
+
+    /// The least time in which the quota grants `cpu_seconds`.
+    pub fn least_seconds(&self, cpu_seconds: f64) -> f64 {
+        cpu_seconds / CORES - PERIOD.as_secs_f64() * (1.0 - CORES)
     }
 
     pub fn wait_for_new_period(&self) {

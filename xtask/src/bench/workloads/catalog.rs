@@ -184,7 +184,8 @@ pub const WORKLOADS: &[Workload] = &[
         shape: Threads,
         one_core: false,
         packages: "default-jdk-headless",
-        command: &["java", "-Xmx1g", "-cp", ".", "Ledger", SIZE],
+        // Left to itself, it would start other threads under a quota.
+        command: &["java", "-Xmx1g", "-XX:ActiveProcessorCount=2", "-cp", ".", "Ledger", SIZE],
         inputs: &[source!("Ledger.java")],
         setup: "javac Ledger.java",
         size: 10,

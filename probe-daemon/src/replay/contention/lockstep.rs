@@ -1,0 +1,42 @@
+//! Measures what threads lose by waiting for each other: at a barrier, all wait for the one that has no core.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{PERIOD, on_threads, thread_seconds};
+
+/// With less work between barriers, the spinners would mostly time their own waking.
+const FINEST_SECONDS: f64 = 250e-6;
+/// For threads that no window saw meet: about one of the scheduler's slices.
+const COARSEST_SECONDS: f64 = 3e-3;
+
+/// Elapsed time over one thread's work, for `threads` that meet after each `turn_seconds` of it. Takes one period more than `periods`.
+/// `None` if that many threads cannot be had.
+pub fn factor(threads: u32, turn_seconds: Option<f64>, periods: u32) -> Option<f64> {
+    let grain = turn_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
+    let (started, arrivals, met) = (Instant::now(), Mutex::new(0u64), Condvar::new());
+    let (measured, worked) = (PERIOD..PERIOD * (periods + 1), AtomicU64::new(0));
+    let left = || measured.end.saturating_sub(started.elapsed());
+    let spinner = || {
+        for round in (1..).take_while(|_| !left().is_zero()) {
+            let from = thread_seconds();
+            while thread_seconds() - from < grain && !left().is_zero() {}
+            worked.fetch_add(measured.contains(&started.elapsed()).into(), Relaxed);
+            let mut arrived = arrivals.lock().unwrap_or_else(PoisonError::into_inner);
+            *arrived += 1;
+            let some_are_late = |arrived: &mut u64| *arrived < round * u64::from(threads);
+            if some_are_late(&mut arrived) {
+                drop(met.wait_timeout_while(arrived, left(), some_are_late));
+            } else {
+                drop(arrived);
+                met.notify_all();
+            }
+        }
+    };
+    if on_threads(threads, spinner).len() < threads as usize {
+        return None;
+    }
+    let each = Duration::from_secs_f64(grain * worked.into_inner().max(1) as f64) / threads;
+    Some((PERIOD * periods).div_duration_f64(each))
+}
