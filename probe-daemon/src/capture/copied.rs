@@ -67,7 +67,7 @@ pub fn total_bytes(runs: &[Span]) -> u64 {
 impl CopiedPages {
     /// Copies `runs`, which are in address order, into `buffer` if they fit.
     pub fn read(
-        memory: &RemoteMemory,
+        read_runs: impl Fn(&[Span], &mut [u8]) + Sync,
         runs: &[Span],
         buffer: Option<Buffer>,
         threads: usize,
@@ -82,7 +82,7 @@ impl CopiedPages {
         let next = || work.lock().unwrap_or_else(PoisonError::into_inner).next();
         let copy = || {
             while let Some((into, batch)) = next() {
-                memory.read_runs(&batch, into);
+                read_runs(&batch, into);
             }
         };
         thread::scope(|scope| {

@@ -89,22 +89,13 @@ pub struct FaultMeter {
     faults: u64,
     private: u64,
     busy_threads: u32,
-    has_spare_core: bool,
 }
 
 impl FaultMeter {
     pub fn start(plan: &Plan, busy_threads: usize) -> Self {
-        let (pid, private, has_spare_core) =
-            (plan.pid, plan.private_bytes, plan.cores > busy_threads);
+        let (pid, private) = (plan.pid, plan.private_bytes);
         let (since, faults) = (Instant::now(), minor_faults(pid).unwrap_or(0));
-        Self {
-            pid,
-            since,
-            faults,
-            private,
-            busy_threads: busy_threads.max(1) as u32,
-            has_spare_core,
-        }
+        Self { pid, since, faults, private, busy_threads: busy_threads.max(1) as u32 }
     }
 
     /// The time lost to faults so far, and to those still to come at the same rate.
@@ -115,11 +106,8 @@ impl FaultMeter {
         let exposure =
             if method == Method::Fork { elapsed } else { exposure(method, self.private) };
         let expected = seen as f64 * exposure.div_duration_f64(elapsed).max(1.0);
-        let faults = (FAULT * (expected as u32).min(pages(self.private)) / self.busy_threads)
-            .min(exposure.max(elapsed));
-        // Without a spare core, the copying takes one of the program's, and its faults go on afterwards.
-        let crowding = COPY_PER_PAGE * pages(self.private) / self.busy_threads;
-        faults + if self.has_spare_core { Duration::ZERO } else { crowding }
+        (FAULT * (expected as u32).min(pages(self.private)) / self.busy_threads)
+            .min(exposure.max(elapsed))
     }
 }
 

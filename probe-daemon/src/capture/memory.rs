@@ -28,8 +28,9 @@ impl SnapshotMemory {
         let Some(fork) = self.fork.take() else { return Ok(()) };
         let runs = fork.private_pages().map_err(|_| Obstacle::CopyKilled)?;
         let buffer = self.spare.take().map_or_else(|| copied::buffer_for(0), Ok)?;
+        let memory = fork.memory();
         self.copied.push(CopiedPages::read(
-            fork.memory(),
+            |runs, into| memory.read_shared_runs(runs, into),
             &runs,
             Some(buffer),
             fork.spare_cores(),

@@ -57,6 +57,8 @@ pub struct Options {
     pub max_calls: usize,
     /// The most bytes that logged calls may bring in or send out.
     pub max_bytes: u64,
+    /// The program's processes together leave no core free.
+    pub crowded: bool,
     /// `None` picks the cheapest. A fork that is unsafe becomes a copy regardless.
     /// The default is from `PROBE_SNAPSHOT`: `copy`, `fork` or `held-fork`.
     pub method: Option<Method>,
@@ -75,6 +77,7 @@ impl Default for Options {
             patience: Duration::from_secs(1),
             max_calls: 400,
             max_bytes: 16 << 20,
+            crowded: false,
             method,
         }
     }
@@ -93,7 +96,7 @@ pub struct Snapshot {
     pub taken: Instant,
     /// The longest that the program was stopped.
     pub pause: Duration,
-    /// An estimate of all the time that the program lost, or is about to.
+    /// An estimate of all the time that the program lost to stops and faults, or is about to.
     pub cost: Duration,
 }
 

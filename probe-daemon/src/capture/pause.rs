@@ -93,7 +93,8 @@ pub fn pause(
         // The copy and its warden inherit this.
         let _elsewhere = Affinity::away_from(&busy_cores);
         copy.settle().map_err(|_| Obstacle::CopyKilled)?;
-        memory.fork = Some(HeldFork::new(copy.pid(), &plan, &mappings, busy)?);
+        let spare_cores = if options.crowded { 0 } else { plan.cores.saturating_sub(busy) };
+        memory.fork = Some(HeldFork::new(copy.pid(), &plan, &mappings, spare_cores)?);
     }
     let (method, resident_bytes) = (plan.method, plan.resident_bytes);
     let paused =
@@ -215,7 +216,8 @@ fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, 
         }
         backings.push((span, backing));
     }
-    let copied = vec![CopiedPages::read(&process, &runs, plan.buffers[0].take(), plan.cores)?];
+    let read = |runs: &[Span], into: &mut [u8]| process.read_runs(runs, into);
+    let copied = vec![CopiedPages::read(read, &runs, plan.buffers[0].take(), plan.cores)?];
     Ok(SnapshotMemory { copied, backings, process, fork: None, spare: plan.buffers[1].take() })
 }
 

@@ -53,17 +53,15 @@ impl Fork {
 }
 
 impl HeldFork {
-    /// `busy` is how many of the program's threads were running.
     pub fn new(
         pid: Pid,
         plan: &Plan,
         mappings: &[Mapping],
-        busy: usize,
+        spare_cores: usize,
     ) -> Result<Self, CaptureError> {
         let forked = || mappings.iter().filter(|mapping| is_forked(mapping));
         let stack = mappings.iter().find(|mapping| mapping.region.kind == RegionKind::Stack);
         let landmark = Address(stack.ok_or(Obstacle::Busy)?.span().end.0 - 1);
-        let spare_cores = plan.cores.saturating_sub(busy);
         let pagemap = Pagemap::open(pid).map_err(|_| Obstacle::CopyKilled)?;
         let writable = forked().filter(|mapping| mapping.region.writable);
         let warden = Warden {

@@ -86,12 +86,11 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         waiting: (waiting - stood_still).max(0.0),
     };
     let kept = (split.user + split.kernel) / (user + kernel);
-    // While it shared the program's cores, the program only seemed to have fewer threads.
-    let parallel = (user + kernel) / busy;
-    let uncrowded = (1.0 - lost.crowding / busy).max(1.0 / parallel).min(1.0);
-    let level = |&(cpu, seconds): &(f64, f64)| Concurrency {
-        threads: (cpu / seconds / uncrowded).clamp(1.0, cores.max(cpu / seconds)),
-        cpu_seconds: cpu * kept,
+    // While the recorder shared its cores, the program's threads either went without, or spun.
+    let uncrowded = (1.0 - (lost.copying + lost.cutting) / busy).max(0.5);
+    let level = |&(cpu, seconds): &(f64, f64)| {
+        let threads = (cpu / seconds / uncrowded).min(cores).max(cpu / seconds).max(1.0);
+        Concurrency { threads, cpu_seconds: threads * seconds * uncrowded * kept }
     };
     let concurrency: Vec<_> = levels.values().filter(|(cpu, _)| *cpu > 0.0).map(level).collect();
     let busy: f64 = concurrency.iter().map(|level| level.cpu_seconds / level.threads).sum();
@@ -152,6 +151,13 @@ mod tests {
         let times = steady(1.2, 0.3, Load { own: 0.4, ..two_cores(0.4) }, Lost::default());
         assert_eq!(rounded(&times), [10.0, 0.0, 1.2]);
         assert!(times.note().is_none());
+    }
+
+    #[test]
+    fn the_recorders_work_on_the_programs_cores_is_left_out() {
+        let lost = Lost { copying: 0.6, cutting: 0.4, ..Lost::default() };
+        let times = steady(1.9, 0.1, Load { own: 0.1, ..two_cores(0.0) }, lost);
+        assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
     }
 
     #[test]

@@ -14,9 +14,12 @@ const LOSS_PER_GROWTH_SECONDS: f64 = 0.09;
 /// but no further apart than this share of the run,
 const WIDEST_GAP_SHARE: f64 = 0.25;
 /// unless they would then cost more than this share of the time between them.
-const HIGHEST_RATE: f64 = 0.03;
-/// They also wait while the run has lost more than this in all.
-const USUAL_BUDGET: f64 = 0.035;
+const HIGHEST_RATE: f64 = 0.04;
+/// They also wait while the run has lost more than this in all,
+const USUAL_BUDGET: f64 = 0.027;
+/// or than this, while they are fewer than it takes to judge their scatter.
+const EARLY_BUDGET: f64 = 0.045;
+const FEWEST_SNAPSHOTS: u32 = 8;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
 const GRACE_SECONDS: f64 = 0.06;
 
@@ -25,7 +28,7 @@ const NOTICEABLE_SHARE: f64 = 0.012;
 /// if that costs no more than this share of the phase so far,
 const NEW_PHASE_RATE: f64 = 0.15;
 /// and the overhead stays under this, in a run of at least this length.
-const NEW_PHASE_BUDGET: f64 = 0.04;
+const NEW_PHASE_BUDGET: f64 = 0.045;
 const EXPECTED_RUN_SECONDS: f64 = 6.0;
 /// It gets one at any price once it has taken this share of the run and this long, or the probe would be poor.
 const VITAL_SHARE: f64 = 0.07;
@@ -41,8 +44,9 @@ pub struct Lost {
     pub pauses: f64,
     pub faults: f64,
     pub sampling: f64,
-    /// To cutting on its cores.
-    pub crowding: f64,
+    /// To copying snapshots, and to cutting them, on its cores.
+    pub copying: f64,
+    pub cutting: f64,
     /// Not a loss in itself: the elapsed time in which snapshots were being taken.
     pub traced: f64,
     pub longest_pause: f64,
@@ -50,7 +54,7 @@ pub struct Lost {
 
 impl Lost {
     pub fn total(&self) -> f64 {
-        self.pauses + self.faults + self.sampling + self.crowding
+        self.pauses + self.faults + self.sampling + self.copying + self.cutting
     }
 }
 
@@ -148,19 +152,22 @@ impl Schedule {
                     && lost.max(self.lost.total() + estimate) <= budget * length.max(1.0)
             }
             None => {
-                (spaced && lost <= GRACE_SECONDS.max(USUAL_BUDGET * length))
+                let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();
+                let budget = if taken < FEWEST_SNAPSHOTS { EARLY_BUDGET } else { USUAL_BUDGET };
+                (spaced && lost <= GRACE_SECONDS.max(budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
                     || self.lacks_snapshot(now, VITAL_SHARE, VITAL_SECONDS)
             }
         }
     }
 
-    pub fn note_cost(&mut self, estimate: f64, pause: f64, cost: f64) {
+    pub fn note_cost(&mut self, estimate: f64, pause: f64, cost: f64, copying: f64) {
+        self.lost.copying += copying;
         self.lost.pauses += pause;
         self.lost.faults += (cost - pause).max(0.0);
         self.lost.longest_pause = self.lost.longest_pause.max(pause);
-        self.correction =
-            f64::midpoint(self.correction, (cost / estimate.max(f64::EPSILON)).clamp(0.25, 16.0));
+        let latest = (cost + copying) / estimate.max(f64::EPSILON);
+        self.correction = self.correction.midpoint(latest.clamp(0.25, 16.0));
     }
 
     /// Plans the next snapshot, after one that was taken or refused for good.
@@ -196,7 +203,7 @@ mod tests {
             let now = Now { elapsed, cpu_seconds: elapsed };
             schedule.note_interval(0.05, 0.0);
             if schedule.is_due(now) && schedule.can_afford(cost, now) {
-                schedule.note_cost(cost, cost, cost);
+                schedule.note_cost(cost, cost, cost, 0.0);
                 schedule.taken(now);
                 times.push(elapsed);
             }

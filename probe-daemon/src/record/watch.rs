@@ -16,6 +16,7 @@ use crate::observe::{self, Exit, Observation, Observer, Target};
 use crate::phases::Tracker;
 use crate::replay::cut::Clocks;
 use crate::sys::affinity::{Affinity, running_on};
+use crate::sys::cpu_clock::thread_seconds;
 
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
@@ -27,6 +28,8 @@ const CHANCES: u32 = 6;
 const POOR_SECONDS: f64 = 0.04;
 /// A core counts as free when the program leaves this much of it.
 const FREE_SHARE: f64 = 0.7;
+/// What a program loses of the recorder's time on its cores: all if its threads wait for each other, and less if not.
+const CROWDING_SHARE: f64 = 0.75;
 /// Idle time advances in ticks, so it is read over at least this long.
 const LOAD_PERIOD: Duration = Duration::from_millis(140);
 
@@ -50,6 +53,8 @@ struct Watcher<'a> {
     meter: LoadMeter,
     /// The cores that were lately idle, or cutting.
     not_busy: f64,
+    /// How much of the last core the program lately wanted, from 0 to 1.
+    crowded: f64,
     intervals: usize,
     windows: usize,
     /// The process to snapshot next, and how many more polls it has to be running in.
@@ -82,6 +87,7 @@ pub fn watch(
         cores: meter.read().cores,
         meter,
         not_busy: 0.0,
+        crowded: 0.0,
         intervals: 0,
         windows: 0,
         chosen: None,
@@ -143,6 +149,8 @@ impl Watcher<'_> {
             .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
         self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
         let wanted = (user + kernel + delay) / elapsed;
+        self.crowded = (wanted + 1.0 - f64::from(self.cores)).clamp(0.0, 1.0);
+        self.capture.crowded = self.crowded > FREE_SHARE;
         if self.meter.age() >= LOAD_PERIOD {
             self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;
         }
@@ -189,7 +197,7 @@ impl Watcher<'_> {
         let estimate = capture::estimate_cost(pid).as_secs_f64();
         // A cutter shares one of the program's cores with it.
         let (intrusion, share) = (self.cutters.intrusion(), 1.0 / f64::from(self.cores + 1));
-        self.schedule.lost.crowding = share * intrusion.total;
+        self.schedule.lost.cutting = share * intrusion.total;
         if self.schedule.can_afford(estimate + share * intrusion.latest, now) {
             self.snapshot(pid, estimate, now);
         } else {
@@ -200,6 +208,7 @@ impl Watcher<'_> {
     fn snapshot(&mut self, pid: Pid, estimate: f64, now: Now) {
         let Now { elapsed, cpu_seconds } = now;
         let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
+        let before = thread_seconds();
         let snapshot = match capture::snapshot(pid, &self.capture) {
             Ok(snapshot) => snapshot,
             Err(error) => return self.missed(moment, now, &error),
@@ -210,8 +219,9 @@ impl Watcher<'_> {
         let moment = Moment { elapsed, ..moment };
         self.schedule.lost.traced += traced;
         let Snapshot { pause, cost, method, resident_bytes, .. } = snapshot;
-        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, end = ?snapshot.log_end, "snapshot");
-        self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64());
+        let crowding = CROWDING_SHARE * self.crowded * (thread_seconds() - before);
+        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, crowding, end = ?snapshot.log_end, "snapshot");
+        self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64(), crowding);
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
             let (window, pause_seconds) = (self.windows, pause.as_secs_f64());

@@ -28,3 +28,8 @@ impl CpuClock {
 pub fn monotonic_nanoseconds() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
+
+/// The CPU time of the calling thread.
+pub fn thread_seconds() -> f64 {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(0.0, |t| Duration::from(t).as_secs_f64())
+}

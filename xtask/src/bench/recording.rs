@@ -1,5 +1,6 @@
 //! Runs a job under `probe record`, and measures from outside what the program and the recorder did.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -145,16 +146,18 @@ pub fn children(pid: u32) -> Vec<u32> {
 
 /// Resident memory outside the snapshots' buffers, which are the mappings that a fork does not copy.
 fn own_bytes(pid: u32) -> Option<u64> {
-    let (mut total, mut resident) = (0, 0);
-    for line in fs::read_to_string(format!("/proc/{pid}/smaps")).ok()?.lines() {
+    // A mapping that grows while the file is read is listed again, so they go by their starts.
+    let (mut own, mut start, mut resident) = (HashMap::new(), "", 0);
+    let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).ok()?;
+    for line in smaps.lines() {
         let mut words = line.split_whitespace();
         match words.next()? {
             "Rss:" => resident = words.next()?.parse::<u64>().ok()? * 1024,
-            "VmFlags:" if words.all(|flag| flag != "dc") => total += resident,
-            _ => {}
+            "VmFlags:" if words.all(|flag| flag != "dc") => _ = own.insert(start, resident),
+            word => start = word.split_once('-').map_or(start, |(start, _)| start),
         }
     }
-    Some(total)
+    Some(own.values().sum())
 }
 
 fn peak_bytes(pid: u32) -> Option<u64> {

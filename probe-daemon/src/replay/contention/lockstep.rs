@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{PERIOD, on_threads, thread_seconds};
+use super::{PERIOD, on_threads};
+use crate::sys::cpu_clock::thread_seconds;
 
 /// With less work between barriers, the spinners would mostly time their own waking.
 const FINEST_SECONDS: f64 = 250e-6;

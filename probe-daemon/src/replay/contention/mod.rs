@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 use crate::model::{Concurrency, Contention, serial_share};
 use crate::sys::cgroups;
+use crate::sys::cpu_clock::thread_seconds;
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -63,10 +63,6 @@ pub fn in_lockstep(measured: &[Contention], turn_seconds: Option<f64>, budget: D
 
 fn periods(budget: Duration) -> u32 {
     (budget.div_duration_f64(PERIOD) as u32).max(LEAST_PERIODS)
-}
-
-fn thread_seconds() -> f64 {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(0.0, |t| Duration::from(t).as_secs_f64())
 }
 
 /// Runs `work` here, and on as many further threads as are wanted and can be had.

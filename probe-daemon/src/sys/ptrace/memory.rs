@@ -49,11 +49,27 @@ impl RemoteMemory {
             .collect();
         let done = process_vm_readv(self.tid, &mut [IoSliceMut::new(into)], &remote).unwrap_or(0);
         if done < into.len() {
-            let pages = runs.iter().flat_map(|run| run.pages());
-            for (page, into) in pages.zip(into.chunks_mut(PAGE_SIZE)).skip(done / PAGE_SIZE) {
-                if self.read(page.address(), into).is_err() {
-                    into.fill(0);
-                }
+            self.read_pagewise(runs, into, done / PAGE_SIZE);
+        }
+    }
+
+    /// Like [`read_runs`](Self::read_runs), and several times quicker for pages that a fork shares.
+    ///
+    /// `process_vm_readv` pins its source, for which the kernel first gives the fork its own copy of each.
+    pub fn read_shared_runs(&self, runs: &[Span], mut into: &mut [u8]) {
+        for run in runs {
+            let Some(into) = into.split_off_mut(..run.len() as usize) else { return };
+            if self.read_same_program(run.start, into).is_err() {
+                self.read_pagewise(&[*run], into, 0);
+            }
+        }
+    }
+
+    fn read_pagewise(&self, runs: &[Span], into: &mut [u8], first: usize) {
+        let pages = runs.iter().flat_map(|run| run.pages());
+        for (page, into) in pages.zip(into.chunks_mut(PAGE_SIZE)).skip(first) {
+            if self.read(page.address(), into).is_err() {
+                into.fill(0);
             }
         }
     }
