@@ -29,6 +29,7 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
         estimate.waiting * WAITING_SPREAD,
         estimate.split().contention * CONTENTION_SPREAD,
     ];
+    tracing::debug!(shares = ?half_widths.map(|part| (1e3 * part / busy).round() / 1e3), "half-widths");
     let half_width = half_widths.into_iter().fold(0.0, f64::hypot);
 
     let relative = || evidence.ratios().map(|ratio| ratio / speed - 1.0);

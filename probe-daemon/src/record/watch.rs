@@ -220,7 +220,7 @@ impl Watcher<'_> {
         self.schedule.lost.traced += traced;
         let Snapshot { pause, cost, method, resident_bytes, .. } = snapshot;
         let crowding = CROWDING_SHARE * self.crowded * (thread_seconds() - before);
-        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, crowding, end = ?snapshot.log_end, "snapshot");
+        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
         self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64(), crowding);
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
