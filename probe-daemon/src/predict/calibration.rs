@@ -3,9 +3,9 @@
 //! A spread is a 95 % half-width, as a share of the time that it applies to.
 
 /// The floor for model error, on all busy time: a replayed window is not quite the program in place.
-pub const MODEL_SPREAD: f64 = 0.03;
+pub const MODEL_SPREAD: f64 = 0.025;
 /// A machine whose timings scatter also drifts from one second to the next, by this many of a window's standard errors.
-pub const DRIFT_ERRORS: f64 = 4.5;
+pub const DRIFT_ERRORS: f64 = 2.5;
 /// On the change in speed itself: replays feel a change in the core's design somewhat more, or less, than the program does.
 pub const CHANGE_SPREAD: f64 = 0.2;
 /// A change beyond this share of the predicted time is not doubted any further.
@@ -38,6 +38,10 @@ pub const RIDGE: f64 = 0.05;
 
 /// A phase with fewer windows than this borrows the variance pooled over all phases.
 pub const WINDOWS_FOR_OWN_VARIANCE: usize = 3;
+/// Before any is timed, a phase's ratios are expected to scatter by this share.
+pub const USUAL_DEVIATION: f64 = 0.03;
+/// That experience counts as so many degrees of freedom. Without it, two windows would tell next to nothing.
+pub const PRIOR_FREEDOM: f64 = 3.0;
 /// The standard deviation of a window's ratio, as a share of it, when there is only one window.
 pub const LONE_WINDOW_DEVIATION: f64 = 0.12;
 

@@ -13,13 +13,23 @@ struct Variance {
     freedom: f64,
 }
 
+impl Variance {
+    /// Experience may narrow Student's t, and widen a variance that is small by luck. It never narrows a large one.
+    fn with_prior(self) -> Self {
+        let expected = USUAL_DEVIATION.powi(2);
+        let freedom = self.freedom + PRIOR_FREEDOM;
+        let value = self.value + (expected - self.value).max(0.0) * PRIOR_FREEDOM / freedom;
+        Self { value, freedom }
+    }
+}
+
 pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> [f64; 2] {
     let (busy, speed) = (estimate.busy(), estimate.speed);
     let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
-    let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
+    let change = (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
     let half_widths = [
         // Both are the error of a sample: as its scatter shows it, and as experience does.
-        busy * doubted_change.max(sampling_half_width(evidence) / speed),
+        busy * (CHANGE_SPREAD * change).max(sampling_half_width(evidence) / speed),
         busy * student::NORMAL * estimate.contention_error,
         busy * MODEL_SPREAD,
         busy * DRIFT_ERRORS * evidence.weighted(|window| window.error),
@@ -45,12 +55,13 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
 
 /// How far `R` may be off because windows are only a sample of their phases, and are timed with error.
 fn sampling_half_width(evidence: &Evidence) -> f64 {
-    let (pool, covered) = (pooled_variance(evidence), evidence.covered());
+    let (pool, covered) = (pooled_variance(evidence).with_prior(), evidence.covered());
     // Phases that borrow the pooled variance err together, so they make one term.
     let mut terms = vec![Variance { value: 0.0, ..pool }];
     for phase in &evidence.phases {
         let Some(ratio) = phase.ratio() else { continue };
         let own = own_variance(phase).filter(|_| phase.verified.len() >= WINDOWS_FOR_OWN_VARIANCE);
+        let own = own.map(Variance::with_prior);
         // The scatter among windows already holds their timing errors, unless it is small by luck.
         let per_window = phase.verified.iter().map(|window| {
             window.share.powi(2) * own.unwrap_or(pool).value.max(window.error.powi(2))

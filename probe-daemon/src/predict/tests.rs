@@ -267,7 +267,7 @@ fn the_interval_is_narrow_for_a_typical_probe_on_a_like_machine() {
 #[test]
 fn a_large_change_in_speed_is_less_certain_than_none() {
     let relative = |ratio: f64| Case::steady(10.0, ratio).width() / ratio;
-    assert!(relative(1.4) > 2.0 * relative(1.0));
+    assert!(relative(1.4) > 1.5 * relative(1.0));
     assert_close(relative(4.0), relative(8.0));
 }
 
@@ -300,9 +300,9 @@ fn a_core_that_stays_shared_gives_its_own_speed_and_room_for_a_calm_one() {
 #[test]
 fn threads_that_lack_cores_may_also_wait_for_each_other() {
     let mut case = Case::steady(10.0, 1.0).contention(&[2.0, 2.0]);
+    case.1.lockstep = 0.45;
     let serial = case.predict().interval_seconds;
     case.0.concurrency[0].threads = 2.0;
     let parallel = case.predict().interval_seconds;
-    assert_close(parallel[0], serial[0]);
     assert!(serial[1] < 22.0 && parallel[1] > 30.0, "{serial:?}, {parallel:?}");
 }

@@ -16,10 +16,13 @@ use crate::sys::perf::CountedEvent;
 const SLOWEST: f64 = 300.0;
 const SHORTEST_LIMIT_SECONDS: f64 = 1.0;
 const LONGEST_LIMIT_SECONDS: f64 = 120.0;
-/// The spread of a single timing, as a share of it, when there are too few to tell.
-const USUAL_SPREAD: f64 = 0.01;
-/// Timings within this factor of the shortest count as undisturbed.
-const NEAR_SHORTEST: f64 = 1.15;
+/// The least spread of a single timing, as a share of it, however well a few agree.
+const LEAST_SPREAD: f64 = 0.005;
+/// About the root of the number of timings at the origin: their spread over their standard error.
+const ORIGIN_ERRORS: f64 = 2.2;
+/// Timings within this factor of the lower quartile count as undisturbed. A tighter limit, or one on the shortest,
+/// would make the estimate fall as timings are added.
+const UNDISTURBED: f64 = 1.25;
 /// How far the two ways of timing a window may differ.
 const COUNTER_TOLERANCE: f64 = 0.2;
 
@@ -144,15 +147,18 @@ pub struct Samples {
     pub calm: bool,
 }
 
-/// The mean of the timings near the shortest, and its standard error as a share of it. A disturbance only ever
+/// The mean of the undisturbed timings, and its standard error as a share of it. A disturbance only ever
 /// adds time, and a whole run meets far fewer of them than a timing that falls into one suggests.
-fn estimate(timings: &[f64]) -> (f64, f64) {
-    let shortest = timings.iter().copied().fold(f64::INFINITY, f64::min);
-    let near: Vec<_> =
-        timings.iter().filter(|&&seconds| seconds <= shortest * NEAR_SHORTEST).collect();
-    let (mean, count) = (near.iter().copied().sum::<f64>() / near.len() as f64, near.len() as f64);
-    let squares = near.iter().map(|&seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
-    (mean, (squares + USUAL_SPREAD.powi(2)).sqrt() / count)
+///
+/// The spread that is `expected` of one timing counts as one more observation.
+fn estimate(timings: &[f64], expected: f64) -> (f64, f64) {
+    let mut near = timings.to_vec();
+    near.sort_by(f64::total_cmp);
+    let quartile = near.get(near.len().saturating_sub(1) / 4).copied().unwrap_or(0.0);
+    near.retain(|&seconds| seconds <= quartile * UNDISTURBED);
+    let (mean, count) = (near.iter().sum::<f64>() / near.len() as f64, near.len() as f64);
+    let squares = near.iter().map(|seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
+    (mean, (squares + expected.max(LEAST_SPREAD).powi(2)).sqrt() / count)
 }
 
 impl Samples {
@@ -166,19 +172,20 @@ impl Samples {
 
     /// Stores these as the window's times at the origin.
     pub fn fill_in(&self, entry: &mut WindowEntry) {
-        (entry.origin_seconds, entry.origin_error) = estimate(&self.marked);
+        (entry.origin_seconds, entry.origin_error) = estimate(&self.marked, 0.0);
         entry.origin_shared = !self.calm;
         entry.counted_origin_seconds =
-            (!self.counted.is_empty()).then(|| estimate(&self.counted).0);
+            (!self.counted.is_empty()).then(|| estimate(&self.counted, 0.0).0);
     }
 
     /// `T_new` on the scale of the entry's `T_off`, and its standard error as a share of it.
     pub fn against(&self, entry: &WindowEntry) -> (f64, f64) {
-        let marked = estimate(&self.marked);
+        let spread = entry.origin_error * ORIGIN_ERRORS;
+        let marked = estimate(&self.marked, spread);
         let Some(origin) = entry.counted_origin_seconds.filter(|_| !self.counted.is_empty()) else {
             return marked;
         };
-        let (seconds, error) = estimate(&self.counted);
+        let (seconds, error) = estimate(&self.counted, spread);
         let seconds = seconds / origin * entry.origin_seconds;
         // A counter that disagrees with the markers is not counting what the origin's did.
         if (seconds / marked.0 - 1.0).abs() <= COUNTER_TOLERANCE {
@@ -237,10 +244,17 @@ mod tests {
 
     #[test]
     fn one_disturbed_timing_does_not_move_the_estimate() {
-        assert_eq!(estimate(&[2.0]), (2.0, USUAL_SPREAD));
-        assert_eq!(estimate(&[2.0, 2.25]).0, 2.125);
-        assert_eq!(estimate(&[9.0, 2.0, 2.0]).0, 2.0);
-        assert!(estimate(&[2.0; 12]).1 < USUAL_SPREAD / 4.0);
+        assert_eq!(estimate(&[2.0], 0.04), (2.0, 0.04));
+        assert_eq!(estimate(&[2.0, 2.25], 0.0).0, 2.125);
+        assert_eq!(estimate(&[9.0, 2.0, 2.0], 0.0).0, 2.0);
+        assert!(estimate(&[2.0; 12], 0.04).1 < 0.01);
+    }
+
+    #[test]
+    fn the_estimate_does_not_fall_as_timings_are_added() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let timings: Vec<_> = (0..2000).map(|_| 0.88 + 0.24 * random.f64()).collect();
+        assert!((estimate(&timings, 0.0).0 - 1.0).abs() < 0.005);
     }
 
     #[test]
