@@ -30,6 +30,8 @@ pub struct Details {
     pub lost_by_fork: bool,
     /// Only `MADV_DONTFORK` hides it, which can be lifted and put back.
     pub may_be_revealed: bool,
+    /// It is newer than the last reading, so that the rest is a guess.
+    pub is_new: bool,
     /// It is a device's memory, which even a read may disturb.
     pub device: bool,
     /// The program handles its page faults, or it draws on the fixed pool of huge pages.
@@ -60,8 +62,7 @@ pub fn current(tid: Pid, earlier: &[Mapping]) -> io::Result<Vec<Mapping>> {
     // A program that keeps memory from its forks may have done so with any that is new.
     let hides_memory = earlier.iter().any(|old| old.details.lost_by_fork);
     for mapping in &mut mappings {
-        (mapping.details.lost_by_fork, mapping.details.may_be_revealed) =
-            (hides_memory, hides_memory);
+        (mapping.details.lost_by_fork, mapping.details.is_new) = (hides_memory, true);
         let span = mapping.span();
         let next = earlier.get(earlier.partition_point(|old| old.span().end <= span.start));
         if let Some(old) =

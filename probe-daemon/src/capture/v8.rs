@@ -17,8 +17,7 @@ fn is_node(mappings: &[Mapping]) -> bool {
     let is_file_in_range = |mapping: &Mapping| {
         mapping.region.kind != RegionKind::Anonymous && SCATTERED.contains(mapping.span().start)
     };
-    names().any(|name| ["node", "nodejs"].contains(&name) || name.starts_with("libnode.so"))
-        && !mappings.iter().any(is_file_in_range)
+    names().any(|name| ["node", "nodejs"].contains(&name)) && !mappings.iter().any(is_file_in_range)
 }
 
 /// The largest ranges that hold nothing but V8's marked memory, and gaps. None for any other program.
@@ -27,12 +26,14 @@ pub fn heap(mappings: &[Mapping]) -> Vec<Span> {
         return Vec::new();
     }
     let is_heap = |mapping: &Mapping| {
-        mapping.details.may_be_revealed
+        (mapping.details.may_be_revealed || mapping.details.is_new)
             && !mapping.region.shared
             && SCATTERED.intersection(mapping.span()) == Some(mapping.span())
     };
     let range = |run: &[Mapping]| {
-        let span = Span { start: run.first()?.span().start, end: run.last()?.span().end };
+        // A new mapping at either end may belong with its other neighbour.
+        let known = || run.iter().filter(|mapping| !mapping.details.is_new).map(Mapping::span);
+        let span = Span { start: known().next()?.start, end: known().next_back()?.end };
         Some((Reverse(run.iter().map(|mapping| mapping.details.private).sum::<u64>()), span))
     };
     let mut ranges: Vec<_> =

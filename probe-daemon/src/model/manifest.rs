@@ -59,12 +59,11 @@ pub struct Concurrency {
     pub cpu_seconds: f64,
 }
 
-/// About the share of the busy time in which only one thread ran.
-pub fn serial_share(levels: &[Concurrency]) -> f64 {
+/// The mean of a figure over the levels, each by the elapsed time spent at it. 0 if there are none.
+pub fn mean_over_time(levels: &[Concurrency], figure: impl Fn(&Concurrency) -> f64) -> f64 {
     let seconds = |level: &Concurrency| level.cpu_seconds / level.threads;
-    let parallel =
-        levels.iter().map(|level| seconds(level) * (level.threads - 1.0).clamp(0.0, 1.0));
-    1.0 - parallel.sum::<f64>() / levels.iter().map(seconds).sum::<f64>().max(f64::MIN_POSITIVE)
+    let sum: f64 = levels.iter().map(|level| seconds(level) * figure(level)).sum();
+    sum / levels.iter().map(seconds).sum::<f64>().max(f64::MIN_POSITIVE)
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -57,7 +57,7 @@ pub struct Measurement {
     pub windows: Vec<WindowTiming>,
     /// For the whole numbers of threads on either side of each of the manifest's degrees of parallelism, ascending.
     pub contention: Vec<Contention>,
-    /// How much longer still, as a share, the most of those threads take when they wait for each other at barriers.
+    /// How much longer still, as a share, the run's usual number of threads take when they wait for each other at barriers.
     pub lockstep: f64,
     /// The memory that the program could have on the target, cgroup limits included.
     pub available_memory_bytes: Option<u64>,

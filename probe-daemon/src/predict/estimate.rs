@@ -3,7 +3,10 @@
 use super::PredictedSplit;
 use super::calibration::LEAST_LOCKSTEP;
 use super::evidence::Evidence;
-use crate::model::{Concurrency, Contention, Manifest, Measurement, serial_share};
+use crate::model::{Concurrency, Contention, Manifest, Measurement, mean_over_time};
+
+/// Threads that lose less than this share to contention lose less at barriers too.
+const CROWDED: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Estimate {
@@ -27,7 +30,10 @@ impl Estimate {
         let split = manifest.time_split;
         let waiting = split.waiting.min(manifest.origin_seconds);
         let (contention, error) = mean_contention(&manifest.concurrency, &measurement.contention);
-        let parallel = 1.0 - serial_share(&manifest.concurrency);
+        let parallel = mean_over_time(&manifest.concurrency, |level| {
+            let (factor, _) = contention_at(level.threads, &measurement.contention);
+            (level.threads - 1.0).clamp(0.0, 1.0) * ((factor - 1.0) / CROWDED).min(1.0)
+        });
         let seen = evidence.weighted(|window| u8::from(window.in_lockstep).into());
         let lockstep = measurement.lockstep * parallel;
         let waits = (seen / parallel.max(f64::EPSILON)).clamp(LEAST_LOCKSTEP, 1.0);
@@ -64,15 +70,11 @@ impl Estimate {
 
 /// The factor and its standard error, over the degrees of parallelism, each by the elapsed time spent at it.
 fn mean_contention(levels: &[Concurrency], measured: &[Contention]) -> (f64, f64) {
-    let (mut elapsed, mut factor, mut error) = (0.0, 0.0, 0.0);
-    for level in levels {
-        let (seconds, at_level) =
-            (level.cpu_seconds / level.threads, contention_at(level.threads, measured));
-        elapsed += seconds;
-        factor += seconds * at_level.0;
-        error += seconds * at_level.1;
+    if levels.iter().all(|level| level.cpu_seconds == 0.0) {
+        return contention_at(1.0, measured);
     }
-    if elapsed > 0.0 { (factor / elapsed, error / elapsed) } else { contention_at(1.0, measured) }
+    let at = |level: &Concurrency| contention_at(level.threads, measured);
+    (mean_over_time(levels, |level| at(level).0), mean_over_time(levels, |level| at(level).1))
 }
 
 /// The factor and its standard error, interpolated between the measured numbers of threads.

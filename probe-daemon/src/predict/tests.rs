@@ -130,6 +130,10 @@ fn threads_that_meet_at_barriers_lose_more_to_a_busy_machine() {
     assert_close(predicted(2.0, Some(1e-3)), 29.0);
     assert_close(predicted(2.0, None), 23.0);
     assert_close(predicted(1.0, Some(1e-3)), 20.0);
+
+    let mut idle = Case::steady(10.0, 1.0).contention(&[1.0, 1.0, 1.5]);
+    (idle.0.concurrency[0].threads, idle.1.lockstep) = (2.0, 0.33);
+    assert_close(idle.predict().predicted_seconds, 10.0);
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getaffinity};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 use procfs::{CurrentSI, KernelStats};
 
-use crate::sys::affinity::members;
+use crate::replay;
+use crate::sys::affinity::{allowed, members};
+use crate::sys::cpu_clock::CpuClock;
 
 /// Over some stretch of time.
 #[derive(Debug, Clone, Copy)]
@@ -26,16 +26,13 @@ pub struct LoadMeter {
     cores: CpuSet,
     since: Instant,
     idle_seconds: f64,
-    /// The recorder's CPU time at the start, and when it was last noted.
-    own_seconds: [f64; 2],
+    own_seconds: f64,
+    /// Whether the recorder has no other cores to go to.
+    pub shares_cores: bool,
 }
 
-/// With the replays that have ended.
 fn own_seconds() -> f64 {
-    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
-    usages.map(|usage| (usage.user_time() + usage.system_time()).num_microseconds()).sum::<i64>()
-        as f64
-        / 1e6
+    CpuClock::Exact.read(Pid::this()).unwrap_or(0.0) + replay::sandbox_seconds()
 }
 
 fn idle_seconds(cores: &CpuSet) -> f64 {
@@ -53,13 +50,9 @@ impl LoadMeter {
             cores,
             since: Instant::now(),
             idle_seconds: idle_seconds(&cores),
-            own_seconds: [own_seconds(); 2],
+            own_seconds: own_seconds(),
+            shares_cores: allowed().into_iter().all(|core| cores.is_set(core) == Ok(true)),
         }
-    }
-
-    /// Call this only while the program runs: once it has ended, its time counts as a child's.
-    pub fn note_own_time(&mut self) {
-        self.own_seconds[1] = own_seconds();
     }
 
     pub fn age(&self) -> Duration {
@@ -70,14 +63,15 @@ impl LoadMeter {
     pub fn lap(&mut self) -> Load {
         let load = self.read();
         self.idle_seconds += load.idle * self.age().as_secs_f64();
-        (self.since, self.own_seconds[0]) = (Instant::now(), self.own_seconds[1]);
+        (self.since, self.own_seconds) = (Instant::now(), own_seconds());
         load
     }
 
     pub fn read(&self) -> Load {
         let idle =
             (idle_seconds(&self.cores) - self.idle_seconds) / self.since.elapsed().as_secs_f64();
-        let own = (self.own_seconds[1] - self.own_seconds[0]) / self.age().as_secs_f64();
+        let own = if self.shares_cores { own_seconds() - self.own_seconds } else { 0.0 };
+        let own = own / self.age().as_secs_f64();
         Load { cores: members(&self.cores).count().max(1) as u32, idle, own }
     }
 }

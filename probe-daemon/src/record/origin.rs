@@ -89,6 +89,8 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     // While the recorder shared its cores, the program's threads either went without, or spun.
     let uncrowded = (1.0 - (lost.copying + lost.cutting) / busy).max(0.5);
     let level = |&(cpu, seconds): &(f64, f64)| {
+        // A lone thread's wait for its core has been left out already.
+        let uncrowded = if cpu / seconds > SERIAL { uncrowded } else { 1.0 };
         let threads = (cpu / seconds / uncrowded).min(cores).max(cpu / seconds).max(1.0);
         Concurrency { threads, cpu_seconds: threads * seconds * uncrowded * kept }
     };
@@ -158,6 +160,8 @@ mod tests {
         let lost = Lost { copying: 0.6, cutting: 0.4, ..Lost::default() };
         let times = steady(1.9, 0.1, Load { own: 0.1, ..two_cores(0.0) }, lost);
         assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
+        let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1 }, lost);
+        assert_eq!(rounded(&serial), [9.0, 0.0, 1.0]);
     }
 
     #[test]

@@ -30,7 +30,7 @@ const NEW_PHASE_RATE: f64 = 0.15;
 /// and the overhead stays under this, in a run of at least this length.
 const NEW_PHASE_BUDGET: f64 = 0.045;
 const EXPECTED_RUN_SECONDS: f64 = 6.0;
-/// It gets one at any price once it has taken this share of the run and this long, or the probe would be poor.
+/// It gets one at any price once it has taken this long and, with others that have none, this share of the run, or the probe would be poor.
 const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
 
@@ -128,6 +128,12 @@ impl Schedule {
         phase.snapshots == 0 && phase.cpu_seconds > seconds.max(share * now.cpu_seconds)
     }
 
+    fn is_vital(&self, now: Now) -> bool {
+        let unseen = self.phases.values().filter(|phase| phase.snapshots == 0);
+        self.lacks_snapshot(now, VITAL_SHARE / 2.0, VITAL_SECONDS)
+            && unseen.map(|phase| phase.cpu_seconds).sum::<f64>() > VITAL_SHARE * now.cpu_seconds
+    }
+
     /// Whether a snapshot is wanted, if it is cheap.
     pub fn is_due(&self, now: Now) -> bool {
         now.cpu_seconds >= self.next
@@ -156,7 +162,7 @@ impl Schedule {
                 let budget = if taken < FEWEST_SNAPSHOTS { EARLY_BUDGET } else { USUAL_BUDGET };
                 (spaced && lost <= GRACE_SECONDS.max(budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
-                    || self.lacks_snapshot(now, VITAL_SHARE, VITAL_SECONDS)
+                    || self.is_vital(now)
             }
         }
     }

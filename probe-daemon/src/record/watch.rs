@@ -71,7 +71,7 @@ pub fn watch(
     cutters: &Cutters,
     events: &dyn Subscriber,
 ) -> Result<Watched, Error> {
-    let mut meter = LoadMeter::for_cores_of(target.pid());
+    let meter = LoadMeter::for_cores_of(target.pid());
     let log_for = (options.cut.warmup.at_most() + options.cut.timed.at_most()).mul_f64(LOG_MARGIN);
     let max_overhead = options.max_overhead.map(|budget| budget * SAMPLING_SHARE);
     let observing = observe::Options { max_overhead, ..observe::Options::default() };
@@ -115,7 +115,6 @@ pub fn watch(
             );
         }
         cutters.check()?;
-        meter.note_own_time();
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
         drop(elsewhere);
         watcher.snapshot_if_due();
@@ -149,7 +148,8 @@ impl Watcher<'_> {
             .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
         self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
         let wanted = (user + kernel + delay) / elapsed;
-        self.crowded = (wanted + 1.0 - f64::from(self.cores)).clamp(0.0, 1.0);
+        let last_core = (wanted + 1.0 - f64::from(self.cores)).clamp(0.0, 1.0);
+        self.crowded = if self.meter.shares_cores { last_core } else { 0.0 };
         self.capture.crowded = self.crowded > FREE_SHARE;
         if self.meter.age() >= LOAD_PERIOD {
             self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;

@@ -52,8 +52,10 @@ pub fn measure(
     let (started, for_contention) = (Instant::now(), options.budget.mul_f64(CONTENTION_SHARE));
     let entries = reader.manifest().windows.clone();
     name_missing_features(reader, events);
-    let contention = contention::measure(&reader.manifest().concurrency, for_contention);
-    let crowding = contention.last().map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
+    let (levels, target) = (reader.manifest().concurrency.clone(), Machine::here());
+    let contention = contention::measure(&levels, for_contention);
+    let with_a_core_each = contention.iter().rfind(|crowd| crowd.threads <= target.cores);
+    let crowding = with_a_core_each.map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
     let deadline = started + options.budget.mul_f64(crowding);
 
     let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
@@ -82,8 +84,8 @@ pub fn measure(
     // A turn holds the work on either side of a barrier.
     let between_barriers = turns.get(turns.len() / 2).map(|turn| turn / 2.0);
     Ok(Measurement {
-        lockstep: contention::in_lockstep(&contention, between_barriers, for_contention),
-        target: Machine::here(),
+        lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
+        target,
         windows,
         contention,
         available_memory_bytes: Some(Headroom::of(Pid::this()).free())

@@ -20,6 +20,7 @@ use std::io;
 
 pub use measure::{MeasureError, Options, measure};
 pub use memory::{TouchedTier, touched_tier};
+pub use sandbox::sandbox_seconds;
 pub use timing::{Samples, counted_event, time_window};
 
 use crate::model::Address;

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -20,12 +21,20 @@ use super::{ReplayError, Result};
 use crate::arch::REPLAY_RUNTIME;
 use crate::arch::registers::Registers;
 use crate::model::{Address, PAGE_BYTES, PAGE_SIZE, PageNumber, Span};
+use crate::sys::cpu_clock::CpuClock;
 
 /// Replayed code can block the runtime's timer. This is how long it then gets.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// Answers to this many requests fit the socket's buffer, so neither side blocks while the other writes.
 const BATCH: usize = 2048;
+
+static SPENT_MICROSECONDS: AtomicU64 = AtomicU64::new(0);
+
+/// The CPU time of all the sandboxes that this process has ended.
+pub fn sandbox_seconds() -> f64 {
+    SPENT_MICROSECONDS.load(Relaxed) as f64 / 1e6
+}
 
 /// The signal that stopped the replayed code.
 pub struct Stop {
@@ -258,6 +267,8 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        let seconds = CpuClock::Exact.read(self.pid()).unwrap_or(0.0);
+        SPENT_MICROSECONDS.fetch_add((seconds * 1e6) as u64, Relaxed);
         // Both fail only if it has been reaped already.
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -3,6 +3,8 @@
 //! Exact vectors have no noise, so the score rewards splitting a steady loop by where the intervals happen to cut it.
 //! Like clusters that follow one another are a drift, and stay apart: their points rebuild the run better.
 
+use std::collections::BTreeSet;
+
 use super::outline::{Run, Sum};
 use crate::phases::kmeans::{Clustering, squared_distance};
 use crate::phases::points::{Points, Projection};
@@ -25,32 +27,37 @@ pub fn joined(
         let near =
             squared_distance(centres[a], centres[b]) <= FURTHEST_CENTRES.powi(2) * squared_length;
         let difference = near.then(|| sums[a].difference(&sums[b]))??;
-        (difference < least_difference).then_some((difference, a, b))
+        // Differences are not negative, so their bits are in the same order.
+        (difference < least_difference).then_some((difference.to_bits(), a, b))
     };
-    let (mut sums, mut labels) = (run.by_cluster(clustering), clustering.labels.clone());
+    let (mut sums, mut members) = (run.by_cluster(clustering), clustering.members(points));
     let all_pairs = (0..centres.len()).flat_map(|a| (0..a).map(move |b| (a, b)));
-    let mut pairs: Vec<_> = all_pairs.filter_map(|(a, b)| alike(&sums, a, b)).collect();
-    while let Some(nearest) = (0..pairs.len()).min_by(|&a, &b| pairs[a].0.total_cmp(&pairs[b].0)) {
-        let (_, gone, kept) = pairs.swap_remove(nearest);
-        if !take_turns(&labels, [gone as u32, kept as u32]) {
+    let mut pairs: BTreeSet<_> = all_pairs.filter_map(|(a, b)| alike(&sums, a, b)).collect();
+    let mut labels = clustering.labels.clone();
+    while let Some((_, gone, kept)) = pairs.pop_first() {
+        if !take_turns(&members[gone], &members[kept]) {
             continue;
         }
-        let taken = std::mem::take(&mut sums[gone]);
-        sums[kept].absorb(&taken);
-        labels.iter_mut().filter(|label| **label == gone as u32).for_each(|l| *l = kept as u32);
+        let (sum, moved) = (std::mem::take(&mut sums[gone]), std::mem::take(&mut members[gone]));
+        moved.iter().for_each(|&member| labels[member] = kept as u32);
+        sums[kept].absorb(&sum);
+        members[kept].extend(moved);
+        members[kept].sort();
         pairs.retain(|&(_, a, b)| ![a, b].iter().any(|label| [gone, kept].contains(label)));
         let others = (0..centres.len()).filter(|&other| other != kept);
-        pairs.extend(others.filter_map(|other| alike(&sums, kept, other)));
+        pairs.extend(others.filter_map(|other| alike(&sums, other, kept)));
     }
     labels
 }
 
-fn take_turns(labels: &[u32], pair: [u32; 2]) -> bool {
-    let (mut counts, mut turns, mut last) = ([0.0; 2], 0.0, None);
-    for side in labels.iter().filter_map(|label| pair.iter().position(|own| own == label)) {
-        counts[side] += 1.0;
-        turns += f64::from(last.replace(side).is_some_and(|last| last != side));
+/// Each lists its intervals in order.
+fn take_turns(a: &[usize], b: &[usize]) -> bool {
+    let shuffled = 2.0 * a.len() as f64 * b.len() as f64 / (a.len() + b.len()) as f64;
+    let (mut now, mut next) = if a.first() < b.first() { (a, b) } else { (b, a) };
+    let mut turns = 0.0;
+    while let Some(first) = next.first() {
+        (now, next) = (next, &now[now.partition_point(|interval| interval < first)..]);
+        turns += 1.0;
     }
-    let shuffled = 2.0 * counts[0] * counts[1] / (counts[0] + counts[1]);
     turns >= (LEAST_MIXING * shuffled).max(2.0)
 }

@@ -11,9 +11,10 @@ use crate::sys::cpu_clock::thread_seconds;
 const FINEST_SECONDS: f64 = 250e-6;
 /// For threads that no window saw meet: about one of the scheduler's slices.
 const COARSEST_SECONDS: f64 = 3e-3;
+const FEWEST_ROUNDS: u64 = 12;
 
 /// Elapsed time over one thread's work, for `threads` that meet after each `turn_seconds` of it. Takes one period more than `periods`.
-/// `None` if that many threads cannot be had.
+/// `None` if that many threads cannot be had, or meet too rarely to be timed.
 pub fn factor(threads: u32, turn_seconds: Option<f64>, periods: u32) -> Option<f64> {
     let grain = turn_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
     let (started, arrivals, met) = (Instant::now(), Mutex::new(0u64), Condvar::new());
@@ -35,9 +36,17 @@ pub fn factor(threads: u32, turn_seconds: Option<f64>, periods: u32) -> Option<f
             }
         }
     };
-    if on_threads(threads, spinner).len() < threads as usize {
+    if on_threads(threads, spinner).len() < threads as usize
+        || arrivals.into_inner().unwrap_or(0) < FEWEST_ROUNDS * u64::from(threads)
+    {
         return None;
     }
     let each = Duration::from_secs_f64(grain * worked.into_inner().max(1) as f64) / threads;
     Some((PERIOD * periods).div_duration_f64(each))
+}
+
+#[test]
+fn rounds_that_outlast_the_measurement_give_no_figure() {
+    let cores = std::thread::available_parallelism().unwrap().get() as u32;
+    assert_eq!(factor(16 * cores, None, 1), None);
 }

@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use nix::unistd::Pid;
 
-use crate::model::{Concurrency, Contention, serial_share};
+use crate::model::{Concurrency, Contention, mean_over_time};
 use crate::sys::cgroups;
 use crate::sys::cpu_clock::thread_seconds;
 
@@ -20,22 +20,25 @@ const QUIET: f64 = 1.03;
 /// How long spinners wait to hear whether any was crowded, in periods.
 const GRACE: f64 = 0.1;
 const LEAST_PERIODS: u32 = 3;
-/// Time on one thread is not measured apart unless it is this share of the run.
-const NOTABLE_SERIAL_SHARE: f64 = 0.1;
+/// One thread is not measured apart if this share of the run had the most threads.
+const MOSTLY: f64 = 0.85;
+/// A level this little above a whole number of threads is that number, and the clocks' noise.
+const ROUNDING: f64 = 0.05;
 /// More threads than this are taken to share the cores as these do.
 const MAX_SPINNERS: u32 = 512;
 
 /// Contention at the whole numbers of threads around each level. Where there is any, it spends about `budget` on it.
 pub fn measure(levels: &[Concurrency], budget: Duration) -> Vec<Contention> {
     let around = |level: &Concurrency| {
-        [level.threads.floor(), level.threads.ceil()].map(|count| (count as u32).max(1))
+        [level.threads.floor(), (level.threads - ROUNDING).ceil()]
+            .map(|count| (count as u32).max(1))
     };
     let counts: BTreeSet<u32> = levels.iter().flat_map(around).chain([1]).collect();
     let most = counts.last().map_or(1, |&most| most.min(MAX_SPINNERS));
     let crowd = spin(most, periods(budget));
     let alone = match crowd.factor {
         _ if most == 1 => crowd,
-        QUIET.. if serial_share(levels) >= NOTABLE_SERIAL_SHARE => spin(1, periods(budget) - 1),
+        QUIET.. if share_at(most, levels) < MOSTLY => spin(1, periods(budget) - 1),
         _ => Contention { factor: 1.0, ..crowd },
     };
     let between = |threads: u32| {
@@ -49,12 +52,24 @@ pub fn measure(levels: &[Concurrency], budget: Duration) -> Vec<Contention> {
     counts.into_iter().map(between).collect()
 }
 
-/// How much longer still, as a share, the most threads in `measured` take if they meet after each `turn_seconds` of work.
-pub fn in_lockstep(measured: &[Contention], turn_seconds: Option<f64>, budget: Duration) -> f64 {
-    let Some(crowd) = measured.last().filter(|crowd| crowd.threads > 1 && crowd.factor >= QUIET)
-    else {
-        return 0.0;
-    };
+/// About the share of the busy time that had this many threads.
+fn share_at(threads: u32, levels: &[Concurrency]) -> f64 {
+    let nearness =
+        |level: &Concurrency| (1.0 - (level.threads - f64::from(threads)).abs()).max(0.0);
+    mean_over_time(levels, nearness)
+}
+
+/// How much longer still, as a share, the run's usual number of threads take if they meet after each `turn_seconds` of work.
+pub fn in_lockstep(
+    levels: &[Concurrency],
+    measured: &[Contention],
+    turn_seconds: Option<f64>,
+    budget: Duration,
+) -> f64 {
+    let share = |point: &Contention| share_at(point.threads, levels);
+    let parallel = measured.iter().filter(|point| point.threads > 1);
+    let usual = parallel.max_by(|a, b| share(a).total_cmp(&share(b)));
+    let Some(crowd) = usual.filter(|crowd| crowd.factor >= QUIET) else { return 0.0 };
     let threads = crowd.threads.min(MAX_SPINNERS);
     let apart = crowd.factor * f64::from(threads) / f64::from(crowd.threads);
     let together = lockstep::factor(threads, turn_seconds, periods(budget) - 1);
