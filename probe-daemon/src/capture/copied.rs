@@ -1,11 +1,12 @@
 //! Runs of pages copied out of a process, as fast as the machine's cores allow.
 
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{io, thread};
 
 use crate::model::{PAGE_SIZE, Page, PageNumber, Span};
 use crate::sys::buffer::Buffer;
 use crate::sys::ptrace::RemoteMemory;
+use crate::sys::threads::on_threads;
 
 /// What one thread copies at a time: small enough to share out evenly.
 const BATCH_BYTES: u64 = 512 << 10;
@@ -85,12 +86,7 @@ impl CopiedPages {
                 read_runs(&batch, into);
             }
         };
-        thread::scope(|scope| {
-            for _ in 1..threads.min(bytes / BYTES_PER_THREAD) {
-                let _ = thread::Builder::new().spawn_scoped(scope, copy);
-            }
-            copy();
-        });
+        on_threads(threads.min(bytes / BYTES_PER_THREAD), copy);
         let mut end = 0;
         let placed = runs.iter().map(|&run| {
             let start = end;

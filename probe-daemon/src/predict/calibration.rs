@@ -28,6 +28,8 @@ pub const WAITING_SPREAD: f64 = 0.1;
 pub const CONTENTION_SPREAD: f64 = 0.1;
 /// Upwards only, on what barriers would cost: threads that spin at theirs lose about as much again as threads that sleep.
 pub const LOCKSTEP_SPREAD: f64 = 1.0;
+/// At least this much, on the time in which several processes lack cores: MPI ranks spin, and no window sees them meet.
+pub const RANKS_SPREAD: f64 = 0.6;
 /// Threads that no window saw meet still depend on each other, and lose this share of what barriers would cost.
 pub const LEAST_LOCKSTEP: f64 = 1.0 / 3.0;
 /// Time without a verified window lies between the extreme ratios seen, or this far from the mean if that is more.

@@ -23,6 +23,8 @@ pub struct Estimate {
     pub contention_error: f64,
     /// The share by which `contention` would grow if all of the run's threads met at barriers.
     pub lockstep: f64,
+    /// The share of the busy time in which several threads lack cores.
+    pub crowded: f64,
 }
 
 impl Estimate {
@@ -30,15 +32,16 @@ impl Estimate {
         let split = manifest.time_split;
         let waiting = split.waiting.min(manifest.origin_seconds);
         let (contention, error) = mean_contention(&manifest.concurrency, &measurement.contention);
-        let parallel = mean_over_time(&manifest.concurrency, |level| {
+        let crowded = mean_over_time(&manifest.concurrency, |level| {
             let (factor, _) = contention_at(level.threads, &measurement.contention);
             (level.threads - 1.0).clamp(0.0, 1.0) * ((factor - 1.0) / CROWDED).min(1.0)
         });
         let seen = evidence.weighted(|window| u8::from(window.in_lockstep).into());
-        let lockstep = measurement.lockstep * parallel;
-        let waits = (seen / parallel.max(f64::EPSILON)).clamp(LEAST_LOCKSTEP, 1.0);
+        let lockstep = measurement.lockstep * crowded;
+        let waits = (seen / crowded.max(f64::EPSILON)).clamp(LEAST_LOCKSTEP, 1.0);
         Self {
             lockstep,
+            crowded,
             origin_busy: manifest.origin_seconds - waiting,
             waiting,
             kernel_share: split.kernel / (split.user + split.kernel).max(f64::MIN_POSITIVE),

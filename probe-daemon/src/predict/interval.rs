@@ -48,7 +48,8 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
     let above = unseen * relative().fold(UNSEEN_SPREAD, f64::max);
     let [too_high, too_low] =
         [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
-    let lockstep = busy * estimate.lockstep * LOCKSTEP_SPREAD;
+    let ranks = if manifest.processes > 1 { estimate.crowded * RANKS_SPREAD } else { 0.0 };
+    let lockstep = busy * ranks.max(estimate.lockstep * LOCKSTEP_SPREAD);
     let low = estimate.seconds() - half_width.hypot(too_high) + below;
     [low.max(0.0), estimate.seconds() + half_width.hypot(too_low).hypot(lockstep) + above]
 }

@@ -18,6 +18,7 @@ use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
 use crate::sys::heap;
+use crate::sys::threads::start_some;
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
@@ -120,12 +121,11 @@ impl<'a> Cutters<'a> {
     }
 
     /// Keeps the threads for as long as `body` runs.
-    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
+    pub fn run<T>(&self, body: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         thread::scope(|scope| {
             let _closing = Closing(self);
-            for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
-                scope.spawn(|| self.work());
-            }
+            let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+            start_some(scope, threads, || self.work())?;
             body()
         })
     }

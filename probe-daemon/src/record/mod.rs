@@ -113,7 +113,7 @@ pub fn record(
     let (watched, attempts) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, events)?;
         check_suitable(&watched)?;
-        Ok::<_, Error>((watched, cutters.finish()?))
+        Ok((watched, cutters.finish()?))
     })?;
     let mut manifest = describe(target, &watched);
     let observe::Observation { intervals, blocks, .. } = &watched.observation;

@@ -20,5 +20,6 @@ pub mod process_handle;
 pub mod ptrace;
 pub mod relay;
 pub mod task_status;
+pub mod threads;
 pub mod unprotect;
 mod witness;

@@ -46,6 +46,29 @@ fn a_crash_is_named_and_passed_on() {
 }
 
 #[test]
+fn a_limit_on_threads_is_named_and_the_program_runs_on() {
+    use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+    require!(is_root(), "root");
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
+    crate::support::succeed(Command::new("cp").arg(crate::support::PROBE).arg(folder.path()));
+    // The limit counts all of a user's threads, so this is a user who has no others.
+    let user = 70_000 + std::process::id();
+    for limit in 3..=6 {
+        let mut command = Command::new("prlimit");
+        command.arg(format!("--nproc={limit}")).args(["./probe", "record", "--", "echo", "ran"]);
+        let output = command.current_dir(&folder).uid(user).gid(user).output().unwrap();
+        let said = text(&output.stderr);
+        assert_eq!(
+            (output.status.code(), &text(&output.stdout)[..]),
+            (Some(125), "ran\n"),
+            "{said}"
+        );
+        assert!(!said.contains("panicked"), "{said}");
+    }
+}
+
+#[test]
 fn the_program_runs_on_when_the_probe_cannot_be_written() {
     for (file, cause) in
         [("/no/such/folder/p.probe", "folder does not exist"), ("/dev/full", "disk is full")]

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{PERIOD, on_threads};
+use super::PERIOD;
 use crate::sys::cpu_clock::thread_seconds;
+use crate::sys::threads::on_threads;
 
 /// With less work between barriers, the spinners would mostly time their own waking.
 const FINEST_SECONDS: f64 = 250e-6;
@@ -36,7 +37,7 @@ pub fn factor(threads: u32, turn_seconds: Option<f64>, periods: u32) -> Option<f
             }
         }
     };
-    if on_threads(threads, spinner).len() < threads as usize
+    if on_threads(threads as usize, spinner).len() < threads as usize
         || arrivals.into_inner().unwrap_or(0) < FEWEST_ROUNDS * u64::from(threads)
     {
         return None;

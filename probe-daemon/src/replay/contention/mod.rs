@@ -3,15 +3,16 @@
 mod lockstep;
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use nix::unistd::Pid;
 
 use crate::model::{Concurrency, Contention, mean_over_time};
 use crate::sys::cgroups;
 use crate::sys::cpu_clock::thread_seconds;
+use crate::sys::threads::on_threads;
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -80,16 +81,6 @@ fn periods(budget: Duration) -> u32 {
     (budget.div_duration_f64(PERIOD) as u32).max(LEAST_PERIODS)
 }
 
-/// Runs `work` here, and on as many further threads as are wanted and can be had.
-fn on_threads<T: Send>(threads: u32, work: impl Fn() -> T + Sync) -> Vec<T> {
-    thread::scope(|scope| {
-        let start = |_| thread::Builder::new().spawn_scoped(scope, &work).ok();
-        let others: Vec<_> = (1..threads).map_while(start).collect();
-        let own = work();
-        others.into_iter().filter_map(|other| other.join().ok()).chain([own]).collect()
-    })
-}
-
 /// Whether this process's cgroup, or one above it, may limit its CPU time.
 fn has_quota() -> bool {
     cgroups::of(Pid::this(), &["cpu"]).iter().any(|group| {
@@ -129,7 +120,7 @@ fn core_shares(threads: u32, settling: u32, periods: u32) -> Vec<f64> {
         readings.extend(further.map(|period| spin_through(period.into())));
         readings
     };
-    let readings = on_threads(threads, spinner);
+    let readings = on_threads(threads as usize, spinner);
     let share = |period: usize| {
         let used =
             readings.iter().map(|reading| reading[period] - reading[period - 1]).sum::<f64>();

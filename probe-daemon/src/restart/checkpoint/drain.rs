@@ -6,8 +6,9 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use super::Base;
 use super::pages::{CHUNK_BYTES, Piece};
 use super::relief::Relief;
-use crate::restart::error::{JobError, Result};
+use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::format::{CHUNK_PAGES, Chunk, Mark, Writer};
+use crate::sys::threads::start_some;
 
 /// What is to be done, and by how many threads.
 pub struct Work<'a> {
@@ -37,17 +38,16 @@ pub fn drain(
     };
     std::thread::scope(|scope| {
         let (report, reports) = mpsc::channel::<(Piece, Result<Chunk>)>();
-        for report in std::iter::repeat_n(report, threads) {
-            scope.spawn(move || {
-                let mut buffer = vec![0; CHUNK_BYTES];
-                while let Some(piece) = next() {
-                    let stored = store(&piece, &mut buffer);
-                    if report.send((piece, stored)).is_err() {
-                        break;
-                    }
+        let work = move || {
+            let mut buffer = vec![0; CHUNK_BYTES];
+            while let Some(piece) = next() {
+                let stored = store(&piece, &mut buffer);
+                if report.send((piece, stored)).is_err() {
+                    break;
                 }
-            });
-        }
+            }
+        };
+        start_some(scope, threads, work).doing("write the image")?;
         reports.into_iter().try_for_each(|(piece, chunk)| done(&piece, &chunk?))
     })
 }

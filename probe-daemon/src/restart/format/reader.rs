@@ -101,14 +101,7 @@ impl Reader {
     /// Hands every chunk, with its stored pages, to `take`, on several threads at once.
     pub(super) fn chunks(&self, take: impl Fn(&Chunk, &[u8]) -> Result<()> + Sync) -> Result<()> {
         let work = || self.work(&take).inspect_err(|_| self.input().over = true);
-        std::thread::scope(|scope| {
-            let others: Vec<_> = (1..workers()).map(|_| scope.spawn(work)).collect();
-            let own = work();
-            let join = |other: std::thread::ScopedJoinHandle<_>| {
-                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            others.into_iter().map(join).fold(own, Result::and)
-        })
+        crate::sys::threads::on_threads(workers(), work).into_iter().collect()
     }
 
     fn input(&self) -> std::sync::MutexGuard<'_, Input> {

@@ -7,12 +7,15 @@ use super::{Batch, JOB_NAME, JobState, Listing, Needs, Node};
 use crate::fleet::survey::command::output;
 
 /// The letters of the states in which a queue instance takes no job, and their meanings.
-const UNAVAILABLE: [(&str, &str); 5] = [
+const UNAVAILABLE: [(&str, &str); 8] = [
     ("u", "not responding"),
     ("E", "in an error state"),
     ("c", "configured ambiguously"),
     ("d", "disabled"),
     ("s", "suspended"),
+    ("D", "disabled by its calendar"),
+    ("C", "suspended by its calendar"),
+    ("o", "orphaned"),
 ];
 
 pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
