@@ -16,8 +16,8 @@ use crate::bench::timing;
 use crate::bench::workloads::Workload;
 
 pub const USUAL: &[&str] = &["bzip2", "sqlite"];
-/// Runs of about 3 s give a full set of windows.
-const SCALE: f64 = 0.3;
+/// Long enough for a full set of windows, even on a fast host.
+const SCALE: f64 = 0.5;
 
 /// The events of `probe run` that tell how its windows fared.
 #[derive(Deserialize)]
