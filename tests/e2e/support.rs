@@ -26,6 +26,16 @@ macro_rules! require {
     };
 }
 
+/// Skips a test that counts on processes starting quickly, in the guest of `cargo xtask vm`.
+#[macro_export]
+macro_rules! require_quick_starts {
+    () => {
+        if std::env::var_os("PROBE_TEST_EMULATED").is_some() {
+            $crate::skip!("an emulated CPU spends as long starting these programs as running them");
+        }
+    };
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

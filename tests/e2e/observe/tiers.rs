@@ -40,6 +40,7 @@ fn profile(tier: Tier, command: &str) -> Profile {
 }
 
 fn threads_and_children_are_followed(tier: Tier) {
+    require_quick_starts!();
     let profile = profile(tier, "sh -c './steps first:250 | cat; exec ./steps threads:250'");
     profile.assert_shares(&[("first_loop", 0.67), ("second_loop", 0.33)]);
     // Two processes, at different addresses, share one block.
@@ -106,6 +107,7 @@ fn every_tier_finds_the_same_block() {
 
 #[test]
 fn brief_processes_are_sampled_by_performance_events() {
+    require_quick_starts!();
     require!(works(Tier::Ring), "performance events");
     for tier in [Tier::Ebpf, Tier::Ring].into_iter().filter(|&tier| works(tier)) {
         let script = "sh -c 'for i in $(seq 30); do ./steps first:5; done; ./steps brief:150'";
@@ -135,6 +137,7 @@ fn the_ebpf_tier_needs_only_two_capabilities() {
 
 #[test]
 fn a_containers_files_and_pids_are_understood() {
+    require_quick_starts!();
     let may_unshare =
         Lab::new().shell("unshare -mpf --mount-proc true").status().unwrap().success();
     require!(may_unshare && works(Tier::Ebpf), "root, eBPF and namespaces");

@@ -41,6 +41,7 @@ fn number(value: &Value) -> f64 {
 /// A probe of one tight loop, which the tests share and do not change.
 static LOOP_PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tight_loop.probe");
-    succeed(&mut record(&file, &[], [program("tight_loop")]));
+    // It needs several windows, even where snapshots are slow.
+    succeed(&mut record(&file, &["--max-overhead", "50"], [program("tight_loop")]));
     file
 });

@@ -25,8 +25,10 @@ pub fn run(kernel: &Kernel, guest: &Guest, filters: &[impl AsRef<str>]) -> Resul
         ensure!(!listed.is_empty(), "no test's name contains {filter:?}");
     }
     let package = workspace::root().join("probe-daemon").display().to_string();
-    let command = ["env", "--chdir", &package, &binary, "--color=never"];
-    let script = shlex::try_join(command.into_iter().chain(filters))?;
+    let command = ["env", "--chdir", &package, "PROBE_TEST_EMULATED=1", &binary, "--color=never"];
+    let tests = shlex::try_join(command.into_iter().chain(filters))?;
+    // Debian's kernel denies performance events even to the capabilities that are meant for them.
+    let script = format!("sysctl -q kernel.perf_event_paranoid=2\n{tests}");
     guest.run(kernel, &script, tempfile::tempdir()?.path()).context("tests failed in the guest")
 }
 
