@@ -10,7 +10,8 @@ macro_rules! skip {
         use std::io::Write;
         // Written past the harness's capture, so that it shows in a passing run.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: {}", format_args!($($why)*)).unwrap();
+        let line = format!("SKIPPED {test}: {}\n", format_args!($($why)*));
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
         return;
     }};
 }
