@@ -39,19 +39,7 @@ impl SnapshotMemory {
         fork.dismiss();
         if whole { Ok(()) } else { Err(Obstacle::CopyKilled.into()) }
     }
-}
 
-impl Memory for SnapshotMemory {
-    fn page(&self, page: PageNumber) -> io::Result<Page> {
-        if let Some(copied) = self.copied.iter().find_map(|copied| copied.get(page)) {
-            return Ok(copied);
-        }
-        let mut bytes = [0; PAGE_SIZE];
-        self.read_uncopied(page, &mut bytes).map(|()| Page::new(bytes))
-    }
-}
-
-impl SnapshotMemory {
     fn read_uncopied(&self, page: PageNumber, into: &mut [u8; PAGE_SIZE]) -> io::Result<()> {
         let address = page.address();
         let next =
@@ -80,5 +68,15 @@ impl SnapshotMemory {
                 .map_err(|_| unreadable("is in a deleted file that the program no longer maps")),
             Backing::Device => Err(unreadable("is a device's memory")),
         }
+    }
+}
+
+impl Memory for SnapshotMemory {
+    fn page(&self, page: PageNumber) -> io::Result<Page> {
+        if let Some(copied) = self.copied.iter().find_map(|copied| copied.get(page)) {
+            return Ok(copied);
+        }
+        let mut bytes = [0; PAGE_SIZE];
+        self.read_uncopied(page, &mut bytes).map(|()| Page::new(bytes))
     }
 }

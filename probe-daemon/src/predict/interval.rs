@@ -26,10 +26,10 @@ impl Variance {
 pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> [f64; 2] {
     let (busy, speed) = (estimate.busy(), estimate.speed);
     let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
-    let change = (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
+    let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
     let half_widths = [
         // Both are the error of a sample: as its scatter shows it, and as experience does.
-        busy * (CHANGE_SPREAD * change).max(sampling_half_width(evidence) / speed),
+        busy * doubted_change.max(sampling_half_width(evidence) / speed),
         busy * student::NORMAL * estimate.contention_error,
         busy * MODEL_SPREAD,
         busy * DRIFT_ERRORS * evidence.weighted(|window| window.error),
@@ -39,7 +39,6 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
         estimate.waiting * WAITING_SPREAD,
         estimate.split().contention * CONTENTION_SPREAD,
     ];
-    tracing::debug!(shares = ?half_widths.map(|part| (1e3 * part / busy).round() / 1e3), "half-widths");
     let half_width = half_widths.into_iter().fold(0.0, f64::hypot);
 
     let relative = || evidence.ratios().map(|ratio| ratio / speed - 1.0);

@@ -309,6 +309,8 @@ fn threads_that_lack_cores_may_also_wait_for_each_other() {
     case.0.concurrency[0].threads = 2.0;
     let parallel = case.predict().interval_seconds;
     assert!(serial[1] < 22.0 && parallel[1] > 30.0, "{serial:?}, {parallel:?}");
-    (case.0.processes, case.1.lockstep) = (2, 0.0);
+    case.1.lockstep = 0.0;
+    assert_close(case.predict().interval_seconds[0], serial[0]);
+    case.0.processes = 2;
     assert!(case.predict().interval_seconds[1] > 30.0);
 }

@@ -14,10 +14,10 @@ const FINEST_SECONDS: f64 = 250e-6;
 const COARSEST_SECONDS: f64 = 3e-3;
 const FEWEST_ROUNDS: u64 = 12;
 
-/// Elapsed time over one thread's work, for `threads` that meet after each `turn_seconds` of it. Takes one period more than `periods`.
+/// Elapsed time over one thread's work, for `threads` that meet after each `work_seconds` of it. Takes one period more than `periods`.
 /// `None` if that many threads cannot be had, or meet too rarely to be timed.
-pub fn factor(threads: u32, turn_seconds: Option<f64>, periods: u32) -> Option<f64> {
-    let grain = turn_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
+pub fn factor(threads: u32, work_seconds: Option<f64>, periods: u32) -> Option<f64> {
+    let grain = work_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
     let (started, arrivals, met) = (Instant::now(), Mutex::new(0u64), Condvar::new());
     let (measured, worked) = (PERIOD..PERIOD * (periods + 1), AtomicU64::new(0));
     let left = || measured.end.saturating_sub(started.elapsed());

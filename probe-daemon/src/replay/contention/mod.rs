@@ -60,11 +60,11 @@ fn share_at(threads: u32, levels: &[Concurrency]) -> f64 {
     mean_over_time(levels, nearness)
 }
 
-/// How much longer still, as a share, the run's usual number of threads take if they meet after each `turn_seconds` of work.
+/// How much longer still, as a share, the run's usual number of threads take if they meet after each `work_seconds` of work.
 pub fn in_lockstep(
     levels: &[Concurrency],
     measured: &[Contention],
-    turn_seconds: Option<f64>,
+    work_seconds: Option<f64>,
     budget: Duration,
 ) -> f64 {
     let share = |point: &Contention| share_at(point.threads, levels);
@@ -73,7 +73,7 @@ pub fn in_lockstep(
     let Some(crowd) = usual.filter(|crowd| crowd.factor >= QUIET) else { return 0.0 };
     let threads = crowd.threads.min(MAX_SPINNERS);
     let apart = crowd.factor * f64::from(threads) / f64::from(crowd.threads);
-    let together = lockstep::factor(threads, turn_seconds, periods(budget) - 1);
+    let together = lockstep::factor(threads, work_seconds, periods(budget) - 1);
     together.map_or(0.0, |together| (together / apart - 1.0).max(0.0))
 }
 
