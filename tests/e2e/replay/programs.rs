@@ -5,18 +5,18 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use super::{inspect, number, record, run};
-use crate::support::{program, repository, succeed, text};
+use crate::support::{installed, program, repository, succeed, text};
 
 /// Settings that force the lesser tiers. The programs take them in turn.
 const TIERS: [&[(&str, &str)]; 3] =
     [&[], &[("PROBE_TIER", "ring")], &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults")]];
 
-fn record_and_run(name: &str, tier: &[(&str, &str)]) {
-    let (binary, folder) = (program(name), tempfile::tempdir().unwrap());
+fn record_and_run(binary: &Path, tier: &[(&str, &str)]) {
+    let (name, folder) = (binary.display(), tempfile::tempdir().unwrap());
     let file = folder.path().join("p.probe");
-    let plain = succeed(Command::new(&binary).current_dir(&folder));
+    let plain = succeed(Command::new(binary).current_dir(&folder));
     let recorded =
-        succeed(record(&file, &[], [&binary]).current_dir(&folder).envs(tier.iter().copied()));
+        succeed(record(&file, &[], [binary]).current_dir(&folder).envs(tier.iter().copied()));
     assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{name}");
     let prediction = run(&file);
     assert_eq!(
@@ -40,11 +40,34 @@ fn every_program_is_recorded_unharmed_and_replays() {
         for _ in 0..2 {
             scope.spawn(|| {
                 while let Some((source, tier)) = next() {
-                    record_and_run(source.file_stem().unwrap().to_str().unwrap(), tier);
+                    record_and_run(&program(source.file_stem().unwrap().to_str().unwrap()), tier);
                 }
             });
         }
     });
+}
+
+/// Builds a source in `tests/programs` with another toolchain, and records that.
+fn record_built_by(compiler: &[&str], source: &str) {
+    require!(installed(compiler[0]), compiler[0]);
+    let folder = tempfile::tempdir().unwrap();
+    let (binary, source) =
+        (folder.path().join("built"), repository().join("tests/programs").join(source));
+    let mut build = Command::new(compiler[0]);
+    succeed(
+        build.args(&compiler[1..]).arg("-o").arg(&binary).arg(source).env("GOCACHE", folder.path()),
+    );
+    record_and_run(&binary, &[]);
+}
+
+#[test]
+fn a_go_program_is_recorded_unharmed_and_replays() {
+    record_built_by(&["go", "build"], "replay/sorters.go");
+}
+
+#[test]
+fn a_musl_program_is_recorded_unharmed_and_replays() {
+    record_built_by(&["musl-gcc", "-O2", "-pthread"], "threads_busy.c");
 }
 
 fn holds(file: &Path, secret: &str) -> bool {
