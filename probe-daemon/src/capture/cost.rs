@@ -18,7 +18,12 @@ use crate::sys::task_status::TaskStatus;
 const COPY_PER_PAGE: Duration = Duration::from_nanos(850);
 const FORK_PER_PAGE: Duration = Duration::from_nanos(70);
 const FAULT: Duration = Duration::from_micros(3);
+/// A write to a protected page that need not be copied.
+const REUSE_FAULT: Duration = Duration::from_nanos(1600);
 const UNPROTECT_PER_PAGE: Duration = Duration::from_nanos(400);
+/// The first touch of a page that the hypervisor has yet to supply.
+const FRESH_PAGE: Duration = Duration::from_nanos(4500);
+const PLANNING: Duration = Duration::from_millis(3);
 const STOPPING: Duration = Duration::from_micros(900);
 const PER_MAPPING: Duration = Duration::from_micros(2);
 const LOGGING: Duration = Duration::from_millis(1);
@@ -66,19 +71,33 @@ fn exposure(method: Method, private: u64) -> Duration {
     holding + UNPROTECT_PER_PAGE * pages(private)
 }
 
-/// Roughly what a snapshot would cost the process now. Zero if it has ended.
-pub fn estimate_cost(pid: Pid) -> Duration {
-    let Some(status) = TaskStatus::of(pid) else { return Duration::ZERO };
-    let (private, cores) = (private_bytes(&status), usable_cores());
+/// Roughly what a snapshot would take.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Estimate {
+    /// What the program loses to stops and faults.
+    pub cost: Duration,
+    /// The recorder's CPU time while the program runs.
+    pub work: Duration,
+    pub bytes: u64,
+    /// It would be a [`Method::HeldFork`].
+    pub held: bool,
+}
+
+/// For a snapshot of the process now. Zero if it has ended.
+pub fn estimate(pid: Pid) -> Estimate {
+    let Some(status) = TaskStatus::of(pid) else { return Estimate::default() };
+    let (bytes, cores) = (private_bytes(&status), usable_cores());
     let may_fork = status.number("Seccomp") == 0 || seccomp::harmless_filters(pid) > 0;
-    LOGGING
-        + match cheapest_method(private, 0, cores) {
-            method if method != Method::Copy && may_fork => {
-                // Programs range from no faults to nothing but faults.
-                STOPPING + FORK_PER_PAGE * pages(private) + exposure(method, private) / 3
-            }
-            _ => copy_pause(private, cores),
-        }
+    let method = if may_fork { cheapest_method(bytes, 0, cores) } else { Method::Copy };
+    // Programs range from no faults to nothing but faults.
+    let forking = STOPPING + FORK_PER_PAGE * pages(bytes) + exposure(method, bytes) / 3;
+    let (cost, work_per_page) = match method {
+        Method::Copy => (copy_pause(bytes, cores), FRESH_PAGE),
+        Method::Fork => (forking, FRESH_PAGE + COPY_PER_PAGE + UNPROTECT_PER_PAGE),
+        Method::HeldFork => (forking, UNPROTECT_PER_PAGE),
+    };
+    let work = PLANNING + work_per_page * pages(bytes);
+    Estimate { cost: LOGGING + cost, work, bytes, held: method == Method::HeldFork }
 }
 
 /// Counts the program's page faults from the moment of a fork.
@@ -89,13 +108,22 @@ pub struct FaultMeter {
     faults: u64,
     private: u64,
     busy_threads: u32,
+    /// No core is spare to make the pages writable again once the fork has gone.
+    left_protected: bool,
 }
 
 impl FaultMeter {
-    pub fn start(plan: &Plan, busy_threads: usize) -> Self {
+    pub fn start(plan: &Plan, busy_threads: usize, left_protected: bool) -> Self {
         let (pid, private) = (plan.pid, plan.private_bytes);
         let (since, faults) = (Instant::now(), minor_faults(pid).unwrap_or(0));
-        Self { pid, since, faults, private, busy_threads: busy_threads.max(1) as u32 }
+        Self {
+            pid,
+            since,
+            faults,
+            private,
+            busy_threads: busy_threads.max(1) as u32,
+            left_protected,
+        }
     }
 
     /// The time lost to faults so far, and to those still to come at the same rate.
@@ -106,8 +134,11 @@ impl FaultMeter {
         let exposure =
             if method == Method::Fork { elapsed } else { exposure(method, self.private) };
         let expected = seen as f64 * exposure.div_duration_f64(elapsed).max(1.0);
-        (FAULT * (expected as u32).min(pages(self.private)) / self.busy_threads)
-            .min(exposure.max(elapsed))
+        let copied = (expected as u32).min(pages(self.private));
+        // Programs rewrite anything from none of the other pages to all.
+        let reused = if self.left_protected { (pages(self.private) - copied) / 2 } else { 0 };
+        (FAULT * copied / self.busy_threads).min(exposure.max(elapsed))
+            + REUSE_FAULT * reused / self.busy_threads
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use super::backing::Backing;
 use super::copied::{self, CopiedPages};
@@ -24,8 +25,9 @@ pub struct SnapshotMemory {
 
 impl SnapshotMemory {
     /// Copies the fork's pages and lets it go, which ends the program's copy-on-write.
-    pub fn absorb_fork(&mut self) -> Result<(), CaptureError> {
-        let Some(fork) = self.fork.take() else { return Ok(()) };
+    /// Returns how long clearing up may have held up the program.
+    pub fn absorb_fork(&mut self) -> Result<Duration, CaptureError> {
+        let Some(fork) = self.fork.take() else { return Ok(Duration::ZERO) };
         let runs = fork.private_pages().map_err(|_| Obstacle::CopyKilled)?;
         let buffer = self.spare.take().map_or_else(|| copied::buffer_for(0), Ok)?;
         let memory = fork.memory();
@@ -36,8 +38,8 @@ impl SnapshotMemory {
             fork.spare_cores(),
         )?);
         let whole = fork.is_alive();
-        fork.dismiss();
-        if whole { Ok(()) } else { Err(Obstacle::CopyKilled.into()) }
+        let held_up = fork.dismiss();
+        if whole { Ok(held_up) } else { Err(Obstacle::CopyKilled.into()) }
     }
 
     fn read_uncopied(&self, page: PageNumber, into: &mut [u8; PAGE_SIZE]) -> io::Result<()> {

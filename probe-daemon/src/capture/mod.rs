@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-pub use self::cost::estimate_cost;
+pub use self::cost::{Estimate, estimate};
 pub use self::error::{CaptureError, Obstacle};
 pub use self::fork::Forker;
 pub use self::injection::{Hazard, Injection};
@@ -110,11 +110,11 @@ pub fn snapshot(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
 fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
     let tracer = Tracer::start(Plan::new(pid, options.method)?, options.clone())?;
     let paused = tracer.paused()?;
-    let mut memory = paused.memory;
+    let (mut memory, mut held_up) = (paused.memory, Duration::ZERO);
     // The tracer logs calls meanwhile.
     if paused.method == Method::Fork {
         let _elsewhere = Affinity::away_from(&paused.busy_cores);
-        memory.absorb_fork()?;
+        held_up = memory.absorb_fork()?;
     }
     let log = tracer.logged(paused.method)?;
     let faults = paused.faults.map_or(Duration::ZERO, |meter| meter.cost(paused.method));
@@ -127,6 +127,6 @@ fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
         resident_bytes: paused.resident_bytes,
         taken: paused.taken,
         pause: paused.pause,
-        cost: paused.pause + log.stalled + faults,
+        cost: paused.pause + log.stalled + faults + held_up,
     })
 }

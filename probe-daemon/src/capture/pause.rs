@@ -69,7 +69,8 @@ pub fn pause(
     stopped.threads[0].registers()?;
 
     let busy = threads.iter().filter(|thread| thread.running).count();
-    let faults = copy.is_some().then(|| FaultMeter::start(&plan, busy));
+    let spare_cores = if options.crowded { 0 } else { plan.cores.saturating_sub(busy) };
+    let faults = copy.is_some().then(|| FaultMeter::start(&plan, busy, spare_cores == 0));
     let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
     let process = Process { regions, threads, environment: environment(&stat) };
     let first = process.threads.len() - stopped.threads.len();
@@ -93,7 +94,6 @@ pub fn pause(
         // The copy and its warden inherit this.
         let _elsewhere = Affinity::away_from(&busy_cores);
         copy.settle().map_err(|_| Obstacle::CopyKilled)?;
-        let spare_cores = if options.crowded { 0 } else { plan.cores.saturating_sub(busy) };
         memory.fork = Some(HeldFork::new(copy.pid(), &plan, &mappings, spare_cores)?);
     }
     let (method, resident_bytes) = (plan.method, plan.resident_bytes);

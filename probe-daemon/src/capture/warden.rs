@@ -12,6 +12,7 @@ use super::maps::Mapping;
 use super::plan::{Plan, SEARCHABLE};
 use super::{CaptureError, Obstacle};
 use crate::model::{Address, RegionKind, Span};
+use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::headroom::Headroom;
 use crate::sys::pagemap::Pagemap;
 use crate::sys::process_handle::ProcessHandle;
@@ -31,7 +32,7 @@ pub struct HeldFork {
     spans: Vec<Span>,
     spare_cores: usize,
     release: Sender<()>,
-    warden: JoinHandle<()>,
+    warden: JoinHandle<Duration>,
 }
 
 struct Fork {
@@ -81,10 +82,10 @@ impl HeldFork {
         Ok(Self { fork: Fork::open(pid, landmark)?, pagemap, spans, spare_cores, release, warden })
     }
 
-    /// Kills the fork, and waits until the warden has cleared up.
-    pub fn dismiss(self) {
+    /// Kills the fork, and waits until the warden has cleared up. Returns how long that may have held up the program.
+    pub fn dismiss(self) -> Duration {
         drop(self.release);
-        let _ = self.warden.join();
+        self.warden.join().unwrap_or_default()
     }
 
     pub fn memory(&self) -> &RemoteMemory {
@@ -128,23 +129,23 @@ struct Warden {
 }
 
 impl Warden {
-    fn run(self, released: &Receiver<()>) {
+    fn run(self, released: &Receiver<()>) -> Duration {
         // The fork still shows which pages were huge before the program's writes split them.
         let huge: Vec<_> =
             self.huge.iter().flat_map(|&s| self.fork_pages.huge(s)).flatten().collect();
         while released.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout)
             && self.headroom.free() > MEMORY_MARGIN
         {}
-        let Ok(fork) = ProcessHandle::open(self.fork.pid) else { return };
+        let Ok(fork) = ProcessHandle::open(self.fork.pid) else { return Duration::ZERO };
         if !self.fork.is_alive()
             || kill(self.fork.pid, Signal::SIGKILL).is_err()
             || !fork.has_ended_within(Some(EXIT_LIMIT))
         {
-            return;
+            return Duration::ZERO;
         }
         // Both only spare the program time, and fail when it has ended.
         let _ = self.unprotect();
-        let _ = self.collapse(&huge);
+        self.collapse(&huge).unwrap_or_default()
     }
 
     fn unprotect(&self) -> io::Result<()> {
@@ -160,16 +161,19 @@ impl Warden {
         Ok(())
     }
 
-    fn collapse(&self, huge: &[Span]) -> io::Result<()> {
-        let program = ProcessHandle::open(self.program)?;
+    /// Returns the time for which some page was out of the program's reach.
+    fn collapse(&self, huge: &[Span]) -> io::Result<Duration> {
+        let (program, mut blocked) = (ProcessHandle::open(self.program)?, Duration::ZERO);
         for page in huge.iter().filter(|_| unprotect::may_collapse()).copied().flat_map(batches) {
             if self.program_pages.huge(page)?.is_empty()
                 && self.program_pages.exclusive(page)? == [page]
             {
+                let started = thread_seconds();
                 unprotect::collapse(&program, page);
+                blocked += Duration::from_secs_f64(thread_seconds() - started);
             }
         }
-        Ok(())
+        Ok(blocked)
     }
 }
 

@@ -12,6 +12,7 @@ mod observer;
 pub mod profile;
 mod sampling;
 mod session;
+mod suspension;
 mod target;
 mod usage;
 

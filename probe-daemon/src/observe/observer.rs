@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::history::{History, whole_samples};
 use super::sampling::Trigger;
 use super::session::Session;
+use super::suspension::Suspensions;
 use super::usage::{Process, Times};
-use super::{Error, Target, Tier};
+use super::{Error, Exit, Target, Tier};
 use crate::model::{Block, BlockId, Interval};
 
 /// How far the tree's account may exceed the kernel's through rounding alone.
@@ -15,6 +16,9 @@ const ROUNDING_SECONDS: f64 = 0.03;
 
 /// At these ages of the run, in seconds, samples become so many times rarer than at first, and intervals longer.
 const THINNING: [(f64, u32); 2] = [(2.0, 2), (12.0, 4)];
+/// Polls grow rarer with the samples, up to this many times.
+const SPARSEST_POLLS: u32 = 25;
+const SPARSEST_SAMPLES: u32 = 100;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -33,8 +37,9 @@ impl Default for Options {
 impl Options {
     /// How many times rarer than usual the samples of `tier` must be.
     fn sparseness(&self, tier: Tier) -> u32 {
-        self.max_overhead.map_or(1.0, |limit| (tier.overhead() / limit).ceil().clamp(1.0, 100.0))
-            as u32
+        self.max_overhead.map_or(1.0, |limit| {
+            (tier.overhead() / limit).ceil().clamp(1.0, SPARSEST_SAMPLES.into())
+        }) as u32
     }
 }
 
@@ -47,6 +52,8 @@ pub struct Observation {
     pub user: f64,
     pub kernel: f64,
     pub delay: f64,
+    /// No part of `elapsed`.
+    pub suspended: f64,
     /// Of the whole tree; pages that processes share count for each.
     pub peak_memory_bytes: u64,
     /// How many processes did a noticeable part of the work.
@@ -63,6 +70,7 @@ pub struct Observer<'a> {
     /// The steps of [`THINNING`] that are still to come.
     thinning: &'static [(f64, u32)],
     history: History,
+    suspensions: Suspensions,
     /// The open interval: its start, the tree's times then, and its samples.
     opened: Instant,
     times_at_opening: Times,
@@ -83,6 +91,7 @@ impl<'a> Observer<'a> {
             thinning: &THINNING,
             sparseness,
             history: History::default(),
+            suspensions: Suspensions::since(session.started),
             opened: session.started,
             times_at_opening: Times::default(),
             weights: BTreeMap::new(),
@@ -90,10 +99,33 @@ impl<'a> Observer<'a> {
         })
     }
 
-    /// How long to [`wait`](Target::wait) between polls. The ptrace tier takes one sample a poll, so wants more of them.
     pub fn poll_period(&self) -> Duration {
         let tier = self.session.sampler.tier();
-        tier.poll_period() * if tier == Tier::Ptrace { self.sparseness } else { 1 }
+        let sparsest = match tier {
+            // Each poll is a sample.
+            Tier::Ptrace => SPARSEST_SAMPLES,
+            _ if self.session.sampler.is_quiet() => SPARSEST_POLLS,
+            _ => 1,
+        };
+        tier.poll_period() * self.sparseness.min(sparsest)
+    }
+
+    /// Sleeps until it is time to [`poll`](Self::poll), or the program ends.
+    pub fn wait(&mut self) -> Option<Exit> {
+        let period = self.poll_period();
+        let exit = self.target.wait(period);
+        self.suspensions.look(period, self.target, &self.session.tree);
+        exit
+    }
+
+    /// How long the program has been suspended since the last [`wait`](Self::wait), or the last call.
+    pub fn lately_suspended(&mut self) -> Duration {
+        self.suspensions.look(Duration::ZERO, self.target, &self.session.tree)
+    }
+
+    /// The clock of the run, which stands still while the program is suspended.
+    fn now(&self) -> Instant {
+        (self.target.now() - self.suspensions.total).max(self.opened)
     }
 
     /// Roughly the share of its time that sampling costs the program.
@@ -104,7 +136,7 @@ impl<'a> Observer<'a> {
     /// Gathers samples, and returns the intervals that have closed. Their delay may yet grow.
     pub fn poll(&mut self) -> Result<Vec<Interval>, Error> {
         let length = self.first_length * self.sparseness * self.history.stretch();
-        let closing = self.target.now() - self.opened >= length;
+        let closing = self.now() - self.opened >= length;
         self.gather(closing);
         if closing {
             self.thin();
@@ -116,16 +148,23 @@ impl<'a> Observer<'a> {
         let [(age, sparseness), later @ ..] = self.thinning else { return };
         if self.elapsed_seconds() >= *age {
             self.thinning = later;
-            let (factor, Session { sampler, tree, .. }) =
-                (sparseness / self.sparseness, &mut self.session);
-            if factor > 1 && sampler.slow_down(tree, factor) {
-                self.sparseness *= factor;
-            }
+            self.slow_down(sparseness / self.sparseness);
+        }
+    }
+
+    /// Makes samples and polls `factor` times rarer, and intervals as much longer, if it can.
+    pub fn slow_down(&mut self, factor: u32) {
+        let Session { sampler, tree, .. } = &mut self.session;
+        let possible = factor > 1 && self.sparseness * factor <= SPARSEST_SAMPLES;
+        if possible && sampler.slow_down(tree, factor) {
+            self.sparseness *= factor;
         }
     }
 
     fn gather(&mut self, thoroughly: bool) {
+        let suspended = self.suspensions.total.as_secs_f64();
         for stretch in self.session.scan(thoroughly) {
+            let stretch = stretch.start - suspended..stretch.end - suspended;
             // What goes to closed intervals is no part of the open one.
             self.times_at_opening.delay += self.history.add_delay(stretch);
         }
@@ -135,7 +174,7 @@ impl<'a> Observer<'a> {
     }
 
     fn close(&mut self) -> Interval {
-        let (now, times) = (self.target.now(), self.session.tree.times());
+        let (now, times) = (self.now(), self.session.tree.times());
         let Times { user, kernel, delay } = times - self.times_at_opening;
         let interval = Interval {
             start: (self.opened - self.session.started).as_secs_f64(),
@@ -145,7 +184,8 @@ impl<'a> Observer<'a> {
             delay,
             counts: whole_samples(&std::mem::take(&mut self.weights)),
         };
-        (self.opened, self.times_at_opening) = (now.max(self.opened), times);
+        (self.opened, self.times_at_opening) = (now, times);
+        self.suspensions.parallelism = ((user + kernel) / interval.elapsed).max(1.0);
         self.session.tree.mark();
         self.history.push(interval.clone());
         interval
@@ -162,12 +202,12 @@ impl<'a> Observer<'a> {
 
     /// User and kernel time of the whole tree so far.
     pub fn cpu_seconds(&self) -> f64 {
-        self.session.tree.times().cpu() + self.session.tree.unscanned_cpu_seconds()
+        self.session.tree.cpu_seconds()
     }
 
     /// On the clock of [`Interval::start`].
     pub fn elapsed_seconds(&self) -> f64 {
-        (self.target.now() - self.session.started).as_secs_f64()
+        (self.now() - self.session.started).as_secs_f64()
     }
 
     /// Stops sampling. The program may have ended or not.
@@ -192,6 +232,7 @@ impl<'a> Observer<'a> {
             user: times.user,
             kernel: times.kernel,
             delay: times.delay,
+            suspended: self.suspensions.total.as_secs_f64(),
             peak_memory_bytes,
             processes: tree.noticeable_processes(),
             tier: sampler.tier(),

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, gettid};
 
 use super::{Error, FAILURE_STATUS, admission, usage};
 use crate::sys::launch::{self, Gate};
 use crate::sys::process_handle::{Ending, ProcessHandle};
 use crate::sys::relay;
+use crate::sys::task_status::TaskStatus;
 
 const OPEN_HANDLE: &str = "open a pidfd, which needs Linux 5.3";
 const REAPING_PERIOD: Duration = Duration::from_millis(200);
@@ -48,6 +49,8 @@ pub struct Target {
     gate: Mutex<Option<Gate>>,
     failed_to_launch: AtomicBool,
     ended_at: Arc<OnceLock<Instant>>,
+    /// The thread that sets that.
+    sentinel: Arc<OnceLock<Pid>>,
 }
 
 impl Target {
@@ -92,8 +95,11 @@ impl Target {
     ) -> Result<Self, Error> {
         let (handle, ended_at) = (Arc::new(handle), Arc::new(OnceLock::new()));
         let (watched, stamp) = (Arc::clone(&handle), Arc::clone(&ended_at));
+        let sentinel = Arc::new(OnceLock::new());
+        let name = Arc::clone(&sentinel);
         // The caller may be busy with a snapshot when the program ends, and that time is not the program's.
         let stamp_the_end = move || {
+            name.get_or_init(gettid);
             while !watched.has_ended_within(None) {}
             stamp.get_or_init(Instant::now);
             relay::stop_relaying();
@@ -109,6 +115,7 @@ impl Target {
             gate: gate.into(),
             failed_to_launch: false.into(),
             ended_at,
+            sentinel,
         })
     }
 
@@ -191,6 +198,12 @@ impl Target {
 
     pub(super) fn ending(&self) -> Option<Ending> {
         self.launched.then(|| self.handle.ending()).flatten()
+    }
+
+    /// How often the thread that waits for the program's end has gone to sleep: once, and again after each stop of this process.
+    pub(super) fn stirrings(&self) -> u64 {
+        let status = self.sentinel.get().and_then(|&thread| TaskStatus::of(thread));
+        status.map_or(0, |status| status.number("voluntary_ctxt_switches"))
     }
 
     /// The present, or the moment at which the program ended.

@@ -4,12 +4,12 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::Error;
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
+use super::{Error, Options};
 use crate::capture::{Method, Snapshot};
 use crate::events::Subscriber;
 use crate::image::Spool;
@@ -27,10 +27,11 @@ const MAX_MISSES: usize = 256;
 /// Beyond that one is cut whatever the load, and beyond twice that no more are taken.
 const PATIENT_SHARE: u64 = 6;
 const MOST_PATIENT_BYTES: u64 = 3 << 30;
-/// Even an idle core shares caches with the program, so this many small snapshots are left until it has ended.
+/// Even an idle core shares the last cache with the program, which loses up to a tenth of its speed to a cutter.
+/// So this many snapshots are left until it has ended.
 /// Early ones are often thinned out before then.
 const LEFT_FOR_LATER: usize = 8;
-const LEFT_FOR_LATER_BYTES: u64 = 64 << 20;
+const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 const MAX_THREADS: usize = 4;
 
 pub struct Job {
@@ -47,7 +48,8 @@ struct State {
     allowed: usize,
     started: usize,
     patient_bytes: u64,
-    intrusion: Intrusion,
+    /// The user has limited the overhead, so none is cut before it has to be.
+    sparing: bool,
     attempts: Vec<Attempt>,
     failure: Option<Error>,
     finishing: bool,
@@ -66,20 +68,12 @@ impl State {
     }
 
     fn may_start(&self) -> bool {
-        let can_wait = !self.finishing
-            && self.waiting.len() <= LEFT_FOR_LATER
-            && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
+        let few =
+            self.waiting.len() <= LEFT_FOR_LATER && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
+        let can_wait = !self.finishing && (few || self.sparing);
         let allowed = if can_wait { 0 } else { self.allowed };
         !self.waiting.is_empty() && self.working < allowed.max(self.is_urgent().into())
     }
-}
-
-/// The time spent cutting on a core that the program wanted, in seconds.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Intrusion {
-    pub total: f64,
-    /// For the latest snapshot alone.
-    pub latest: f64,
 }
 
 pub struct Cutters<'a> {
@@ -108,13 +102,14 @@ impl Drop for Closing<'_, '_> {
 }
 
 impl<'a> Cutters<'a> {
-    pub fn new(spool: &'a Spool, options: cut::Options, events: &'a dyn Subscriber) -> Self {
+    pub fn new(spool: &'a Spool, options: &Options, events: &'a dyn Subscriber) -> Self {
         let headroom = Headroom::of(Pid::this());
+        let (patient_bytes, sparing) = (patient_bytes(&headroom), options.max_overhead.is_some());
         Self {
             spool,
-            options,
+            options: options.cut,
             events,
-            state: State { patient_bytes: patient_bytes(&headroom), ..State::default() }.into(),
+            state: State { patient_bytes, sparing, ..State::default() }.into(),
             headroom,
             changed: Condvar::new(),
         }
@@ -154,8 +149,10 @@ impl<'a> Cutters<'a> {
         self.lock().working
     }
 
-    pub fn intrusion(&self) -> Intrusion {
-        self.lock().intrusion
+    /// Whether a further snapshot of this size would make one be cut whatever the load.
+    pub fn would_hurry(&self, bytes: u64) -> bool {
+        let state = self.lock();
+        state.waiting_bytes() + bytes > state.patient_bytes
     }
 
     /// Fails if no more windows can be made: the disk is full, or there is no sandbox.
@@ -227,8 +224,7 @@ impl<'a> Cutters<'a> {
 
     fn work(&self) {
         while let Some((job, number)) = self.next_job() {
-            let (moment, started, intruding) =
-                (job.moment, Instant::now(), self.lock().allowed == 0);
+            let moment = job.moment;
             // A replay stays on the core where it starts.
             let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
             let outcome = self.cut(job, number);
@@ -236,9 +232,6 @@ impl<'a> Cutters<'a> {
             drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;
-                state.intrusion.latest =
-                    if intruding { started.elapsed().as_secs_f64() } else { 0.0 };
-                state.intrusion.total += state.intrusion.latest;
                 match outcome {
                     Ok(outcome) => self.store(state, Attempt { moment, outcome }),
                     Err(error) => state.failure = Some(error),

@@ -31,7 +31,8 @@ pub struct LoadMeter {
     pub shares_cores: bool,
 }
 
-fn own_seconds() -> f64 {
+/// The recorder's CPU time, with that of its replays.
+pub fn own_seconds() -> f64 {
     CpuClock::Exact.read(Pid::this()).unwrap_or(0.0) + replay::sandbox_seconds()
 }
 

@@ -9,6 +9,7 @@ mod attempt;
 mod cutters;
 mod load;
 mod origin;
+mod overhead;
 pub mod portable;
 mod schedule;
 mod watch;
@@ -34,6 +35,7 @@ use watch::Watched;
 /// A shorter run is quicker to make on the target than to predict.
 const SHORTEST_RUN_SECONDS: f64 = 1.0;
 const LEAST_USER_SECONDS: f64 = 0.1;
+const NOTEWORTHY_SUSPENSION_SECONDS: f64 = 0.1;
 /// The signals by which a program ends through its own fault.
 const CRASHES: [Signal; 7] = [
     Signal::SIGSEGV,
@@ -89,6 +91,10 @@ pub enum Unsuitable {
     Idle { user: f64, elapsed: f64 },
     #[error("no part of the run could be captured, because {0}")]
     NoWindows(String),
+    #[error(
+        "no snapshot fitted an overhead of {0} %; raise --max-overhead, or record a longer run"
+    )]
+    OverBudget(f64),
 }
 
 pub struct Recorded {
@@ -109,12 +115,16 @@ pub fn record(
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 
-    let cutters = Cutters::new(&spool, options.cut, events);
+    let cutters = Cutters::new(&spool, options, events);
     let (watched, attempts) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, events)?;
         check_suitable(&watched)?;
         Ok((watched, cutters.finish()?))
     })?;
+    if let Some(budget) = options.max_overhead.filter(|_| attempts.is_empty()) {
+        // Rounded, to undo the division that made it a share.
+        return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
+    }
     let mut manifest = describe(target, &watched);
     let observe::Observation { intervals, blocks, .. } = &watched.observation;
     let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));
@@ -165,6 +175,10 @@ fn describe(target: &Target, watched: &Watched) -> Manifest {
     if let Some(Exit::Code(status @ 1..)) = watched.exit {
         notes.push(format!("the recorded run ended with exit status {status}"));
     }
+    if observation.suspended > NOTEWORTHY_SUSPENSION_SECONDS {
+        let seconds = observation.suspended;
+        notes.push(format!("the program was suspended for {seconds:.1} s, which is left out"));
+    }
     notes.extend(times.note());
     Manifest {
         command: target.command().to_vec(),
@@ -176,7 +190,7 @@ fn describe(target: &Target, watched: &Watched) -> Manifest {
         processes: observation.processes,
         peak_memory_bytes: observation.peak_memory_bytes,
         overhead: Overhead {
-            seconds: watched.lost.total(),
+            seconds: watched.lost.total().likely,
             longest_pause_seconds: watched.lost.longest_pause,
         },
         notes,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::load::Load;
-use super::schedule::Lost;
+use super::overhead::Lost;
 use crate::model::{Concurrency, Interval, TimeSplit};
 
 /// CPU time advances in ticks, so parallelism is judged over stretches at least this long.
@@ -87,7 +87,7 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     };
     let kept = (split.user + split.kernel) / (user + kernel);
     // While the recorder shared its cores, the program's threads either went without, or spun.
-    let uncrowded = (1.0 - (lost.copying + lost.cutting) / busy).max(0.5);
+    let uncrowded = (1.0 - lost.crowding / busy).max(0.5);
     let level = |&(cpu, seconds): &(f64, f64)| {
         // A lone thread's wait for its core has been left out already.
         let uncrowded = if cpu / seconds > SERIAL { uncrowded } else { 1.0 };
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn the_recorders_work_on_the_programs_cores_is_left_out() {
-        let lost = Lost { copying: 0.6, cutting: 0.4, ..Lost::default() };
+        let lost = Lost { crowding: 1.0, ..Lost::default() };
         let times = steady(1.9, 0.1, Load { own: 0.1, ..two_cores(0.0) }, lost);
         assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
         let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1 }, lost);

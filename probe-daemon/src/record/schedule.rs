@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 
+use super::overhead::{Loss, Lost};
+
 const FIRST_SECONDS: f64 = 0.04;
 const SHORTEST_GAP_SECONDS: f64 = 0.11;
 /// The gap between cheap snapshots, as a share of the run so far.
@@ -34,29 +36,12 @@ const EXPECTED_RUN_SECONDS: f64 = 6.0;
 const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
 
+/// Under a user's limit, a snapshot must fit even if it costs this much more than expected.
+const RESERVE: f64 = 1.15;
+
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
 const RETRY_SECONDS: f64 = 0.015;
 const RETRIES: u32 = 3;
-
-/// The time that the program has lost to the recorder, in seconds.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Lost {
-    pub pauses: f64,
-    pub faults: f64,
-    pub sampling: f64,
-    /// To copying snapshots, and to cutting them, on its cores.
-    pub copying: f64,
-    pub cutting: f64,
-    /// Not a loss in itself: the elapsed time in which snapshots were being taken.
-    pub traced: f64,
-    pub longest_pause: f64,
-}
-
-impl Lost {
-    pub fn total(&self) -> f64 {
-        self.pauses + self.faults + self.sampling + self.copying + self.cutting
-    }
-}
 
 /// How far the run has come.
 #[derive(Debug, Clone, Copy, Default)]
@@ -108,16 +93,15 @@ impl Schedule {
         }
     }
 
-    pub fn note_interval(&mut self, cpu_seconds: f64, sampling_seconds: f64) {
+    pub fn note_interval(&mut self, cpu_seconds: f64) {
         self.phases.entry(self.phase).or_default().cpu_seconds += cpu_seconds;
-        self.lost.sampling += sampling_seconds;
     }
 
     pub fn note_idle(&mut self, seconds: f64) {
         self.idle += seconds;
     }
 
-    /// The time that the overhead is a share of. Without a user's limit, a program earns nothing while it sleeps or is suspended.
+    /// The time that the overhead is a share of. Without a user's limit, a program earns nothing while it sleeps.
     fn length(&self, now: Now) -> f64 {
         now.elapsed - if self.budget.is_some() { 0.0 } else { self.idle }
     }
@@ -141,9 +125,10 @@ impl Schedule {
     }
 
     /// Whether one that is due is worth its estimated cost.
-    pub fn can_afford(&self, estimate: f64, now: Now) -> bool {
-        let (cost, length) = (estimate * self.correction, self.length(now));
-        let lost = self.lost.total() + cost;
+    pub fn can_afford(&self, estimate: Loss, now: Now) -> bool {
+        let counted = |loss: Loss| if self.budget.is_some() { loss.most } else { loss.likely };
+        let (cost, length) = (counted(estimate) * self.correction, self.length(now));
+        let lost = counted(self.lost.total()) + cost;
         let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * length;
         let mut gap = growing.max(cost / self.budget.unwrap_or(HIGHEST_RATE));
         if lost <= GRACE_SECONDS {
@@ -154,8 +139,8 @@ impl Schedule {
         match self.budget {
             // A program must run for a second, so that much of the budget is certain.
             Some(budget) => {
-                (spaced || new_phase)
-                    && lost.max(self.lost.total() + estimate) <= budget * length.max(1.0)
+                let most = self.lost.most + RESERVE * cost.max(estimate.most);
+                (spaced || new_phase) && most <= budget * length.max(1.0)
             }
             None => {
                 let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();
@@ -167,13 +152,10 @@ impl Schedule {
         }
     }
 
-    pub fn note_cost(&mut self, estimate: f64, pause: f64, cost: f64, copying: f64) {
-        self.lost.copying += copying;
-        self.lost.pauses += pause;
-        self.lost.faults += (cost - pause).max(0.0);
-        self.lost.longest_pause = self.lost.longest_pause.max(pause);
-        let latest = (cost + copying) / estimate.max(f64::EPSILON);
-        self.correction = self.correction.midpoint(latest.clamp(0.25, 16.0));
+    /// Learns how far estimates are off for this program on this machine.
+    pub fn note_cost(&mut self, estimate: Loss, cost: Loss) {
+        let latest = cost.likely / estimate.likely.max(f64::EPSILON);
+        self.correction = self.correction.midpoint(latest.clamp(0.1, 16.0));
     }
 
     /// Plans the next snapshot, after one that was taken or refused for good.
@@ -200,21 +182,24 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::overhead::Crowding;
 
     /// The times of the snapshots of a steady, single-threaded run, and the share of it that they cost.
     fn simulate(budget: Option<f64>, seconds: u32, cost: f64) -> (Vec<f64>, f64) {
         let (mut schedule, mut times) =
             (Schedule::new(budget, fastrand::Rng::with_seed(1)), Vec::new());
+        let loss = Crowding::default().loss(cost, 0.0);
         for elapsed in (1..=seconds * 20).map(|step| f64::from(step) / 20.0) {
             let now = Now { elapsed, cpu_seconds: elapsed };
-            schedule.note_interval(0.05, 0.0);
-            if schedule.is_due(now) && schedule.can_afford(cost, now) {
-                schedule.note_cost(cost, cost, cost, 0.0);
+            schedule.note_interval(0.05);
+            if schedule.is_due(now) && schedule.can_afford(loss, now) {
+                schedule.note_cost(loss, loss);
+                schedule.lost.note_snapshot(cost, cost);
                 schedule.taken(now);
                 times.push(elapsed);
             }
         }
-        (times, schedule.lost.total() / f64::from(seconds))
+        (times, schedule.lost.total().likely / f64::from(seconds))
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! The recorder's loop while the program runs: poll the observer, follow its phases, and take snapshots.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use super::attempt::{Miss, Moment};
 use super::cutters::{Cutters, Job};
-use super::load::{Load, LoadMeter};
-use super::schedule::{Lost, Now, Schedule};
+use super::load::{Load, LoadMeter, own_seconds};
+use super::overhead::{Crowding, Loss, Lost};
+use super::schedule::{Now, Schedule};
 use super::{Error, Options};
 use crate::capture::{self, CaptureError, Obstacle, Snapshot};
 use crate::events::{Event, Subscriber};
@@ -20,16 +21,20 @@ use crate::sys::cpu_clock::thread_seconds;
 
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
-/// The part of an overhead budget that sampling may take.
-const SAMPLING_SHARE: f64 = 0.5;
+/// The part of an overhead budget that sampling is planned to take. With polling it may take
+const SAMPLING_SHARE: f64 = 0.35;
+/// this much,
+const WATCHING_SHARE: f64 = 0.5;
+/// over this many intervals.
+const INTERVALS_JUDGED: usize = 4;
 /// How many polls a chosen process gets to be caught running.
 const CHANCES: u32 = 6;
-/// After a snapshot that the budget has no room for, its cost is not estimated again for this long.
-const POOR_SECONDS: f64 = 0.04;
+/// After a snapshot that the budget has no room for, its cost is not estimated again for this many polls.
+const POOR_POLLS: f64 = 2.5;
 /// A core counts as free when the program leaves this much of it.
 const FREE_SHARE: f64 = 0.7;
-/// What a program loses of the recorder's time on its cores: all if its threads wait for each other, and less if not.
-const CROWDING_SHARE: f64 = 0.75;
+/// About the CPU time that it takes to cut a window.
+const CUTTING_SECONDS: f64 = 0.4;
 /// Idle time advances in ticks, so it is read over at least this long.
 const LOAD_PERIOD: Duration = Duration::from_millis(140);
 
@@ -39,6 +44,14 @@ pub struct Watched {
     pub exit: Option<Exit>,
     pub load: Load,
     pub lost: Lost,
+}
+
+/// How far the run had come, and the most that it had lost.
+#[derive(Clone, Copy)]
+struct Tally {
+    intervals: usize,
+    elapsed: f64,
+    lost: f64,
 }
 
 struct Watcher<'a> {
@@ -53,8 +66,12 @@ struct Watcher<'a> {
     meter: LoadMeter,
     /// The cores that were lately idle, or cutting.
     not_busy: f64,
-    /// How much of the last core the program lately wanted, from 0 to 1.
-    crowded: f64,
+    crowding: Crowding,
+    /// The recorder's CPU time that has been charged to the program.
+    charged: f64,
+    /// The user's limit on the overhead.
+    budget: Option<f64>,
+    only_watching_since: Option<Tally>,
     intervals: usize,
     windows: usize,
     /// The process to snapshot next, and how many more polls it has to be running in.
@@ -87,17 +104,20 @@ pub fn watch(
         cores: meter.read().cores,
         meter,
         not_busy: 0.0,
-        crowded: 0.0,
+        crowding: Crowding { by_program: 0.0, by_all: 1.0 },
+        charged: own_seconds(),
+        budget: options.max_overhead,
+        only_watching_since: None,
         intervals: 0,
         windows: 0,
         chosen: None,
         not_before: 0.0,
         busy_cores: Vec::new(),
     };
+    let started = Instant::now();
     let exit = loop {
         let elsewhere = Affinity::away_from(&watcher.busy_cores);
-        let exit = target.wait(watcher.observer.poll_period());
-        let elapsed = Duration::from_secs_f64(watcher.observer.elapsed_seconds());
+        let (exit, elapsed) = (watcher.observer.wait(), started.elapsed());
         if exit.is_some()
             || target.interrupted()
             || options.duration.is_some_and(|duration| elapsed >= duration)
@@ -118,6 +138,7 @@ pub fn watch(
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
         drop(elsewhere);
         watcher.snapshot_if_due();
+        watcher.charge_work();
     };
     Ok(Watched {
         load: meter.read(),
@@ -144,17 +165,40 @@ impl Watcher<'_> {
             self.schedule.phase = change.phase;
             self.events.emit(Event::PhaseChanged { phase: change.phase, new: change.new, start });
         }
-        self.schedule
-            .note_interval(user + kernel, elapsed.min(user + kernel) * self.observer.overhead());
+        self.schedule.note_interval(user + kernel);
+        self.schedule.lost.note_samples(self.observer.overhead(), elapsed, user + kernel);
         self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
-        let wanted = (user + kernel + delay) / elapsed;
-        let last_core = (wanted + 1.0 - f64::from(self.cores)).clamp(0.0, 1.0);
-        self.crowded = if self.meter.shares_cores { last_core } else { 0.0 };
-        self.capture.crowded = self.crowded > FREE_SHARE;
-        if self.meter.age() >= LOAD_PERIOD {
-            self.not_busy = self.meter.lap().idle + self.cutters.working() as f64;
+        self.judge_load((user + kernel + delay) / elapsed);
+        self.leave_room_for_snapshots(start + elapsed);
+    }
+
+    /// Watches less closely if that alone takes too much of the user's budget.
+    fn leave_room_for_snapshots(&mut self, elapsed: f64) {
+        let Some(budget) = self.budget else { return };
+        let now = Tally { intervals: self.intervals, elapsed, lost: self.schedule.lost.most };
+        let since = *self.only_watching_since.get_or_insert(now);
+        if self.cutters.working() > 0 {
+            self.only_watching_since = None;
+        } else if now.intervals - since.intervals >= INTERVALS_JUDGED {
+            self.only_watching_since = None;
+            if now.lost - since.lost > WATCHING_SHARE * budget * (now.elapsed - since.elapsed) {
+                self.observer.slow_down(2);
+            }
         }
-        let free = self.not_busy.min(f64::from(self.cores) - wanted);
+    }
+
+    /// Works out what room the program, which lately `wanted` so many cores, leaves the recorder.
+    fn judge_load(&mut self, wanted: f64) {
+        if self.meter.age() >= LOAD_PERIOD {
+            let Load { idle, own, .. } = self.meter.lap();
+            self.not_busy = idle + own.max(self.cutters.working() as f64);
+        }
+        let left = f64::from(self.cores) - wanted;
+        let free = self.not_busy.min(left);
+        let lack =
+            |room: f64| if self.meter.shares_cores { (1.0 - room).clamp(0.0, 1.0) } else { 0.0 };
+        self.crowding = Crowding { by_program: lack(left), by_all: lack(free) };
+        self.capture.crowded = self.crowding.by_program > FREE_SHARE;
         let free_cores = (free + 1.0 - FREE_SHARE) as usize;
         self.cutters.allow(free_cores);
         self.busy_cores.clear();
@@ -163,6 +207,11 @@ impl Watcher<'_> {
             let busy = processes.filter(|process| process.recent_user_seconds > 0.0);
             self.busy_cores.extend(busy.flat_map(|busy| running_on(Pid::from_raw(busy.pid))));
         }
+    }
+
+    fn charge_work(&mut self) {
+        let before = std::mem::replace(&mut self.charged, own_seconds());
+        self.schedule.lost.note_work(self.charged - before, self.crowding);
     }
 
     /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
@@ -194,37 +243,43 @@ impl Watcher<'_> {
             return;
         }
         let Some(pid) = self.running_process() else { return };
-        let estimate = capture::estimate_cost(pid).as_secs_f64();
-        // A cutter shares one of the program's cores with it.
-        let (intrusion, share) = (self.cutters.intrusion(), 1.0 / f64::from(self.cores + 1));
-        self.schedule.lost.cutting = share * intrusion.total;
-        if self.schedule.can_afford(estimate + share * intrusion.latest, now) {
+        let capture::Estimate { cost, work, bytes, held } = capture::estimate(pid);
+        let estimate = self.crowding.loss(cost.as_secs_f64(), work.as_secs_f64());
+        let cutting = if held || self.cutters.would_hurry(bytes) { CUTTING_SECONDS } else { 0.0 };
+        if self.schedule.can_afford(estimate + self.crowding.loss(0.0, cutting), now) {
             self.snapshot(pid, estimate, now);
         } else {
-            self.not_before = now.elapsed + POOR_SECONDS.max(now.elapsed / 200.0);
+            let rest = POOR_POLLS * self.observer.poll_period().as_secs_f64();
+            self.not_before = now.elapsed + rest.max(now.elapsed / 200.0);
         }
     }
 
-    fn snapshot(&mut self, pid: Pid, estimate: f64, now: Now) {
+    fn snapshot(&mut self, pid: Pid, estimate: Loss, now: Now) {
         let Now { elapsed, cpu_seconds } = now;
         let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
+        self.only_watching_since = None;
         let before = thread_seconds();
         let snapshot = match capture::snapshot(pid, &self.capture) {
             Ok(snapshot) => snapshot,
             Err(error) => return self.missed(moment, now, &error),
         };
+        let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
+        let (traced, work) = (taken.elapsed(), thread_seconds() - before);
+        let suspended = self.observer.lately_suspended();
+        // A suspension is known only roughly, and any of these may have held it.
+        let [pause, cost, traced] = [pause, cost, traced].map(|time| {
+            if 2 * time > suspended { time.saturating_sub(suspended) } else { time }.as_secs_f64()
+        });
         // Getting ready for a snapshot can outlast a phase.
-        let traced = snapshot.taken.elapsed().as_secs_f64();
         let elapsed = (self.observer.elapsed_seconds() - traced).max(elapsed);
         let moment = Moment { elapsed, ..moment };
+        tracing::debug!(at = elapsed, ?method, pause, cost, work, ?self.crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
         self.schedule.lost.traced += traced;
-        let Snapshot { pause, cost, method, resident_bytes, .. } = snapshot;
-        let crowding = CROWDING_SHARE * self.crowded * (thread_seconds() - before);
-        tracing::debug!(at = elapsed, ?method, ?pause, ?cost, crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
-        self.schedule.note_cost(estimate, pause.as_secs_f64(), cost.as_secs_f64(), crowding);
+        self.schedule.lost.note_snapshot(pause, cost);
+        self.schedule.note_cost(estimate, self.crowding.loss(cost, work));
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
-            let (window, pause_seconds) = (self.windows, pause.as_secs_f64());
+            let (window, pause_seconds) = (self.windows, pause);
             self.windows += 1;
             self.events.emit(Event::WindowCaptured {
                 window,

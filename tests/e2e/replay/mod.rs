@@ -3,6 +3,7 @@
 mod bad_input;
 mod confinement;
 mod live;
+mod overhead;
 mod prediction;
 mod programs;
 

@@ -16,6 +16,7 @@ mod turns;
 pub mod workloads;
 
 mod accuracy;
+mod budget;
 mod checkpoint;
 mod daemon;
 mod early;
@@ -48,6 +49,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
     Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
+    Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },
     Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },

@@ -23,6 +23,8 @@ use crate::{shell, sys};
 
 /// Short beside a disturbance, and long beside refilling the caches.
 const TURN: Duration = Duration::from_millis(40);
+/// A recorder's turn is longer, since refilling the caches would hide what it does to them.
+const WATCHED_TURN: Duration = Duration::from_millis(150);
 /// Where cores are rationed: whole periods of a quota, and many of the scheduler's slices.
 const RATIONED_TURN: Duration = machine::PERIOD.saturating_mul(2);
 /// The plain run's turn is then a little short, so as to end before a period does.
@@ -143,8 +145,8 @@ pub fn time(
 /// Times `plain`, and `twin` as the last arguments of `watcher`, which is stopped with it.
 pub fn time_under(plain: &Job, twin: &Job, watcher: Command) -> Result<[Timing; 2]> {
     let runs = [
-        Run::stopped(plain, None, Machine::Origin, TURN)?,
-        Run::stopped(twin, Some(watcher), Machine::Origin, TURN)?,
+        Run::stopped(plain, None, Machine::Origin, WATCHED_TURN)?,
+        Run::stopped(twin, Some(watcher), Machine::Origin, WATCHED_TURN)?,
     ];
     Ok(alternate(runs)?.map(|(timing, _)| timing))
 }

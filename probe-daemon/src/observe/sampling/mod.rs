@@ -57,6 +57,7 @@ pub struct Sampler {
     records: Vec<Record>,
     code: CodeMap,
     has_gaps: bool,
+    quiet: bool,
 }
 
 impl Sampler {
@@ -68,7 +69,14 @@ impl Sampler {
             match Method::start(tier, subject, trigger, &mut records) {
                 Ok(method) => {
                     let code = CodeMap::new(tier != Tier::Ptrace);
-                    return Ok(Self { method, trigger, records, code, has_gaps: false });
+                    return Ok(Self {
+                        method,
+                        trigger,
+                        records,
+                        code,
+                        has_gaps: false,
+                        quiet: false,
+                    });
                 }
                 Err(cause) => {
                     tracing::debug!(%tier, cause, "cannot sample");
@@ -101,6 +109,11 @@ impl Sampler {
         self.has_gaps
     }
 
+    /// True if the last poll found no new code mapped. Records of that can fill a ring far sooner than samples do.
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     /// Samples `factor` times more rarely from now on. False if the rate has to stay.
     pub fn slow_down(&mut self, tree: &Tree, factor: u32) -> bool {
         let (events, filter) = match &mut self.method {
@@ -126,9 +139,7 @@ impl Sampler {
             Method::Ebpf(events, counting) => {
                 events.drain(records);
                 // Tallies must be placed among the mappings of their own time.
-                let remapped =
-                    records.iter().any(|r| matches!(r.what, What::Mapped(_) | What::Executed));
-                if thoroughly || remapped {
+                if thoroughly || remapped(records) {
                     counting.drain(records);
                     events.drain(records);
                 }
@@ -137,9 +148,14 @@ impl Sampler {
             Method::Ptrace => ptrace::sample(tree, records),
         }
         self.has_gaps |= records.iter().any(|record| record.what == What::Lost);
+        self.quiet = !remapped(records);
         records.sort_by_key(|record| record.time);
         self.code.resolve(records.drain(..))
     }
+}
+
+fn remapped(records: &[Record]) -> bool {
+    records.iter().any(|record| matches!(record.what, What::Mapped(_) | What::Executed))
 }
 
 impl Method {

@@ -233,16 +233,23 @@ impl Tree {
         }
     }
 
+    /// Whether a signal has stopped the root, and had at the last scan.
+    pub fn root_is_stopped(&self) -> bool {
+        let then = self.members.get(&self.root).and_then(|root| root.stat.as_ref());
+        then.is_some_and(|then| then.state == 'T')
+            && stat_of(self.root).is_some_and(|now| now.state == 'T')
+    }
+
     /// As of the last scan.
     pub fn times(&self) -> Times {
         self.ledger.total()
     }
 
-    /// CPU time that known processes have used since the last scan.
-    pub fn unscanned_cpu_seconds(&self) -> f64 {
+    /// User and kernel time so far: as of the last scan, and what known processes have used since.
+    pub fn cpu_seconds(&self) -> f64 {
         let since =
             |(&pid, member): (&Pid, &Member)| Some(CpuClock::Exact.read(pid)? - member.clocks[0]);
-        self.members.iter().filter_map(since).sum::<f64>().max(0.0)
+        self.times().cpu() + self.members.iter().filter_map(since).sum::<f64>().max(0.0)
     }
 
     pub fn processes(&self) -> Vec<Process> {

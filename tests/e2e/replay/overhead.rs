@@ -1,0 +1,67 @@
+//! What `record` leaves out of a run's time, and what it does under a limit on the overhead.
+
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use super::{inspect, number, record};
+use crate::support::{fail, program, succeed, text};
+
+const SUSPENSION: Duration = Duration::from_secs(3);
+
+/// Records a loop, sends `signal` SIGSTOP and SIGCONT for the recorder's and the program's PIDs, and returns the waiting time.
+fn waiting_after(signal: impl Fn([Pid; 2], Signal) -> nix::Result<()>) -> (f64, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    let script = format!("echo $$; exec {} 2", program("tight_loop").display());
+    let mut command = record(&file, &[], ["sh", "-c", &script]);
+    command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut recorder = command.spawn().unwrap();
+    let mut lines =
+        std::io::BufRead::lines(std::io::BufReader::new(recorder.stdout.take().unwrap()));
+    let program = lines.next().unwrap().unwrap().parse().unwrap();
+    let pids = [recorder.id().cast_signed(), program].map(Pid::from_raw);
+    std::thread::sleep(Duration::from_millis(400));
+    signal(pids, Signal::SIGSTOP).unwrap();
+    std::thread::sleep(SUSPENSION);
+    signal(pids, Signal::SIGCONT).unwrap();
+    let output = recorder.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    (number(&inspect(&file)["time_split"]["waiting"]), text(&output.stderr))
+}
+
+fn is_left_out((waiting, said): (f64, String)) {
+    assert!(waiting < SUSPENSION.as_secs_f64() / 3.0, "{waiting}: {said}");
+    assert!(said.contains("was suspended for"), "{said}");
+}
+
+#[test]
+fn a_suspended_job_is_not_waiting() {
+    is_left_out(waiting_after(|[recorder, _], signal| killpg(recorder, signal)));
+}
+
+#[test]
+fn a_program_that_is_stopped_alone_is_not_waiting() {
+    is_left_out(waiting_after(|[_, program], signal| kill(program, signal)));
+}
+
+#[test]
+fn a_budget_holds_the_reported_overhead_of_a_program_that_fills_the_cores() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    succeed(record(&file, &["--max-overhead", "10"], [program("openmp_spinning")]).arg("3"));
+    let facts = inspect(&file);
+    let lost = number(&facts["overhead"]["seconds"]);
+    assert!(lost > 0.0 && lost < 0.1 * number(&facts["origin_seconds"]), "{facts:#}");
+}
+
+#[test]
+fn a_budget_too_small_for_any_snapshot_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    let said = fail(&mut record(&file, &["--max-overhead", "0.001"], [program("tight_loop")]), 125);
+    assert!(said.contains("raise --max-overhead") && !file.exists(), "{said}");
+}
