@@ -113,6 +113,12 @@ pub struct WindowEntry {
     pub hot_spots: Vec<f32>,
 }
 
+/// How unsteady these windows' timings were at the origin. Zero if there are none.
+pub fn mean_origin_error<'a>(windows: impl IntoIterator<Item = &'a WindowEntry>) -> f64 {
+    let errors: Vec<_> = windows.into_iter().map(|window| window.origin_error).collect();
+    errors.iter().sum::<f64>() / errors.len().max(1) as f64
+}
+
 /// The share of a phase that is nearer to each of these ascending positions than to the others. Equal ones split theirs.
 pub fn shares_of_phase(positions: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let positions: Vec<_> =

@@ -6,7 +6,9 @@ use super::attempt::{Attempt, Kept, Miss};
 use super::{Error, Unsuitable};
 use crate::events::Subscriber;
 use crate::image::{Spool, SpoolId};
-use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
+use crate::model::{
+    Interval, Manifest, Phase, Stretch, Weight, WindowEntry, mean_origin_error, shares_of_phase,
+};
 use crate::phases::{HotSpots, RunPhases};
 use crate::replay::{ReplayError, Samples, time_window};
 
@@ -15,7 +17,9 @@ const TIMING_BUDGET: Duration = Duration::from_millis(1700);
 /// How long to wait for a calm core, for the windows that found none in the first round.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: u32 = 2;
-const MOST_ROUNDS: u32 = 3;
+const USUAL_ROUNDS: u32 = 3;
+/// Timings that scatter by more than this also drift, so they go on for the whole budget, however few the windows.
+const STEADY_ERROR: f64 = 0.008;
 /// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
 const TIMINGS_IN_A_ROW: usize = 2;
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
@@ -132,8 +136,12 @@ fn time_at_origin(
 ) -> Result<(), Error> {
     let started = Instant::now();
     let mut samples = vec![Samples::default(); attempts.len()];
-    for round in 0..MOST_ROUNDS {
-        if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET {
+    for round in 0.. {
+        let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
+        let steady = mean_origin_error(kept.map(|kept| &kept.entry)) <= STEADY_ERROR;
+        if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET
+            || round >= USUAL_ROUNDS && steady
+        {
             break;
         }
         let mut patience = if round == 1 { PATIENCE } else { Duration::ZERO };

@@ -20,6 +20,8 @@ const LONGEST_LIMIT_SECONDS: f64 = 120.0;
 const LEAST_SPREAD: f64 = 0.005;
 /// About the root of the number of timings at the origin: their spread over their standard error.
 const ORIGIN_ERRORS: f64 = 2.2;
+/// Further timings at the origin follow too closely to count as independent.
+const INDEPENDENT_TIMINGS: f64 = 6.0;
 /// Timings within this factor of the lower quartile count as undisturbed. A tighter limit, or one on the shortest,
 /// would make the estimate fall as timings are added.
 const UNDISTURBED: f64 = 1.25;
@@ -173,6 +175,7 @@ impl Samples {
     /// Stores these as the window's times at the origin.
     pub fn fill_in(&self, entry: &mut WindowEntry) {
         (entry.origin_seconds, entry.origin_error) = estimate(&self.marked, 0.0);
+        entry.origin_error *= (self.marked.len() as f64 / INDEPENDENT_TIMINGS).max(1.0).sqrt();
         entry.origin_shared = !self.calm;
         entry.counted_origin_seconds =
             (!self.counted.is_empty()).then(|| estimate(&self.counted, 0.0).0);
