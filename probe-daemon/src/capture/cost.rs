@@ -83,12 +83,19 @@ pub struct Estimate {
     pub held: bool,
 }
 
-/// For a snapshot of the process now. Zero if it has ended.
+/// For a snapshot of the process now, by the method that it most likely gets. Zero if it has ended.
 pub fn estimate(pid: Pid) -> Estimate {
     let Some(status) = TaskStatus::of(pid) else { return Estimate::default() };
     let (bytes, cores) = (private_bytes(&status), usable_cores());
     let may_fork = status.number("Seccomp") == 0 || seccomp::harmless_filters(pid) > 0;
-    let method = if may_fork { cheapest_method(bytes, 0, cores) } else { Method::Copy };
+    estimate_by(
+        if may_fork { cheapest_method(bytes, 0, cores) } else { Method::Copy },
+        bytes,
+        cores,
+    )
+}
+
+pub fn estimate_by(method: Method, bytes: u64, cores: usize) -> Estimate {
     // Programs range from no faults to nothing but faults.
     let forking = STOPPING + FORK_PER_PAGE * pages(bytes) + exposure(method, bytes) / 3;
     let (cost, work_per_page) = match method {

@@ -104,11 +104,31 @@ pub struct Snapshot {
 ///
 /// Meanwhile no other thread may collect `pid`'s status: see [`crate::sys::ptrace`].
 pub fn snapshot(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
-    take(pid, options).map_err(|error| error.reconsidered(pid))
+    Planned::new(pid, options)?.take()
 }
 
-fn take(pid: Pid, options: &Options) -> Result<Snapshot, CaptureError> {
-    let tracer = Tracer::start(Plan::new(pid, options.method)?, options.clone())?;
+/// A [`snapshot`] whose method has been chosen, and which has as yet cost next to nothing.
+pub struct Planned(Plan, Options);
+
+impl Planned {
+    pub fn new(pid: Pid, options: &Options) -> Result<Self, CaptureError> {
+        let plan = Plan::new(pid, options.method).map_err(|error| error.reconsidered(pid))?;
+        Ok(Self(plan, options.clone()))
+    }
+
+    pub fn estimate(&self) -> Estimate {
+        cost::estimate_by(self.0.method, self.0.private_bytes, self.0.cores)
+    }
+
+    pub fn take(self) -> Result<Snapshot, CaptureError> {
+        let pid = self.0.pid;
+        take(self.0, self.1).map_err(|error| error.reconsidered(pid))
+    }
+}
+
+fn take(mut plan: Plan, options: Options) -> Result<Snapshot, CaptureError> {
+    plan.prepare()?;
+    let tracer = Tracer::start(plan, options)?;
     let paused = tracer.paused()?;
     let (mut memory, mut held_up) = (paused.memory, Duration::ZERO);
     // The tracer logs calls meanwhile.

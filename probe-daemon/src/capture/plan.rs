@@ -63,12 +63,16 @@ impl Plan {
             buffers: [None, None],
         };
         plan.choose_method(wanted)?;
-        let _elsewhere = Affinity::away_from(&running_on(pid));
-        for mapping in &plan.mappings {
-            plan.files.backing(tid, mapping);
-        }
-        plan.allocate()?;
         Ok(plan)
+    }
+
+    /// Opens the mapped files and makes the buffers ready, which can take longer than all the rest.
+    pub fn prepare(&mut self) -> Result<(), CaptureError> {
+        let _elsewhere = Affinity::away_from(&running_on(self.pid));
+        for mapping in &self.mappings {
+            self.files.backing(self.tid, mapping);
+        }
+        self.allocate()
     }
 
     fn choose_method(&mut self, wanted: Option<Method>) -> Result<(), CaptureError> {

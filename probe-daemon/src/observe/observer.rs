@@ -110,17 +110,26 @@ impl<'a> Observer<'a> {
         tier.poll_period() * self.sparseness.min(sparsest)
     }
 
-    /// Sleeps until it is time to [`poll`](Self::poll), or the program ends.
-    pub fn wait(&mut self) -> Option<Exit> {
-        let period = self.poll_period();
+    /// Sleeps until it is time to [`poll`](Self::poll), or the program ends, but no longer than any `limit`.
+    pub fn wait(&mut self, limit: Option<Duration>) -> Option<Exit> {
+        let period = self.poll_period().min(limit.unwrap_or(Duration::MAX));
         let exit = self.target.wait(period);
-        self.suspensions.look(period, self.target, &self.session.tree);
+        self.look_for_suspension(period);
         exit
     }
 
     /// How long the program has been suspended since the last [`wait`](Self::wait), or the last call.
     pub fn lately_suspended(&mut self) -> Duration {
-        self.suspensions.look(Duration::ZERO, self.target, &self.session.tree)
+        self.look_for_suspension(Duration::ZERO)
+    }
+
+    fn look_for_suspension(&mut self, slept: Duration) -> Duration {
+        let overslept = self.suspensions.overslept(slept, self.target);
+        // Processes may have come and gone, if only the recorder was stopped.
+        if overslept {
+            self.gather(true);
+        }
+        self.suspensions.look(slept, overslept, &self.session.tree)
     }
 
     /// The clock of the run, which stands still while the program is suspended.

@@ -12,6 +12,9 @@ use crate::sys::cpu_clock::thread_seconds;
 /// A wait that is less late than this has only waited for a core.
 const NOTICED: Duration = Duration::from_millis(10);
 
+/// A program that has run this much longer than its recorder was awake was not stopped with it.
+const RAN_ON: Duration = Duration::from_millis(250);
+
 /// The clocks at one moment.
 struct Look {
     wall: Instant,
@@ -33,8 +36,16 @@ impl Suspensions {
         Self { total: Duration::ZERO, parallelism: 1.0, last, stirrings: 1 }
     }
 
-    /// Returns how long the program has been suspended since the last look. This thread has `slept` by choice meanwhile.
-    pub fn look(&mut self, slept: Duration, target: &Target, tree: &Tree) -> Duration {
+    /// Whether the recorder of a launched program has been stopped since the last look. It has `slept` by choice meanwhile.
+    pub fn overslept(&mut self, slept: Duration, target: &Target) -> bool {
+        target.is_launched() && self.last.wall.elapsed() > slept + NOTICED && {
+            let now = target.stirrings();
+            now > std::mem::replace(&mut self.stirrings, now)
+        }
+    }
+
+    /// Returns how long the program has been suspended since the last look.
+    pub fn look(&mut self, slept: Duration, overslept: bool, tree: &Tree) -> Duration {
         let now = Look {
             wall: Instant::now(),
             this_thread: thread_seconds(),
@@ -43,22 +54,16 @@ impl Suspensions {
         let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
         let ran = seconds((now.program - self.last.program) / self.parallelism);
         let awake = slept + seconds(now.this_thread - self.last.this_thread);
-        let still = (now.wall - self.last.wall).saturating_sub(ran);
-        let late = still.min((now.wall - self.last.wall).saturating_sub(awake));
+        let passed = now.wall - self.last.wall;
         self.last = now;
-        let suspended = if tree.root_is_stopped() {
-            still
-        } else if late > NOTICED && target.is_launched() && self.was_stopped(target) {
-            late
+        let suspended = if tree.is_stopped() {
+            passed.saturating_sub(ran)
+        } else if overslept && ran < 2 * awake + RAN_ON {
+            passed.saturating_sub(ran.max(awake))
         } else {
             Duration::ZERO
         };
         self.total += suspended;
         suspended
-    }
-
-    fn was_stopped(&mut self, target: &Target) -> bool {
-        let now = target.stirrings();
-        now > std::mem::replace(&mut self.stirrings, now)
     }
 }

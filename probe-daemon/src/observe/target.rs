@@ -149,6 +149,10 @@ impl Target {
         self.handle.has_ended_within(Some(timeout)).then(|| self.exit())
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.handle.has_ended()
+    }
+
     /// For when no observer is left, so it reaps the program's orphans meanwhile.
     pub fn wait_to_end(&self) -> Exit {
         let mut tree = usage::Tree::new(self.pid, self.launched);

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::attempt::{Attempt, Kept, Miss};
+use super::pacing::Pacer;
 use super::{Error, Unsuitable};
-use crate::events::Subscriber;
 use crate::image::{Spool, SpoolId};
 use crate::model::{
     Interval, Manifest, Phase, Stretch, Weight, WindowEntry, mean_origin_error, shares_of_phase,
@@ -14,6 +14,8 @@ use crate::replay::{ReplayError, Samples, time_window};
 
 /// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
 const TIMING_BUDGET: Duration = Duration::from_millis(1700);
+/// About the CPU time of one window's turn.
+const TIMING_SECONDS: f64 = 0.1;
 /// How long to wait for a calm core, for the windows that found none in the first round.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: u32 = 2;
@@ -44,10 +46,10 @@ pub fn assemble(
     spots: &HotSpots,
     mut attempts: Vec<Attempt>,
     spool: &Spool,
-    events: &dyn Subscriber,
+    pacer: &mut Pacer,
 ) -> Result<Vec<SpoolId>, Error> {
     drop_costly_spares(&mut attempts, &run, intervals);
-    time_at_origin(&mut attempts, spool, events)?;
+    time_at_origin(&mut attempts, spool, pacer)?;
     fold_uncaptured(&mut run, intervals, &attempts);
     let placed = place(&attempts, &run, intervals);
     if !placed.iter().any(|placed| placed.outcome.is_ok()) {
@@ -129,11 +131,7 @@ fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &
 }
 
 /// Times the windows in turn, round after round, so that a disturbance spoils no window's every timing.
-fn time_at_origin(
-    attempts: &mut [Attempt],
-    spool: &Spool,
-    events: &dyn Subscriber,
-) -> Result<(), Error> {
+fn time_at_origin(attempts: &mut [Attempt], spool: &Spool, pacer: &mut Pacer) -> Result<(), Error> {
     let started = Instant::now();
     let mut samples = vec![Samples::default(); attempts.len()];
     for round in 0.. {
@@ -147,10 +145,8 @@ fn time_at_origin(
         let mut patience = if round == 1 { PATIENCE } else { Duration::ZERO };
         for (attempt, samples) in attempts.iter_mut().zip(&mut samples) {
             let Ok(kept) = &mut attempt.outcome else { continue };
-            if events.cancelled() {
-                return Err(Error::Cancelled);
-            }
-            events.progress("timing windows", 0, None);
+            pacer.wait_for(TIMING_SECONDS);
+            pacer.announce("timing windows", 0, None)?;
             let window = spool.get(kept.id)?;
             match (0..TIMINGS_IN_A_ROW)
                 .try_for_each(|_| time_window(&window, samples, &mut patience))

@@ -1,6 +1,7 @@
 //! Threads that cut windows out of snapshots, and the bounded store of what they have made.
 //!
-//! While the program runs they work only on cores that it leaves idle, or when a snapshot cannot wait.
+//! While the program runs they work only when a snapshot cannot wait or, without a user's limit on the overhead,
+//! when many are waiting and a core is idle.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -9,9 +10,9 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
+use super::pacing::Pacer;
 use super::{Error, Options};
 use crate::capture::{Method, Snapshot};
-use crate::events::Subscriber;
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
@@ -33,6 +34,8 @@ const MOST_PATIENT_BYTES: u64 = 3 << 30;
 const LEFT_FOR_LATER: usize = 8;
 const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 const MAX_THREADS: usize = 4;
+/// About the CPU time that it takes to cut a window.
+pub const CUTTING_SECONDS: f64 = 0.4;
 
 pub struct Job {
     pub moment: Moment,
@@ -52,7 +55,8 @@ struct State {
     sparing: bool,
     attempts: Vec<Attempt>,
     failure: Option<Error>,
-    finishing: bool,
+    /// Once the watch has ended, how many may have been started.
+    released: usize,
     closed: bool,
 }
 
@@ -70,7 +74,7 @@ impl State {
     fn may_start(&self) -> bool {
         let few =
             self.waiting.len() <= LEFT_FOR_LATER && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
-        let can_wait = !self.finishing && (few || self.sparing);
+        let can_wait = self.started >= self.released && (few || self.sparing);
         let allowed = if can_wait { 0 } else { self.allowed };
         !self.waiting.is_empty() && self.working < allowed.max(self.is_urgent().into())
     }
@@ -79,7 +83,6 @@ impl State {
 pub struct Cutters<'a> {
     spool: &'a Spool,
     options: cut::Options,
-    events: &'a dyn Subscriber,
     headroom: Headroom,
     state: Mutex<State>,
     changed: Condvar,
@@ -102,13 +105,12 @@ impl Drop for Closing<'_, '_> {
 }
 
 impl<'a> Cutters<'a> {
-    pub fn new(spool: &'a Spool, options: &Options, events: &'a dyn Subscriber) -> Self {
+    pub fn new(spool: &'a Spool, options: &Options) -> Self {
         let headroom = Headroom::of(Pid::this());
         let (patient_bytes, sparing) = (patient_bytes(&headroom), options.max_overhead.is_some());
         Self {
             spool,
             options: options.cut,
-            events,
             state: State { patient_bytes, sparing, ..State::default() }.into(),
             headroom,
             changed: Condvar::new(),
@@ -202,23 +204,35 @@ impl<'a> Cutters<'a> {
         }
     }
 
-    /// Cuts the snapshots that are left, on every core, and returns all attempts in order.
-    pub fn finish(&self) -> Result<Vec<Attempt>, Error> {
+    /// Cuts the snapshots that are left, on every core unless they must be paced, and returns all attempts in order.
+    pub fn finish(&self, pacer: &mut Pacer) -> Result<Vec<Attempt>, Error> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
-        self.update(|state| (state.allowed, state.finishing) = (MAX_THREADS, true));
-        let mut state = self.lock();
-        let total = state.waiting.len() + state.working;
-        while let left @ 1.. = state.waiting.len() + state.working {
-            if self.events.cancelled() {
-                return Err(Error::Cancelled);
+        let left = |state: &State| (state.waiting.len() + state.working) as u64;
+        let total = left(&self.lock());
+        loop {
+            let state = self.lock();
+            let (left, idle) =
+                (left(&state), state.working == 0 && state.started >= state.released);
+            if left == 0 {
+                break;
+            } else if idle {
+                drop(state);
+                pacer.wait_for(CUTTING_SECONDS);
+            } else {
+                drop(self.changed.wait_timeout(state, LOOK_AGAIN));
             }
-            self.events.progress("cutting windows", (total - left) as u64, Some(total as u64));
-            state = self
-                .changed
-                .wait_timeout(state, LOOK_AGAIN)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+            pacer.announce("cutting windows", total - left, Some(total))?;
+            let paced = pacer.budget().is_some();
+            self.update(|state| {
+                state.allowed = MAX_THREADS;
+                state.released = match (paced, idle) {
+                    (false, _) => usize::MAX,
+                    (true, true) => state.started + 1,
+                    (true, false) => state.released,
+                };
+            });
         }
+        let mut state = self.lock();
         state.failure.take().map_or_else(|| Ok(std::mem::take(&mut state.attempts)), Err)
     }
 

@@ -6,6 +6,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::{CurrentSI, KernelStats};
 
+use crate::observe::Observation;
 use crate::replay;
 use crate::sys::affinity::{allowed, members};
 use crate::sys::cpu_clock::CpuClock;
@@ -18,6 +19,16 @@ pub struct Load {
     pub idle: f64,
     /// How many the recorder kept busy.
     pub own: f64,
+}
+
+impl Load {
+    /// Takes out the time for which the program was suspended, in which other programs are taken to have run as before.
+    pub fn while_running(self, run: &Observation) -> Self {
+        let share = run.suspended / (run.elapsed + run.suspended);
+        let own = self.own / (1.0 - share);
+        let freed = share * (own + (run.user + run.kernel) / run.elapsed);
+        Self { idle: (self.idle - freed).max(0.0), own, ..self }
+    }
 }
 
 /// Measures the load since it was made.

@@ -10,7 +10,9 @@ mod cutters;
 mod load;
 mod origin;
 mod overhead;
+mod pacing;
 pub mod portable;
+mod room;
 mod schedule;
 mod watch;
 
@@ -30,11 +32,14 @@ use crate::reduce;
 use crate::replay::{self, ReplayError, cut};
 use crate::sys::headroom;
 use cutters::Cutters;
+use pacing::Pacer;
 use watch::Watched;
 
 /// A shorter run is quicker to make on the target than to predict.
 const SHORTEST_RUN_SECONDS: f64 = 1.0;
 const LEAST_USER_SECONDS: f64 = 0.1;
+/// About the CPU time that it takes to pack a window.
+const PACKING_SECONDS: f64 = 0.1;
 const NOTEWORTHY_SUSPENSION_SECONDS: f64 = 0.1;
 /// The signals by which a program ends through its own fault.
 const CRASHES: [Signal; 7] = [
@@ -92,7 +97,7 @@ pub enum Unsuitable {
     #[error("no part of the run could be captured, because {0}")]
     NoWindows(String),
     #[error(
-        "no snapshot fitted an overhead of {0} %; raise --max-overhead, or record a longer run"
+        "no snapshot fitted an overhead of {0} %; raise --max-overhead (for a watch rule, max_overhead), or record for longer"
     )]
     OverBudget(f64),
 }
@@ -115,13 +120,16 @@ pub fn record(
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 
-    let cutters = Cutters::new(&spool, options, events);
-    let (watched, attempts) = cutters.run(|| {
+    let cutters = Cutters::new(&spool, options);
+    let (watched, attempts, mut pacer) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, events)?;
         check_suitable(&watched)?;
-        Ok((watched, cutters.finish()?))
+        let allowed = options.max_overhead.unwrap_or(0.0) * watched.observation.elapsed;
+        let mut pacer =
+            Pacer::new(target, events, options.max_overhead, allowed - watched.lost.most);
+        Ok((watched, cutters.finish(&mut pacer)?, pacer))
     })?;
-    if let Some(budget) = options.max_overhead.filter(|_| attempts.is_empty()) {
+    if let Some(budget) = options.max_overhead.filter(|_| watched.refused && attempts.is_empty()) {
         // Rounded, to undo the division that made it a share.
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
     }
@@ -129,9 +137,10 @@ pub fn record(
     let observe::Observation { intervals, blocks, .. } = &watched.observation;
     let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));
     let windows =
-        assemble::assemble(&mut manifest, run, intervals, &spots, attempts, &spool, events)?;
+        assemble::assemble(&mut manifest, run, intervals, &spots, attempts, &spool, &mut pacer)?;
 
-    events.progress("writing the probe", 0, None);
+    pacer.wait_for(PACKING_SECONDS * windows.len() as f64);
+    pacer.announce("writing the probe", 0, None)?;
     let mut file = PendingFile::create(&options.output)?;
     let summary = reduce::write(&manifest, &spool, &windows, &options.size, &mut file)?;
     if events.cancelled() {
@@ -166,7 +175,11 @@ fn check_suitable(watched: &Watched) -> Result<(), Unsuitable> {
 /// The manifest, as yet without phases and windows.
 fn describe(target: &Target, watched: &Watched) -> Manifest {
     let observation = &watched.observation;
-    let times = origin::account(&observation.intervals, watched.load, watched.lost);
+    let times = origin::account(
+        &observation.intervals,
+        watched.load.while_running(observation),
+        watched.lost,
+    );
     let whole = target.is_launched() && matches!(watched.exit, Some(Exit::Code(_)));
     let mut notes = Vec::new();
     if let Some(signal) = fatal_signal(watched.exit) {

@@ -11,7 +11,7 @@ const NEIGHBOURING: Loss = Loss { likely: 0.0, most: 0.1 };
 /// Pauses are timed, but the price of a fault depends on the machine, and the caches are cold after both.
 const INTERRUPTING: Loss = Loss { likely: 1.0, most: 1.25 };
 /// A sample of one thread holds up those that wait for it, but those of more threads than this mostly overlap.
-const MOST_HELD_UP: f64 = 4.0;
+pub const MOST_HELD_UP: f64 = 4.0;
 
 /// In seconds, or in seconds per second.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -38,6 +38,8 @@ const VITAL_SECONDS: f64 = 0.25;
 
 /// Under a user's limit, a snapshot must fit even if it costs this much more than expected.
 const RESERVE: f64 = 1.15;
+/// The part of that limit that sampling and polling may take.
+pub const WATCHING_SHARE: f64 = 0.5;
 
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
 const RETRY_SECONDS: f64 = 0.015;
@@ -137,10 +139,11 @@ impl Schedule {
         let spaced = length - self.last >= gap * self.jitter;
         let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, cost / NEW_PHASE_RATE);
         match self.budget {
-            // A program must run for a second, so that much of the budget is certain.
+            // A program must run for a second, so what watching leaves of that second is certain.
             Some(budget) => {
                 let most = self.lost.most + RESERVE * cost.max(estimate.most);
-                (spaced || new_phase) && most <= budget * length.max(1.0)
+                let certain = length + (1.0 - length).max(0.0) * (1.0 - WATCHING_SHARE);
+                (spaced || new_phase) && most <= budget * certain
             }
             None => {
                 let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();

@@ -1,16 +1,17 @@
 //! The recorder's loop while the program runs: poll the observer, follow its phases, and take snapshots.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::unistd::Pid;
 
 use super::attempt::{Miss, Moment};
-use super::cutters::{Cutters, Job};
+use super::cutters::{CUTTING_SECONDS, Cutters, Job};
 use super::load::{Load, LoadMeter, own_seconds};
-use super::overhead::{Crowding, Loss, Lost};
-use super::schedule::{Now, Schedule};
+use super::overhead::{Loss, Lost, MOST_HELD_UP};
+use super::room::{FREE_SHARE, Room};
+use super::schedule::{Now, Schedule, WATCHING_SHARE};
 use super::{Error, Options};
-use crate::capture::{self, CaptureError, Obstacle, Snapshot};
+use crate::capture::{self, CaptureError, Estimate, Obstacle, Planned, Snapshot};
 use crate::events::{Event, Subscriber};
 use crate::model::Interval;
 use crate::observe::{self, Exit, Observation, Observer, Target};
@@ -21,22 +22,18 @@ use crate::sys::cpu_clock::thread_seconds;
 
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
-/// The part of an overhead budget that sampling is planned to take. With polling it may take
+/// The part of an overhead budget that sampling is planned to take.
 const SAMPLING_SHARE: f64 = 0.35;
-/// this much,
-const WATCHING_SHARE: f64 = 0.5;
-/// over this many intervals.
+/// What sampling and polling do take is judged over this many intervals.
 const INTERVALS_JUDGED: usize = 4;
 /// How many polls a chosen process gets to be caught running.
 const CHANCES: u32 = 6;
 /// After a snapshot that the budget has no room for, its cost is not estimated again for this many polls.
 const POOR_POLLS: f64 = 2.5;
-/// A core counts as free when the program leaves this much of it.
-const FREE_SHARE: f64 = 0.7;
-/// About the CPU time that it takes to cut a window.
-const CUTTING_SECONDS: f64 = 0.4;
-/// Idle time advances in ticks, so it is read over at least this long.
-const LOAD_PERIOD: Duration = Duration::from_millis(140);
+/// On a machine with more cores than this, sampling may not be able to slow down later, so it starts slowly.
+const MANY_CORES: u32 = 16;
+/// A snapshot that turns out too dear, once it is planned, is not planned again until the run has grown by this factor.
+const REPLANNING: f64 = 1.1;
 
 pub struct Watched {
     pub observation: Observation,
@@ -44,6 +41,8 @@ pub struct Watched {
     pub exit: Option<Exit>,
     pub load: Load,
     pub lost: Lost,
+    /// Whether a snapshot was ever given up for its cost.
+    pub refused: bool,
 }
 
 /// How far the run had come, and the most that it had lost.
@@ -62,11 +61,7 @@ struct Watcher<'a> {
     events: &'a dyn Subscriber,
     capture: capture::Options,
     random: fastrand::Rng,
-    cores: u32,
-    meter: LoadMeter,
-    /// The cores that were lately idle, or cutting.
-    not_busy: f64,
-    crowding: Crowding,
+    room: Room,
     /// The recorder's CPU time that has been charged to the program.
     charged: f64,
     /// The user's limit on the overhead.
@@ -78,6 +73,7 @@ struct Watcher<'a> {
     chosen: Option<(Pid, u32)>,
     /// No snapshot is considered before this elapsed time.
     not_before: f64,
+    refused: bool,
     /// Where the program lately ran, if it left other cores free.
     busy_cores: Vec<usize>,
 }
@@ -90,7 +86,8 @@ pub fn watch(
 ) -> Result<Watched, Error> {
     let meter = LoadMeter::for_cores_of(target.pid());
     let log_for = (options.cut.warmup.at_most() + options.cut.timed.at_most()).mul_f64(LOG_MARGIN);
-    let max_overhead = options.max_overhead.map(|budget| budget * SAMPLING_SHARE);
+    let held_up = if meter.read().cores > MANY_CORES { MOST_HELD_UP } else { 1.0 };
+    let max_overhead = options.max_overhead.map(|budget| budget * SAMPLING_SHARE / held_up);
     let observing = observe::Options { max_overhead, ..observe::Options::default() };
     let mut random = fastrand::Rng::new();
     let mut watcher = Watcher {
@@ -101,10 +98,7 @@ pub fn watch(
         events,
         capture: capture::Options { log_for, ..capture::Options::default() },
         random,
-        cores: meter.read().cores,
-        meter,
-        not_busy: 0.0,
-        crowding: Crowding { by_program: 0.0, by_all: 1.0 },
+        room: Room::new(&meter, target.is_launched()),
         charged: own_seconds(),
         budget: options.max_overhead,
         only_watching_since: None,
@@ -112,12 +106,14 @@ pub fn watch(
         windows: 0,
         chosen: None,
         not_before: 0.0,
+        refused: false,
         busy_cores: Vec::new(),
     };
     let started = Instant::now();
     let exit = loop {
         let elsewhere = Affinity::away_from(&watcher.busy_cores);
-        let (exit, elapsed) = (watcher.observer.wait(), started.elapsed());
+        let left = options.duration.map(|duration| duration.saturating_sub(started.elapsed()));
+        let (exit, elapsed) = (watcher.observer.wait(left), started.elapsed());
         if exit.is_some()
             || target.interrupted()
             || options.duration.is_some_and(|duration| elapsed >= duration)
@@ -145,6 +141,7 @@ pub fn watch(
         observation: watcher.observer.finish(),
         exit,
         lost: watcher.schedule.lost,
+        refused: watcher.refused,
     })
 }
 
@@ -168,7 +165,7 @@ impl Watcher<'_> {
         self.schedule.note_interval(user + kernel);
         self.schedule.lost.note_samples(self.observer.overhead(), elapsed, user + kernel);
         self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
-        self.judge_load((user + kernel + delay) / elapsed);
+        self.find_room((user + kernel + delay) / elapsed);
         self.leave_room_for_snapshots(start + elapsed);
     }
 
@@ -187,22 +184,12 @@ impl Watcher<'_> {
         }
     }
 
-    /// Works out what room the program, which lately `wanted` so many cores, leaves the recorder.
-    fn judge_load(&mut self, wanted: f64) {
-        if self.meter.age() >= LOAD_PERIOD {
-            let Load { idle, own, .. } = self.meter.lap();
-            self.not_busy = idle + own.max(self.cutters.working() as f64);
-        }
-        let left = f64::from(self.cores) - wanted;
-        let free = self.not_busy.min(left);
-        let lack =
-            |room: f64| if self.meter.shares_cores { (1.0 - room).clamp(0.0, 1.0) } else { 0.0 };
-        self.crowding = Crowding { by_program: lack(left), by_all: lack(free) };
-        self.capture.crowded = self.crowding.by_program > FREE_SHARE;
-        let free_cores = (free + 1.0 - FREE_SHARE) as usize;
-        self.cutters.allow(free_cores);
+    fn find_room(&mut self, wanted: f64) {
+        self.room.judge(wanted, self.cutters.working());
+        self.capture.crowded = self.room.crowding.by_program > FREE_SHARE;
+        self.cutters.allow(self.room.free_cores);
         self.busy_cores.clear();
-        if free_cores > 0 {
+        if self.room.free_cores > 0 {
             let processes = self.observer.processes().into_iter();
             let busy = processes.filter(|process| process.recent_user_seconds > 0.0);
             self.busy_cores.extend(busy.flat_map(|busy| running_on(Pid::from_raw(busy.pid))));
@@ -211,7 +198,7 @@ impl Watcher<'_> {
 
     fn charge_work(&mut self) {
         let before = std::mem::replace(&mut self.charged, own_seconds());
-        self.schedule.lost.note_work(self.charged - before, self.crowding);
+        self.schedule.lost.note_work(self.charged - before, self.room.crowding);
     }
 
     /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
@@ -243,40 +230,66 @@ impl Watcher<'_> {
             return;
         }
         let Some(pid) = self.running_process() else { return };
-        let capture::Estimate { cost, work, bytes, held } = capture::estimate(pid);
-        let estimate = self.crowding.loss(cost.as_secs_f64(), work.as_secs_f64());
-        let cutting = if held || self.cutters.would_hurry(bytes) { CUTTING_SECONDS } else { 0.0 };
-        if self.schedule.can_afford(estimate + self.crowding.loss(0.0, cutting), now) {
-            self.snapshot(pid, estimate, now);
+        let wait = if !self.can_afford(capture::estimate(pid), now) {
+            (POOR_POLLS * self.observer.poll_period().as_secs_f64()).max(now.elapsed / 200.0)
+        } else if !self.snapshot(pid, now) {
+            now.elapsed * (REPLANNING - 1.0)
         } else {
-            let rest = POOR_POLLS * self.observer.poll_period().as_secs_f64();
-            self.not_before = now.elapsed + rest.max(now.elapsed / 200.0);
-        }
+            return;
+        };
+        (self.not_before, self.refused) = (now.elapsed + wait, true);
     }
 
-    fn snapshot(&mut self, pid: Pid, estimate: Loss, now: Now) {
+    fn loss(&self, estimate: Estimate) -> Loss {
+        self.room.crowding.loss(estimate.cost.as_secs_f64(), estimate.work.as_secs_f64())
+    }
+
+    fn can_afford(&self, estimate: Estimate, now: Now) -> bool {
+        let urgent = estimate.held || self.cutters.would_hurry(estimate.bytes);
+        let cutting = self.room.crowding.loss(0.0, if urgent { CUTTING_SECONDS } else { 0.0 });
+        self.schedule.can_afford(self.loss(estimate) + cutting, now)
+    }
+
+    /// False if the plan shows that it needs a dearer method than was estimated, and too dear a one.
+    fn snapshot(&mut self, pid: Pid, now: Now) -> bool {
         let Now { elapsed, cpu_seconds } = now;
         let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
         self.only_watching_since = None;
-        let before = thread_seconds();
-        let snapshot = match capture::snapshot(pid, &self.capture) {
-            Ok(snapshot) => snapshot,
-            Err(error) => return self.missed(moment, now, &error),
+        let (started, before) = (Instant::now(), thread_seconds());
+        let taken = match Planned::new(pid, &self.capture) {
+            Ok(plan) if !self.can_afford(plan.estimate(), now) => return false,
+            Ok(plan) => {
+                let estimate = self.loss(plan.estimate());
+                plan.take().map(|snapshot| (snapshot, estimate))
+            }
+            Err(error) => Err(error),
         };
+        let work = thread_seconds() - before;
+        match taken {
+            Ok((snapshot, estimate)) => self.keep(snapshot, moment, now, estimate, work),
+            Err(error) => {
+                let waited = started.elapsed().saturating_sub(self.observer.lately_suspended());
+                self.missed(moment, now, &error, (waited.as_secs_f64() - work).max(0.0));
+            }
+        }
+        true
+    }
+
+    fn keep(&mut self, snapshot: Snapshot, moment: Moment, now: Now, estimate: Loss, work: f64) {
         let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
-        let (traced, work) = (taken.elapsed(), thread_seconds() - before);
+        let traced = taken.elapsed();
         let suspended = self.observer.lately_suspended();
         // A suspension is known only roughly, and any of these may have held it.
         let [pause, cost, traced] = [pause, cost, traced].map(|time| {
             if 2 * time > suspended { time.saturating_sub(suspended) } else { time }.as_secs_f64()
         });
         // Getting ready for a snapshot can outlast a phase.
-        let elapsed = (self.observer.elapsed_seconds() - traced).max(elapsed);
+        let elapsed = (self.observer.elapsed_seconds() - traced).max(moment.elapsed);
         let moment = Moment { elapsed, ..moment };
-        tracing::debug!(at = elapsed, ?method, pause, cost, work, ?self.crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
+        tracing::debug!(at = elapsed, ?method, pause, cost, work, ?self.room.crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
         self.schedule.lost.traced += traced;
         self.schedule.lost.note_snapshot(pause, cost);
-        self.schedule.note_cost(estimate, self.crowding.loss(cost, work));
+        self.schedule.note_cost(estimate, self.room.crowding.loss(cost, work));
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
             let (window, pause_seconds) = (self.windows, pause);
@@ -289,15 +302,22 @@ impl Watcher<'_> {
                 resident_bytes,
             });
             // Read afterwards, so that no reading that the snapshot holds is later.
-            self.cutters.submit(Job { moment, snapshot, clocks: Clocks::of(pid) });
+            self.cutters.submit(Job {
+                moment,
+                snapshot,
+                clocks: Clocks::of(Pid::from_raw(moment.pid)),
+            });
         } else {
             self.schedule.retry(now);
         }
     }
 
-    fn missed(&mut self, moment: Moment, now: Now, error: &CaptureError) {
+    /// The recorder has `waited` so long for the attempt, and some of the program's threads may have stood still as long.
+    fn missed(&mut self, moment: Moment, now: Now, error: &CaptureError, waited: f64) {
+        let stuck = matches!(error, CaptureError::TryLater(Obstacle::Unresponsive));
+        self.schedule.lost.note_snapshot(if stuck { waited } else { 0.0 }, waited);
         tracing::debug!(at = moment.elapsed, %error, "no snapshot");
-        if !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
+        if stuck || !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
             self.schedule.taken(now);
         } else if self.schedule.retry(now) {
             return;

@@ -24,7 +24,7 @@ fn observe(steps: &[&str]) -> Observation {
     let command: Vec<_> = [program("observe/steps").into()].into_iter().chain(words).collect();
     let target = Target::launch(&command, &[]).unwrap();
     let mut observer = Observer::attach(&target, &Options::default()).unwrap();
-    while observer.wait().is_none() {
+    while observer.wait(None).is_none() {
         observer.poll().unwrap();
     }
     assert_eq!(target.wait_to_end(), Exit::Code(0));

@@ -65,3 +65,17 @@ fn ctrl_c_detaches_and_still_writes_the_probe() {
     assert!(running.0.try_wait().unwrap().is_none());
     assert!(number(&run(&file)["quality"]) >= 90.0);
 }
+
+#[test]
+fn under_a_budget_the_finishing_waits_for_a_process_that_needs_its_core() {
+    let (running, folder) = (Running::start(), tempfile::tempdir().unwrap());
+    let (pid, core) = (running.0.id().to_string(), nix::sched::sched_getcpu().unwrap().to_string());
+    succeed(Command::new("taskset").args(["-pc", &core, &pid]));
+    let file = folder.path().join("p.probe");
+    let script =
+        r#"exec "$0" --events-fd 3 record --duration 1s --max-overhead 20 --pid "$1" -o "$2" 3>&1"#;
+    let mut recorder = Command::new("taskset");
+    let events = succeed(recorder.args(["-c", &core, "sh", "-c", script, PROBE, &pid]).arg(&file));
+    assert!(text(&events.stdout).contains("waiting for a free core"));
+    assert!(number(&run(&file)["quality"]) >= 90.0);
+}

@@ -14,7 +14,7 @@ use super::readings::{Schedule, children_of, is_snapshot, schedule_of, stat_of, 
 use crate::model::PAGE_BYTES;
 use crate::sys::cpu_clock::CpuClock;
 
-/// Longer than the longest rest between scans.
+/// Longer than the longest rest between scans, unless a small budget has made polls rare.
 const LATELY: Duration = Duration::from_millis(250);
 /// A process did noticeable work if it used this share of the tree's CPU time.
 const NOTICEABLE_SHARE: f64 = 0.02;
@@ -233,11 +233,12 @@ impl Tree {
         }
     }
 
-    /// Whether a signal has stopped the root, and had at the last scan.
-    pub fn root_is_stopped(&self) -> bool {
-        let then = self.members.get(&self.root).and_then(|root| root.stat.as_ref());
-        then.is_some_and(|then| then.state == 'T')
-            && stat_of(self.root).is_some_and(|now| now.state == 'T')
+    /// Whether signals had stopped every process at the last scan, and the root still is.
+    pub fn is_stopped(&self) -> bool {
+        let stopped = |stat: &Stat| stat.state == 'T';
+        let still =
+            |member: &Member| member.is_zombie() || member.stat.as_ref().is_some_and(stopped);
+        self.members.values().all(still) && stat_of(self.root).as_ref().is_some_and(stopped)
     }
 
     /// As of the last scan.
