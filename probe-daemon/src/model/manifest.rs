@@ -102,6 +102,9 @@ pub struct WindowEntry {
     pub origin_shared: bool,
     /// `T_off` for the timed part as its counts end it, where it has them.
     pub counted_origin_seconds: Option<f64>,
+    /// How long the timed part took in the program itself, where its logged calls show that.
+    #[serde(default)]
+    pub in_place_seconds: Option<f64>,
     /// The instruction-set extensions that the window executes, by their names in lower case.
     pub cpu_features: Vec<String>,
     /// The resident memory of the whole snapshot.
@@ -111,12 +114,6 @@ pub struct WindowEntry {
     /// As for a phase, of the timed part.
     #[serde(default)]
     pub hot_spots: Vec<f32>,
-}
-
-/// How unsteady these windows' timings were at the origin. Zero if there are none.
-pub fn mean_origin_error<'a>(windows: impl IntoIterator<Item = &'a WindowEntry>) -> f64 {
-    let errors: Vec<_> = windows.into_iter().map(|window| window.origin_error).collect();
-    errors.iter().sum::<f64>() / errors.len().max(1) as f64
 }
 
 /// The share of a phase that is nearer to each of these ascending positions than to the others. Equal ones split theirs.

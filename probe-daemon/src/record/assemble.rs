@@ -6,9 +6,7 @@ use super::attempt::{Attempt, Kept, Miss};
 use super::pacing::Pacer;
 use super::{Error, Unsuitable};
 use crate::image::{Spool, SpoolId};
-use crate::model::{
-    Interval, Manifest, Phase, Stretch, Weight, WindowEntry, mean_origin_error, shares_of_phase,
-};
+use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
 use crate::phases::{HotSpots, RunPhases};
 use crate::replay::{ReplayError, Samples, time_window};
 
@@ -20,7 +18,7 @@ const TIMING_SECONDS: f64 = 0.1;
 const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: u32 = 2;
 const USUAL_ROUNDS: u32 = 3;
-/// Timings that scatter by more than this also drift, so they go on for the whole budget, however few the windows.
+/// Timings whose mean error is above this also drift, so they go on for the whole budget, however few the windows.
 const STEADY_ERROR: f64 = 0.008;
 /// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
 const TIMINGS_IN_A_ROW: usize = 2;
@@ -136,7 +134,7 @@ fn time_at_origin(attempts: &mut [Attempt], spool: &Spool, pacer: &mut Pacer) ->
     let mut samples = vec![Samples::default(); attempts.len()];
     for round in 0.. {
         let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
-        let steady = mean_origin_error(kept.map(|kept| &kept.entry)) <= STEADY_ERROR;
+        let steady = kept.map(|kept| kept.entry.origin_error - STEADY_ERROR).sum::<f64>() <= 0.0;
         if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET
             || round >= USUAL_ROUNDS && steady
         {
@@ -168,7 +166,9 @@ fn slow_replay_note(attempts: &[Attempt]) -> Option<String> {
     const ENOUGH_COMPARISONS: usize = 5;
     const TOO_SLOW: f64 = 1.3;
     let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
-    let mut ratios: Vec<_> = kept.filter_map(|kept| kept.against_original).collect();
+    let mut ratios: Vec<_> = kept
+        .filter_map(|kept| Some(kept.entry.origin_seconds / kept.entry.in_place_seconds?))
+        .collect();
     ratios.sort_by(f64::total_cmp);
     let median = *ratios.get(ratios.len() / 2)?;
     (ratios.len() >= ENOUGH_COMPARISONS && median > TOO_SLOW).then(|| {
@@ -259,12 +259,7 @@ mod tests {
             phase: 0,
             position: (index as f64 + 0.5) / outcomes.len() as f64,
             outcome: match *outcome {
-                None => Ok(Kept {
-                    id,
-                    entry: WindowEntry::default(),
-                    places: [].into(),
-                    against_original: None,
-                }),
+                None => Ok(Kept { id, entry: WindowEntry::default(), places: [].into() }),
                 Some(hides_work) => Err(Miss { reason: "it forks".into(), hides_work }),
             },
         };

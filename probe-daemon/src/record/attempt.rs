@@ -21,8 +21,6 @@ pub struct Kept {
     /// Without its phase and time as yet.
     pub entry: WindowEntry,
     pub places: Arc<[Place]>,
-    /// Its replay's time over the original's, where that is known.
-    pub against_original: Option<f64>,
 }
 
 #[derive(Debug, Clone)]

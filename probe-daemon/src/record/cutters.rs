@@ -277,7 +277,7 @@ impl<'a> Cutters<'a> {
             &self.options,
         );
         drop(snapshot);
-        let Cut { window, cpu_features, places, against_original } =
+        let Cut { window, cpu_features, places, in_place_seconds } =
             match draft.and_then(|draft| draft.finish(&self.options)) {
                 Ok(cut) => cut,
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
@@ -288,16 +288,16 @@ impl<'a> Cutters<'a> {
                 }
             };
         let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
-        tracing::debug!(at = moment.elapsed, touched_bytes, against_original, course = ?window.script.course, "window");
+        tracing::debug!(at = moment.elapsed, touched_bytes, in_place_seconds, course = ?window.script.course, "window");
         let id = self.spool.put(&window)?;
         Ok(Ok(Kept {
             id,
             places: places.into(),
-            against_original,
             entry: WindowEntry {
                 cpu_features,
                 resident_bytes,
                 touched_bytes,
+                in_place_seconds,
                 ..WindowEntry::default()
             },
         }))

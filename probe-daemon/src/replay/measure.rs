@@ -10,9 +10,7 @@ use super::{ReplayError, contention};
 use crate::arch::cpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
-use crate::model::{
-    Machine, Measurement, Verification, Window, WindowEntry, WindowTiming, mean_origin_error,
-};
+use crate::model::{Machine, Measurement, Verification, Window, WindowEntry, WindowTiming};
 use crate::sys::headroom::Headroom;
 
 /// The part of the budget that goes to measuring contention, where there is any.
@@ -20,9 +18,6 @@ const CONTENTION_SHARE: f64 = 0.2;
 
 /// The budget grows with the contention, up to this factor, or a busy machine would time each window only once.
 const MOST_STRETCH: f64 = 1.6;
-/// Windows whose timings erred by this much at the origin wait on memory, whose speed drifts. They get this much longer.
-const UNSTEADY_ERROR: f64 = 0.015;
-const FOR_UNSTEADY: Duration = Duration::from_millis(700);
 /// On top of the budget, this much of it may go to waiting for a core that is not shared.
 const PATIENCE_SHARE: f64 = 0.75;
 
@@ -61,9 +56,7 @@ pub fn measure(
     let contention = contention::measure(&levels, for_contention);
     let with_a_core_each = contention.iter().rfind(|crowd| crowd.threads <= target.cores);
     let crowding = with_a_core_each.map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
-    let unsteady = mean_origin_error(&entries) > UNSTEADY_ERROR;
-    let extra = if unsteady { FOR_UNSTEADY.min(options.budget) } else { Duration::ZERO };
-    let deadline = started + options.budget.mul_f64(crowding).max(options.budget + extra);
+    let deadline = started + options.budget.mul_f64(crowding);
 
     let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
     let (mut windows, mut patience) = (Vec::new(), all_patience);

@@ -21,6 +21,7 @@ mod checkpoint;
 mod daemon;
 mod early;
 mod fleet;
+mod in_place;
 mod long;
 mod noise;
 mod pause;
@@ -50,6 +51,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
     Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
     Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },
+    Suite { name: "in-place", about: "The speed of memory-bound code in replay, over its speed in place", run: in_place::run },
     Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
     Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },

@@ -24,6 +24,8 @@ pub struct Contents {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Window {
     pub touched_bytes: u64,
+    pub origin_seconds: f64,
+    pub in_place_seconds: Option<f64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

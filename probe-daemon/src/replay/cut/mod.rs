@@ -52,8 +52,8 @@ pub struct Cut {
     pub cpu_features: Vec<String>,
     /// Samples of its timed part; none if sampling failed.
     pub places: Vec<Place>,
-    /// The replay's time over the original's for the same work, where logged calls show the latter.
-    pub against_original: Option<f64>,
+    /// How long its timed part took in the program, where logged calls show that.
+    pub in_place_seconds: Option<f64>,
 }
 
 /// Why a snapshot gave no window, as a clause about the program.
@@ -189,7 +189,8 @@ impl Draft {
         if outcome.seconds < SHORTEST_SECONDS {
             return Err(CutError::TooBrief);
         }
-        let against_original = against_original(&window.script, &outcome, warmup_seconds);
+        let in_place_seconds = against_original(&window.script, &outcome, warmup_seconds)
+            .map(|ratio| outcome.seconds / ratio);
         window.script.calls.truncate(outcome.calls_used);
         window.script.course.expected_seconds = outcome.seconds;
 
@@ -204,7 +205,7 @@ impl Draft {
         };
         window.script.course.counts = timing::counted_event().and_then(count);
         let places = places::sample(&window).unwrap_or_default();
-        Ok(Cut { window, cpu_features, places, against_original })
+        Ok(Cut { window, cpu_features, places, in_place_seconds })
     }
 }
 

@@ -281,6 +281,25 @@ pub const REWRITERS: &[Workload] = &[
     },
 ];
 
+const ROAMER: Workload = Workload {
+    name: "chase-24MiB",
+    packages: "gcc",
+    command: &["./roamer", SIZE, "chase", "24"],
+    inputs: &[source!("roamer.c")],
+    setup: "cc -O2 -o roamer roamer.c",
+    size: 10_000,
+    ..BASE
+};
+
+/// They wait on memory: for one load after another at random, or for a stream.
+pub const ROAMERS: &[Workload] = &[
+    ROAMER,
+    Workload { name: "chase-96MiB", command: &["./roamer", SIZE, "chase", "96"], ..ROAMER },
+    Workload { name: "chase-384MiB", command: &["./roamer", SIZE, "chase", "384"], ..ROAMER },
+    Workload { name: "stream-24MiB", command: &["./roamer", SIZE, "stream", "24"], ..ROAMER },
+    Workload { name: "stream-384MiB", command: &["./roamer", SIZE, "stream", "384"], ..ROAMER },
+];
+
 /// Runs the kernels that further arguments name, so that its phases are known.
 pub const SCHEDULE: Workload = Workload {
     name: "schedule",

@@ -7,7 +7,9 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-pub use catalog::{BALLAST, CACHE_CANARY, REWRITERS, SCHEDULE, STOPWATCH, STORE_CANARY, WORKLOADS};
+pub use catalog::{
+    BALLAST, CACHE_CANARY, REWRITERS, ROAMERS, SCHEDULE, STOPWATCH, STORE_CANARY, WORKLOADS,
+};
 pub use inputs::Input;
 
 /// In a command or a source, this stands for the workload's size.
