@@ -128,8 +128,10 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
-        fs::write(self.path(name), text).unwrap();
-        chown(self.path(name), self.user, self.user).unwrap();
+        // A job may remove the file as soon as it sees it.
+        let mut file = File::create(self.path(name)).unwrap();
+        std::io::Write::write_all(&mut file, text.as_ref()).unwrap();
+        std::os::unix::fs::fchown(file, self.user, self.user).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {
