@@ -60,12 +60,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     figures.all("budgets kept, to within twice the standard error", kept, used.len());
     figures.note("loss over the budget, median", Unit::Ratio, stats::median(&used));
     figures.note("… worst", Unit::Ratio, stats::max(&used));
-    figures.custom(
-        "probes of at least 50 % quality",
-        &format!("{usable} of {}", used.len()),
-        "",
-        None,
-    );
+    figures.note("probes of at least 50 % quality", Unit::Share, usable as f64 / used.len() as f64);
     bench.report(table)?;
     bench.report(figures)
 }
