@@ -35,10 +35,17 @@ eventually() {
 name_host_and_user() {
     ip link set lo up
     hostname "$1"
-    echo "127.0.0.1 $* localhost" >"$state/etc/hosts"
-    { cat /etc/passwd; echo "job:x:$job_uid:$job_uid::$state/jobs:/bin/sh"; } >"$state/etc/passwd"
-    { cat /etc/group; echo "job:x:$job_uid:"; } >"$state/etc/group"
-    for file in hosts passwd group; do mount --bind "$state/etc/$file" "/etc/$file"; done
+    # A mount on /etc/passwd alone would vanish when a package adds a user outside, which replaces that file.
+    local copy=$state/private-etc
+    mkdir "$copy"
+    mount -t tmpfs tmpfs "$copy"
+    cp -a /etc/. "$copy"
+    rm -f "$copy"/{hosts,passwd,group}
+    echo "127.0.0.1 $* localhost" >"$copy/hosts"
+    { cat /etc/passwd; echo "job:x:$job_uid:$job_uid::$state/jobs:/bin/sh"; } >"$copy/passwd"
+    { cat /etc/group; echo "job:x:$job_uid:"; } >"$copy/group"
+    chmod 644 "$copy"/{hosts,passwd,group}
+    mount --bind "$copy" /etc
 }
 
 install_packages() {

@@ -91,7 +91,10 @@ hold() {
     local host
     mount -t tmpfs -o mode=755 none /run
     install -d -m 755 /run/sshd
-    mount --bind "$state/passwd" /etc/passwd
+    # A mount on /etc/passwd alone would vanish when a package adds a user outside.
+    cp -a /etc /run/etc
+    cp --remove-destination "$state/passwd" /run/etc/passwd
+    mount --bind /run/etc /etc
     ip netns attach here 1
     bridge here lan 10.0.0.1
     for host; do
