@@ -100,6 +100,14 @@ fn validate_compares_with_the_whole_run() {
     );
 }
 
+#[test]
+fn a_warm_up_shorter_than_a_timers_delay_loses_no_window() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    succeed(&mut record(&file, &["--warmup", "50us"], [program("tight_loop")]));
+    assert_eq!(number(&run(&file)["quality"]), 100.0);
+}
+
 /// Records and runs with `event` counted, or with this machine's own counter.
 fn counts_work(event: &[(&str, &str)]) {
     let folder = tempfile::tempdir().unwrap();

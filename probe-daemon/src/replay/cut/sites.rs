@@ -21,6 +21,8 @@ const MAX_BLOCK_BYTES: u64 = 2048;
 const QUIET_SECONDS: f64 = 30e-6;
 /// How long to look for a way out of a loop, as a share of the time being marked.
 const PATIENCE: f64 = 0.15;
+/// No wait is shorter: a timer is late by tens of microseconds, and a briefer one would not let the code run at all.
+const LEAST_PATIENCE_SECONDS: f64 = 100e-6;
 const CANDIDATES: usize = 4;
 /// A counter costs a few nanoseconds a pass. With this much time between passes, that is under 1 %.
 const SPARSE_SECONDS: f64 = 400e-9;
@@ -72,7 +74,7 @@ fn find(
     let started = go_to(player, from)?;
     player.run_until(started + seconds * (1.0 - PATIENCE))?;
     let mut best: Option<Counted> = None;
-    for site in explore(player, seconds * PATIENCE)? {
+    for site in explore(player, (seconds * PATIENCE).max(LEAST_PATIENCE_SECONDS))? {
         let Some(pad) = source.pad_near(site) else { continue };
         let counted = match count(
             player,
@@ -111,7 +113,8 @@ fn count(
     player.plant_counter(&pass)?;
     player.run_until(started + seconds * (1.0 - PATIENCE))?;
     pass.count = player.stop_at_next_pass(&pass)?;
-    if player.run_until(started + seconds * (1.0 + 3.0 * PATIENCE))? != Halt::Counted {
+    let deadline = started + seconds * (1.0 + 3.0 * PATIENCE);
+    if player.run_until(deadline.max(player.seconds() + LEAST_PATIENCE_SECONDS))? != Halt::Counted {
         return Err(ReplayError::MarkerMissed);
     }
     let seconds_per_pass = (player.seconds() - started) / pass.count as f64;
