@@ -21,6 +21,9 @@ pub struct Manifest {
     pub time_split: TimeSplit,
     /// How the run's CPU time divides among degrees of parallelism.
     pub concurrency: Vec<Concurrency>,
+    /// The share of the origin's timings that met a shared core.
+    #[serde(default)]
+    pub origin_shared_time: f64,
     /// How many processes did a noticeable part of the work.
     pub processes: u32,
     pub peak_memory_bytes: u64,
@@ -100,6 +103,9 @@ pub struct WindowEntry {
     /// Every timing at the origin was on a shared core.
     #[serde(default)]
     pub origin_shared: bool,
+    /// `T_off` on a shared core, where the origin had timings of both kinds.
+    #[serde(default)]
+    pub shared_origin_seconds: Option<f64>,
     /// `T_off` for the timed part as its counts end it, where it has them.
     pub counted_origin_seconds: Option<f64>,
     /// How long the timed part took in the program itself, where its logged calls show that.
@@ -114,6 +120,12 @@ pub struct WindowEntry {
     /// As for a phase, of the timed part.
     #[serde(default)]
     pub hot_spots: Vec<f32>,
+}
+
+impl WindowEntry {
+    pub fn has_shared_timing(&self) -> bool {
+        self.origin_shared || self.shared_origin_seconds.is_some()
+    }
 }
 
 /// The share of a phase that is nearer to each of these ascending positions than to the others. Equal ones split theirs.

@@ -26,7 +26,7 @@ pub struct WindowTiming {
     pub seconds: f64,
     /// The standard error of `seconds`, as a share of it.
     pub error: f64,
-    /// Every timing was on a core that something unseen was sharing, such as another tenant's hyperthread.
+    /// `seconds` is for a core that something unseen was sharing, such as another tenant's hyperthread.
     pub shared: bool,
     /// Where instructions were counted.
     pub work: Option<Work>,
@@ -55,6 +55,8 @@ pub struct Measurement {
     pub target: Machine,
     /// The windows that arrived. A file that ends early has fewer than its manifest lists.
     pub windows: Vec<WindowTiming>,
+    /// The share of the timings that met a shared core.
+    pub shared_time: f64,
     /// For the whole numbers of threads on either side of each of the manifest's degrees of parallelism, ascending.
     pub contention: Vec<Contention>,
     /// How much longer still, as a share, the run's usual number of threads take when they wait for each other at barriers.

@@ -12,6 +12,9 @@ pub const CHANGE_SPREAD: f64 = 0.2;
 pub const MOST_DOUBTED_CHANGE: f64 = 0.35;
 /// A busy hyperthread slows its sibling by up to this factor.
 pub const MOST_SHARING_SLOWDOWN: f64 = 2.0;
+/// A typical program takes this much longer on a shared core. Windows compare like with like, so they cannot tell
+/// how much of a whole run, recorded or predicted, meets one.
+pub const SHARING_SPREAD: f64 = 0.55;
 /// Windows that met a shared core are scaled to agree with the others, if there are this many others,
 pub const LEAST_CALM_WINDOWS: usize = 3;
 /// and are then doubted by at least this much.

@@ -3,6 +3,7 @@
 use super::calibration::*;
 use super::estimate::Estimate;
 use super::evidence::{Evidence, PhaseEvidence};
+use super::sharing::Sharing;
 use super::student;
 use crate::model::{Manifest, Verification};
 
@@ -49,8 +50,12 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
         [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
     let ranks = if manifest.processes > 1 { estimate.crowded * RANKS_SPREAD } else { 0.0 };
     let lockstep = busy * ranks.max(estimate.lockstep * LOCKSTEP_SPREAD);
-    let low = estimate.seconds() - half_width.hypot(too_high) + below;
-    [low.max(0.0), estimate.seconds() + half_width.hypot(too_low).hypot(lockstep) + above]
+    // The other windows' doubt holds this already.
+    let alike = evidence.weighted(|w| u8::from(w.sharing == Sharing::NeitherOrBoth).into());
+    let sharing = SHARING_SPREAD * estimate.shared_time * alike;
+    let down = half_width.hypot(too_high).hypot(busy * sharing / (1.0 + sharing));
+    let up = half_width.hypot(too_low).hypot(lockstep).hypot(busy * sharing);
+    [(estimate.seconds() - down + below).max(0.0), estimate.seconds() + up + above]
 }
 
 /// How far `R` may be off because windows are only a sample of their phases, and are timed with error.

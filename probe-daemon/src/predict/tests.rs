@@ -302,6 +302,18 @@ fn a_core_that_stays_shared_gives_its_own_speed_and_room_for_a_calm_one() {
 }
 
 #[test]
+fn cores_that_are_often_shared_at_either_end_widen_the_interval_both_ways() {
+    for (there, here) in [(1.0, 0.0), (0.5, 1.0)] {
+        let mut case = Case::steady(10.0, 1.0);
+        (case.0.origin_shared_time, case.1.shared_time) = (there, here);
+        let Prediction { ratio, interval_seconds, .. } = case.predict();
+        assert_close(ratio, 1.0);
+        assert_eq!(interval_seconds.map(|end| (end * 10.0).round()), [64.0, 155.0]);
+        case.assert_warns("runs will differ");
+    }
+}
+
+#[test]
 fn threads_that_lack_cores_may_also_wait_for_each_other() {
     let mut case = Case::steady(10.0, 1.0).contention(&[2.0, 2.0]);
     case.1.lockstep = 0.45;

@@ -12,6 +12,7 @@ use crate::model::{Manifest, Measurement};
 const NOTABLE_SHARE: f64 = 0.1;
 /// A run that kept this share of the origin's cores busy may have wanted more.
 const SATURATED: f64 = 0.9;
+const OFTEN_SHARED: f64 = 0.25;
 
 pub fn all(
     manifest: &Manifest,
@@ -27,6 +28,7 @@ pub fn all(
         losses(evidence).into_iter().map(|loss| format!("{loss}; the interval is wider for it"));
     (partial.into_iter().chain(widened))
         .chain(shared_cores(evidence))
+        .chain(unsteady_cores(manifest, measurement))
         .chain(memory(manifest, measurement))
         .chain(unmeasured_time(estimate))
         .chain(spare_cores(manifest, measurement))
@@ -73,6 +75,18 @@ fn shared_cores(evidence: &Evidence) -> impl Iterator<Item = String> {
                 percent(share)
             )
         })
+    })
+}
+
+fn unsteady_cores(manifest: &Manifest, measurement: &Measurement) -> Option<String> {
+    let (there, here) = (manifest.origin_shared_time.clamp(0.0, 1.0), measurement.shared_time);
+    (there.max(here) >= OFTEN_SHARED).then(|| {
+        format!(
+            "other hyperthreads or tenants shared the core for {} of the timings here and {} at the origin; \
+             runs will differ as that changes, and the interval is wider for it",
+            percent(here),
+            percent(there)
+        )
     })
 }
 

@@ -8,7 +8,7 @@ use super::{Error, Unsuitable};
 use crate::image::{Spool, SpoolId};
 use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
 use crate::phases::{HotSpots, RunPhases};
-use crate::replay::{ReplayError, Samples, time_window};
+use crate::replay::{ReplayError, Samples, shared_time, time_window};
 
 /// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
 const TIMING_BUDGET: Duration = Duration::from_millis(1700);
@@ -47,7 +47,7 @@ pub fn assemble(
     pacer: &mut Pacer,
 ) -> Result<Vec<SpoolId>, Error> {
     drop_costly_spares(&mut attempts, &run, intervals);
-    time_at_origin(&mut attempts, spool, pacer)?;
+    manifest.origin_shared_time = time_at_origin(&mut attempts, spool, pacer)?;
     fold_uncaptured(&mut run, intervals, &attempts);
     let placed = place(&attempts, &run, intervals);
     if !placed.iter().any(|placed| placed.outcome.is_ok()) {
@@ -129,7 +129,12 @@ fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &
 }
 
 /// Times the windows in turn, round after round, so that a disturbance spoils no window's every timing.
-fn time_at_origin(attempts: &mut [Attempt], spool: &Spool, pacer: &mut Pacer) -> Result<(), Error> {
+/// Returns the share of the timings that met a shared core.
+fn time_at_origin(
+    attempts: &mut [Attempt],
+    spool: &Spool,
+    pacer: &mut Pacer,
+) -> Result<f64, Error> {
     let started = Instant::now();
     let mut samples = vec![Samples::default(); attempts.len()];
     for round in 0.. {
@@ -158,7 +163,7 @@ fn time_at_origin(attempts: &mut [Attempt], spool: &Spool, pacer: &mut Pacer) ->
             }
         }
     }
-    Ok(())
+    Ok(shared_time(&samples))
 }
 
 /// Logging only ever slows the original, so a replay that is slower still is unlike it.

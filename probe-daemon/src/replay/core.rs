@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getcpu};
 
-use crate::arch::cpu;
+use crate::arch::pulse::{self, Pulse};
 use crate::sys::affinity::Affinity;
 
 /// About 15 µs of work.
@@ -20,10 +20,8 @@ const CORES_TRIED: usize = 3;
 /// A host places a virtual core afresh once it has slept.
 const NAP: Duration = Duration::from_millis(2);
 
-/// The fewest cycles that a round of the pulse has taken. Any core with AVX2 has four integer units, and
-/// needs about two cycles when it is alone, so sharing shows even if it never lets up.
-static BEST_CYCLES: LazyLock<Mutex<f64>> =
-    LazyLock::new(|| Mutex::new(if cpu::has("avx2") { 2.1 } else { f64::INFINITY }));
+/// Its `cycles_alone` fall to the fewest that a round has taken.
+static PULSE: LazyLock<Mutex<Pulse>> = LazyLock::new(|| Pulse::for_this_cpu().into());
 
 /// Keeps this thread, and any sandbox that it starts, on one core.
 /// They take turns, and waking an idle core for each turn costs several times more than the turn.
@@ -40,10 +38,12 @@ fn slowness() -> f64 {
         timings.sort_unstable();
         timings
     };
+    let lock = || PULSE.lock().unwrap_or_else(PoisonError::into_inner);
+    let run = lock().run;
     // The middle one is free of interrupts.
-    let ([_, _, pulse, ..], [clock, ..]) = (timings(cpu::saturate), timings(cpu::multiply_in_turn));
-    let cycles = CYCLES_PER_MULTIPLICATION * pulse.div_duration_f64(clock);
-    let mut best = BEST_CYCLES.lock().unwrap_or_else(PoisonError::into_inner);
+    let ([_, _, work, ..], [clock, ..]) = (timings(run), timings(pulse::multiply_in_turn));
+    let cycles = CYCLES_PER_MULTIPLICATION * work.div_duration_f64(clock);
+    let best = &mut lock().cycles_alone;
     *best = best.min(cycles);
     cycles / *best
 }
@@ -57,18 +57,16 @@ impl OneCore {
     }
 
     /// That core, or another of those allowed if it is shared. Waits for one that is not, for up to `patience`.
-    /// Says whether it has found one.
+    /// Says whether the first was calm.
     pub fn calm(patience: Duration) -> (Self, bool) {
-        let started = Instant::now();
-        loop {
-            let guard = Self::stay();
-            let calm = guard.move_to_calm();
-            if calm || started.elapsed() >= patience {
-                return (guard, calm);
-            }
+        let (started, mut guard) = (Instant::now(), Self::stay());
+        let at_once = guard.is_calm();
+        while !(at_once || guard.move_to_calm() || started.elapsed() >= patience) {
             drop(guard);
             std::thread::sleep(NAP);
+            guard = Self::stay();
         }
+        (guard, at_once)
     }
 
     fn move_to_calm(&self) -> bool {

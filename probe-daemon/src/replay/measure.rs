@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::timing::{Samples, time_window};
+use super::samples::{Compared, Samples, shared_time};
+use super::timing::time_window;
 use super::{ReplayError, contention};
 use crate::arch::cpu;
 use crate::events::{Event, Subscriber};
@@ -20,6 +21,8 @@ const CONTENTION_SHARE: f64 = 0.2;
 const MOST_STRETCH: f64 = 1.6;
 /// On top of the budget, this much of it may go to waiting for a core that is not shared.
 const PATIENCE_SHARE: f64 = 0.75;
+/// After so many timings during which the core changed, it is better to wait for a calm one.
+const SHARED_TRIES: u32 = 2;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -59,7 +62,7 @@ pub fn measure(
     let deadline = started + options.budget.mul_f64(crowding);
 
     let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
-    let (mut windows, mut patience) = (Vec::new(), all_patience);
+    let (mut windows, mut all_samples, mut patience) = (Vec::new(), Vec::new(), all_patience);
     loop {
         let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
         let waited = all_patience - patience;
@@ -68,7 +71,9 @@ pub fn measure(
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
-        let timing = time_until(index, &window, &entries[index], turn_ends, &mut patience)?;
+        let (timing, samples) =
+            time_until(index, &window, &entries[index], turn_ends, &mut patience)?;
+        all_samples.push(samples);
         let (seconds, verification) = (timing.seconds, timing.verification);
         events.emit(Event::WindowTimed {
             window: index,
@@ -87,6 +92,7 @@ pub fn measure(
         lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
         target,
         windows,
+        shared_time: shared_time(&all_samples),
         contention,
         available_memory_bytes: Some(Headroom::of(Pid::this()).free())
             .filter(|&free| free != u64::MAX),
@@ -125,36 +131,42 @@ fn time_until(
     entry: &WindowEntry,
     turn_ends: Instant,
     patience: &mut Duration,
-) -> Result<WindowTiming, MeasureError> {
+) -> Result<(WindowTiming, Samples), MeasureError> {
     let mut samples = Samples::default();
     let mut repeat = || {
         let missing = missing_features(entry);
         if !missing.is_empty() {
             return Err(ReplayError::MissingFeatures(missing.join(", ")));
         }
+        let mut tries = 0;
         loop {
             let started = Instant::now();
-            time_window(window, &mut samples, patience)?;
+            // A shared core will do, if the origin has met one too.
+            let mut none = Duration::ZERO;
+            let will_do = entry.has_shared_timing() && tries < SHARED_TRIES;
+            time_window(window, &mut samples, if will_do { &mut none } else { &mut *patience })?;
+            tries += u32::from(!samples.is_settled(entry));
             let next_ends = Instant::now() + started.elapsed();
-            if next_ends > turn_ends && (samples.calm || patience.is_zero()) {
+            if next_ends > turn_ends && (samples.is_settled(entry) || patience.is_zero()) {
                 return Ok(());
             }
         }
     };
-    let (verification, reason, (seconds, error)) = match repeat() {
+    let (verification, reason, Compared { seconds, error, shared }) = match repeat() {
         Ok(()) => (samples.verification(), None, samples.against(entry)),
         Err(error @ ReplayError::Sandbox(_)) => return Err(MeasureError::Replay(error)),
-        Err(error) => (Verification::Failed, Some(format!("it {error}")), (0.0, 0.0)),
+        Err(error) => (Verification::Failed, Some(format!("it {error}")), Compared::default()),
     };
-    let Samples { calm, work, turn_seconds, .. } = samples;
-    Ok(WindowTiming {
+    let Samples { work, turn_seconds, .. } = samples;
+    let timing = WindowTiming {
         window: index,
         verification,
         reason,
         seconds,
         error,
-        shared: !calm,
+        shared,
         work,
         turn_seconds,
-    })
+    };
+    Ok((timing, samples))
 }

@@ -2,7 +2,8 @@
 //!
 //! From the bottom up: a [`sandbox`] is the confined process, [`memory`] gives it a window's pages, and a [`player`]
 //! runs the window's [`threads`] and answers their [`calls`]. On these, [`cut`] makes a window out of a snapshot,
-//! [`timing`] times one (by [`overflow`] where instructions can be counted), and [`measure`] times a whole probe.
+//! [`timing`] times one (by [`overflow`] where instructions can be counted) and gathers its [`samples`],
+//! and [`measure`] times a whole probe.
 
 mod calls;
 mod contention;
@@ -12,6 +13,7 @@ mod measure;
 mod memory;
 mod overflow;
 mod player;
+mod samples;
 mod sandbox;
 mod threads;
 mod timing;
@@ -20,8 +22,9 @@ use std::io;
 
 pub use measure::{MeasureError, Options, measure};
 pub use memory::{TouchedTier, touched_tier};
+pub use samples::{Samples, shared_time};
 pub use sandbox::sandbox_seconds;
-pub use timing::{Samples, counted_event, time_window};
+pub use timing::{counted_event, time_window};
 
 use crate::model::Address;
 

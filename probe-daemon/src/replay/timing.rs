@@ -8,25 +8,15 @@ use probe_common::hash;
 use super::core::OneCore;
 use super::memory::Memory;
 use super::player::{Halt, Player};
+use super::samples::{Company, Samples};
 use super::{ReplayError, Result, overflow};
-use crate::model::{Course, Marker, Pass, Verification, Window, WindowEntry, Work};
+use crate::model::{Course, Marker, Pass, Window};
 use crate::sys::perf::CountedEvent;
 
 /// A replay may be this many times slower than at the origin, which allows for an emulator.
 const SLOWEST: f64 = 300.0;
 const SHORTEST_LIMIT_SECONDS: f64 = 1.0;
 const LONGEST_LIMIT_SECONDS: f64 = 120.0;
-/// The least spread of a single timing, as a share of it, however well a few agree.
-const LEAST_SPREAD: f64 = 0.005;
-/// About the root of the number of timings at the origin: their spread over their standard error.
-const ORIGIN_ERRORS: f64 = 2.2;
-/// Further timings at the origin follow too closely to count as independent.
-const INDEPENDENT_TIMINGS: f64 = 6.0;
-/// Timings within this factor of the lower quartile count as undisturbed. A tighter limit, or one on the shortest,
-/// would make the estimate fall as timings are added.
-const UNDISTURBED: f64 = 1.25;
-/// How far the two ways of timing a window may differ.
-const COUNTER_TOLERANCE: f64 = 0.2;
 
 /// How a replay ended.
 #[derive(Debug, Clone)]
@@ -58,8 +48,14 @@ pub fn time_limit(course: &Course) -> f64 {
 
 /// Replays a window in a new sandbox, which gives it new physical pages too.
 pub fn replay(window: &Window) -> Result<Outcome> {
+    replay_between(window, || {})
+}
+
+/// Calls `look` just before the window's code runs and just after, since loading and checking it take far longer.
+fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<Outcome> {
     let course = &window.script.course;
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
+    look();
     let seconds = match &course.end {
         Marker::Pass(pass) if pass.registers.is_some() => {
             time_unpatched(&mut player, course, pass)?
@@ -71,6 +67,7 @@ pub fn replay(window: &Window) -> Result<Outcome> {
             player.seconds() - started
         }
     };
+    look();
     player.memory.check_no_strays()?;
     Ok(Outcome {
         seconds,
@@ -135,101 +132,36 @@ fn run_freely(
     Ok((seconds, 1.0 - left as f64 / pass.count as f64))
 }
 
-/// The timings of one window: the calm ones, if there are any.
-#[derive(Debug, Clone, Default)]
-pub struct Samples {
-    /// From marker to marker.
-    marked: Vec<f64>,
-    /// From overflow to overflow.
-    counted: Vec<f64>,
-    pub work: Option<Work>,
-    pub turn_seconds: Option<f64>,
-    inexact: bool,
-    /// Whether a timing has been made on a core that was calm before and after it.
-    pub calm: bool,
-}
-
-/// The mean of the undisturbed timings, and its standard error as a share of it. A disturbance only ever
-/// adds time, and a whole run meets far fewer of them than a timing that falls into one suggests.
-///
-/// The spread that is `expected` of one timing counts as one more observation.
-fn estimate(timings: &[f64], expected: f64) -> (f64, f64) {
-    let mut near = timings.to_vec();
-    near.sort_by(f64::total_cmp);
-    let quartile = near.get(near.len().saturating_sub(1) / 4).copied().unwrap_or(0.0);
-    near.retain(|&seconds| seconds <= quartile * UNDISTURBED);
-    let (mean, count) = (near.iter().sum::<f64>() / near.len() as f64, near.len() as f64);
-    let squares = near.iter().map(|seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
-    (mean, (squares + expected.max(LEAST_SPREAD).powi(2)).sqrt() / count)
-}
-
-impl Samples {
-    pub fn verification(&self) -> Verification {
-        match self.marked.len() {
-            0 => Verification::Failed,
-            _ if self.inexact => Verification::Progress,
-            _ => Verification::Exact,
-        }
-    }
-
-    /// Stores these as the window's times at the origin.
-    pub fn fill_in(&self, entry: &mut WindowEntry) {
-        (entry.origin_seconds, entry.origin_error) = estimate(&self.marked, 0.0);
-        entry.origin_error *= (self.marked.len() as f64 / INDEPENDENT_TIMINGS).max(1.0).sqrt();
-        entry.origin_shared = !self.calm;
-        entry.counted_origin_seconds =
-            (!self.counted.is_empty()).then(|| estimate(&self.counted, 0.0).0);
-    }
-
-    /// `T_new` on the scale of the entry's `T_off`, and its standard error as a share of it.
-    pub fn against(&self, entry: &WindowEntry) -> (f64, f64) {
-        let spread = entry.origin_error * ORIGIN_ERRORS;
-        let marked = estimate(&self.marked, spread);
-        let Some(origin) = entry.counted_origin_seconds.filter(|_| !self.counted.is_empty()) else {
-            return marked;
-        };
-        let (seconds, error) = estimate(&self.counted, spread);
-        let seconds = seconds / origin * entry.origin_seconds;
-        // A counter that disagrees with the markers is not counting what the origin's did.
-        if (seconds / marked.0 - 1.0).abs() <= COUNTER_TOLERANCE {
-            (seconds, error)
-        } else {
-            marked
-        }
-    }
-}
-
 /// Times a window once more by its markers, which also verifies it, and by its counts where this machine can.
 ///
 /// Until the window has a calm timing, waiting for one and failing to get one use up `patience`.
 pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Duration) -> Result<()> {
     let started = Instant::now();
-    let (core, calm_before) = OneCore::calm(if samples.calm { Duration::ZERO } else { *patience });
-    let waited = started.elapsed();
-    let outcome = replay(window)?;
-    let calm = calm_before && core.is_calm();
-    drop(core);
-    tracing::debug!(outcome.seconds, calm, pages = window.pages.len(), "timed");
-    if !samples.calm {
-        *patience = patience.saturating_sub(if calm { waited } else { started.elapsed() });
-        if calm {
-            (samples.marked, samples.counted, samples.calm) = (Vec::new(), Vec::new(), true);
-        }
+    let (core, at_once) = OneCore::calm(if samples.is_calm() { Duration::ZERO } else { *patience });
+    let (waited, mut calm) = (started.elapsed(), Vec::new());
+    let outcome = replay_between(window, || calm.push(core.is_calm()))?;
+    let company = match calm[..] {
+        [true, true] => Company::Calm,
+        [false, false] => Company::Shared,
+        _ => Company::Changing,
+    };
+    tracing::debug!(outcome.seconds, ?company, pages = window.pages.len(), "timed");
+    if !samples.is_calm() {
+        let used = if company == Company::Calm { waited } else { started.elapsed() };
+        *patience = patience.saturating_sub(used);
     }
     if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
         return Err(ReplayError::Malformed("its timed part takes no time"));
     }
     samples.inexact |= !outcome.faithful || window.script.course.digest != outcome.digest();
     samples.turn_seconds = outcome.turn_seconds;
-    if samples.calm && !calm {
-        return Ok(());
-    }
-    samples.marked.push(outcome.seconds);
+    samples.met_sharing += usize::from(!at_once || company != Company::Calm);
+    samples.series_mut(company).marked.push(outcome.seconds);
 
     let counts = window.script.course.counts.filter(|counts| Some(counts.event) == counted_event());
     // A counter can be taken away at any moment, and the markers' timing stands without it.
     if let Some(Ok((seconds, work))) = counts.map(|counts| overflow::replay(window, counts)) {
-        samples.counted.push(seconds);
+        samples.series_mut(company).counted.push(seconds);
         samples.work = Some(work);
     }
     Ok(())
@@ -239,37 +171,4 @@ pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Durati
 pub fn counted_event() -> Option<CountedEvent> {
     static EVENT: LazyLock<Option<CountedEvent>> = LazyLock::new(CountedEvent::here);
     *EVENT
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_disturbed_timing_does_not_move_the_estimate() {
-        assert_eq!(estimate(&[2.0], 0.04), (2.0, 0.04));
-        assert_eq!(estimate(&[2.0, 2.25], 0.0).0, 2.125);
-        assert_eq!(estimate(&[9.0, 2.0, 2.0], 0.0).0, 2.0);
-        assert!(estimate(&[2.0; 12], 0.04).1 < 0.01);
-    }
-
-    #[test]
-    fn the_estimate_does_not_fall_as_timings_are_added() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let timings: Vec<_> = (0..2000).map(|_| 0.88 + 0.24 * random.f64()).collect();
-        assert!((estimate(&timings, 0.0).0 - 1.0).abs() < 0.005);
-    }
-
-    #[test]
-    fn each_way_of_timing_has_its_own_origin_and_a_wild_counter_is_ignored() {
-        let entry = WindowEntry {
-            origin_seconds: 10.0,
-            counted_origin_seconds: Some(8.0),
-            ..WindowEntry::default()
-        };
-        let on_target = |counted| {
-            Samples { marked: vec![21.0], counted, ..Samples::default() }.against(&entry).0
-        };
-        assert_eq!([vec![16.0], vec![], vec![4.0]].map(on_target), [20.0, 21.0, 21.0]);
-    }
 }

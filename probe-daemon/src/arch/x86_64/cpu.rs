@@ -142,38 +142,6 @@ pub fn last_cache_bytes() -> u64 {
     INTEL_AND_AMD_LEAVES.into_iter().flat_map(caches).map(size).max().unwrap_or(0)
 }
 
-/// Keeps the integer units busy without touching memory, so that it slows only when they are shared.
-pub fn saturate(rounds: u64) {
-    // SAFETY: it changes only the registers that it names, and the flags.
-    unsafe {
-        std::arch::asm!(
-            ".p2align 6",
-            "2: add {a}, {n}", "xor {b}, {n}", "sub {c}, {n}", "add {d}, {n}", "xor {e}, {n}", "sub {f}, {n}", "add {g}, {n}",
-            "dec {n}",
-            "jnz 2b",
-            n = inout(reg) rounds.max(1) => _,
-            a = out(reg) _, b = out(reg) _, c = out(reg) _, d = out(reg) _, e = out(reg) _, f = out(reg) _, g = out(reg) _,
-            options(nomem, nostack),
-        );
-    }
-}
-
-/// Takes three cycles a round, whether or not the core is shared, since each multiplication waits for the last.
-pub fn multiply_in_turn(rounds: u64) {
-    // SAFETY: it changes only the registers that it names, and the flags.
-    unsafe {
-        std::arch::asm!(
-            ".p2align 6",
-            "2: imul {a}, {a}", "imul {a}, {a}",
-            "dec {n}",
-            "jnz 2b",
-            n = inout(reg) (rounds / 2).max(1) => _,
-            a = inout(reg) 3u64 => _,
-            options(nomem, nostack),
-        );
-    }
-}
-
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has the counter.
     unsafe { _rdtsc() }

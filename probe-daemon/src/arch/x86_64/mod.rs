@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod decode;
 pub mod interrupted;
 pub mod jumps;
+pub mod pulse;
 pub mod registers;
 pub mod signal_frame;
 pub mod timed_wait;
