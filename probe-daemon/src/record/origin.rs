@@ -56,13 +56,15 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     let foreign =
         (cores - load.idle - load.own - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
 
-    let (mut waiting, mut levels) = (0.0, BTreeMap::<u64, (f64, f64)>::new());
+    let (mut waiting, mut stolen, mut levels) = (0.0, 0.0, BTreeMap::<u64, (f64, f64)>::new());
     for Stretch { elapsed, cpu, delay } in stretches(intervals) {
         let wanted = (cpu + delay) / elapsed;
         let mut threads = 1.0;
         if wanted <= SERIAL {
             waiting += elapsed - cpu - delay;
+            stolen += cpu * load.theft();
         } else {
+            let wanted = wanted + cpu * load.theft() / elapsed;
             threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
             // Many threads in bursts can still leave every core idle for a time.
             waiting += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
@@ -72,6 +74,8 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         *cpu_seconds += cpu;
         *seconds += cpu / threads;
     }
+    // What a hypervisor took looked like waiting, unless this kernel counts it as CPU time.
+    waiting -= stolen.min(waiting.max(0.0));
     let busy = levels.values().map(|(_, seconds)| seconds).sum::<f64>();
     let crowded_out = elapsed - busy - waiting;
 
@@ -131,7 +135,7 @@ mod tests {
     }
 
     const fn two_cores(idle: f64) -> Load {
-        Load { cores: 2, idle, own: 0.0 }
+        Load { cores: 2, idle, own: 0.0, stolen: 0.0 }
     }
 
     #[test]
@@ -149,6 +153,22 @@ mod tests {
     }
 
     #[test]
+    fn time_that_a_hypervisor_took_is_left_out_and_sleep_beside_it_is_kept() {
+        let robbed = |cpu, idle, stolen| {
+            steady(cpu, 0.0, Load { stolen, ..two_cores(idle) }, Lost::default())
+        };
+        assert_eq!(rounded(&robbed(0.8, 1.0, 0.2)), [8.0, 0.0, 1.0]);
+        assert!(robbed(0.8, 1.0, 0.2).note().is_some());
+        assert_eq!(rounded(&robbed(0.4, 1.5, 0.1)), [9.0, 5.0, 1.0]);
+        assert_eq!(rounded(&robbed(1.6, 0.0, 0.4)), [8.0, 0.0, 2.0]);
+        // Half of it was taken from another program.
+        assert_eq!(rounded(&robbed(0.4, 1.0, 0.2)), [9.0, 5.0, 1.0]);
+        // Some kernels count it as the thread's CPU time.
+        assert_eq!(rounded(&robbed(1.0, 1.0, 0.2)), [10.0, 0.0, 1.0]);
+        assert_eq!(rounded(&robbed(2.0, 0.0, 0.4)), [10.0, 0.0, 2.0]);
+    }
+
+    #[test]
     fn the_recorders_work_on_a_spare_core_makes_no_busy_origin() {
         let times = steady(1.2, 0.3, Load { own: 0.4, ..two_cores(0.4) }, Lost::default());
         assert_eq!(rounded(&times), [10.0, 0.0, 1.2]);
@@ -160,7 +180,7 @@ mod tests {
         let lost = Lost { crowding: 1.0, ..Lost::default() };
         let times = steady(1.9, 0.1, Load { own: 0.1, ..two_cores(0.0) }, lost);
         assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
-        let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1 }, lost);
+        let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1, stolen: 0.0 }, lost);
         assert_eq!(rounded(&serial), [9.0, 0.0, 1.0]);
     }
 
