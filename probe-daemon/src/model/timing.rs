@@ -55,6 +55,8 @@ pub struct Measurement {
     pub target: Machine,
     /// The windows that arrived. A file that ends early has fewer than its manifest lists.
     pub windows: Vec<WindowTiming>,
+    /// How long the timings went on.
+    pub seconds: f64,
     /// The share of the timings that met a shared core.
     pub shared_time: f64,
     /// For the whole numbers of threads on either side of each of the manifest's degrees of parallelism, ascending.

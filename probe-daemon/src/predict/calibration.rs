@@ -12,9 +12,14 @@ pub const CHANGE_SPREAD: f64 = 0.2;
 pub const MOST_DOUBTED_CHANGE: f64 = 0.35;
 /// A busy hyperthread slows its sibling by up to this factor.
 pub const MOST_SHARING_SLOWDOWN: f64 = 2.0;
-/// A typical program takes this much longer on a shared core. Windows compare like with like, so they cannot tell
-/// how much of a whole run, recorded or predicted, meets one.
-pub const SHARING_SPREAD: f64 = 0.55;
+/// A typical program takes this much longer on a shared core.
+pub const SHARING_SLOWDOWN: f64 = 0.55;
+/// For each standard deviation in the share of a run that meets a shared core.
+pub const NEIGHBOURS_SPREAD: f64 = 0.75;
+/// The variance of that share over a second, relative to a moment's. Five minutes on a busy host gave 0.29 over 0.8 s, and 0.12 over 10 s.
+pub const UNSTEADINESS_OVER_A_SECOND: f64 = 0.28;
+/// About how long the origin's timings go on where cores are shared.
+pub const ORIGIN_LOOK_SECONDS: f64 = 2.0;
 /// Windows that met a shared core are scaled to agree with the others, if there are this many others,
 pub const LEAST_CALM_WINDOWS: usize = 3;
 /// and are then doubted by at least this much.

@@ -25,8 +25,6 @@ pub struct Estimate {
     pub lockstep: f64,
     /// The share of the busy time in which several threads lack cores.
     pub crowded: f64,
-    /// The share of the time for which cores had a busy hyperthread beside them, at the end where that was more.
-    pub shared_time: f64,
 }
 
 impl Estimate {
@@ -44,7 +42,6 @@ impl Estimate {
         Self {
             lockstep,
             crowded,
-            shared_time: manifest.origin_shared_time.max(measurement.shared_time).clamp(0.0, 1.0),
             origin_busy: manifest.origin_seconds - waiting,
             waiting,
             kernel_share: split.kernel / (split.user + split.kernel).max(f64::MIN_POSITIVE),

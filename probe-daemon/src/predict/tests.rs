@@ -301,16 +301,38 @@ fn a_core_that_stays_shared_gives_its_own_speed_and_room_for_a_calm_one() {
     assert!(case.predict().interval_seconds[0] > 15.0);
 }
 
+/// A run of 10 s at both ends, where these shares of the timings met a shared core.
+fn among_neighbours(there: f64, here: f64, timed_seconds: f64) -> Case {
+    let mut case = Case::steady(10.0, 1.0);
+    (case.0.origin_shared_time, case.1.shared_time, case.1.seconds) = (there, here, timed_seconds);
+    case
+}
+
 #[test]
-fn cores_that_are_often_shared_at_either_end_widen_the_interval_both_ways() {
-    for (there, here) in [(1.0, 0.0), (0.5, 1.0)] {
-        let mut case = Case::steady(10.0, 1.0);
-        (case.0.origin_shared_time, case.1.shared_time) = (there, here);
-        let Prediction { ratio, interval_seconds, .. } = case.predict();
-        assert_close(ratio, 1.0);
-        assert_eq!(interval_seconds.map(|end| (end * 10.0).round()), [64.0, 155.0]);
-        case.assert_warns("runs will differ");
+fn cores_that_are_often_shared_widen_the_interval_towards_the_targets_state() {
+    let interval = |there, here| among_neighbours(there, here, 1.0).predict().interval_seconds;
+    assert_eq!(interval(0.0, 0.0), Case::steady(10.0, 1.0).predict().interval_seconds);
+    let ends = |there, here| interval(there, here).map(f64::round);
+    assert_eq!(
+        [ends(0.5, 0.5), ends(1.0, 0.0), ends(0.0, 1.0)],
+        [[7.0, 13.0], [6.0, 12.0], [8.0, 16.0]]
+    );
+    assert_close(among_neighbours(1.0, 0.0, 1.0).predict().ratio, 1.0);
+    among_neighbours(1.0, 0.0, 1.0).assert_warns("runs will differ");
+}
+
+#[test]
+fn a_larger_budget_narrows_the_interval_on_calm_and_on_shared_cores() {
+    for shared in [0.1, 0.5, 1.0] {
+        let width = |seconds| among_neighbours(shared, shared, seconds).width();
+        assert!(width(10.0) < 0.93 * width(0.85), "{shared}");
     }
+    let width = |error| {
+        let mut case = Case::steady(10.0, 1.0);
+        case.1.windows.iter_mut().for_each(|timing| timing.error = error);
+        case.width()
+    };
+    assert!(width(0.01) < 0.6 * width(0.04));
 }
 
 #[test]

@@ -63,6 +63,7 @@ pub fn measure(
 
     let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
     let (mut windows, mut all_samples, mut patience) = (Vec::new(), Vec::new(), all_patience);
+    let timings_started = Instant::now();
     loop {
         let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
         let waited = all_patience - patience;
@@ -89,6 +90,7 @@ pub fn measure(
     // A turn holds the work on either side of a barrier.
     let between_barriers = turns.get(turns.len() / 2).map(|turn| turn / 2.0);
     Ok(Measurement {
+        seconds: timings_started.elapsed().as_secs_f64(),
         lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
         target,
         windows,

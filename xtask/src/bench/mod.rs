@@ -22,6 +22,7 @@ mod daemon;
 mod early;
 mod fleet;
 mod in_place;
+mod interval;
 mod long;
 mod noise;
 mod pause;
@@ -49,6 +50,7 @@ struct Suite {
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "interval", about: "Whether intervals hold later runs, and what `run --budget` buys", run: interval::run },
     Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
     Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },
     Suite { name: "in-place", about: "The speed of memory-bound code in replay, over its speed in place", run: in_place::run },

@@ -51,6 +51,12 @@ impl Prediction {
     pub fn ratio_interval(&self) -> [f64; 2] {
         self.interval_seconds.map(|seconds| seconds / self.origin_seconds)
     }
+
+    /// As a share of the prediction.
+    pub fn half_width(&self) -> f64 {
+        let [low, high] = self.interval_seconds;
+        (high - low) / 2.0 / self.predicted_seconds
+    }
 }
 
 /// One `probe run`.
@@ -68,9 +74,18 @@ pub fn inspect(bench: &Bench, file: &Path) -> Result<Contents> {
 
 /// Runs a probe on a machine.
 pub fn replay(bench: &Bench, file: &Path, machine: Machine) -> Result<Replay> {
+    replay_with(bench, file, machine, &[])
+}
+
+pub fn replay_with(bench: &Bench, file: &Path, machine: Machine, flags: &[&str]) -> Result<Replay> {
     let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
     let mut command = bench.probe();
-    command.args(["run", "--json"]).arg(file).stdout(stdout.reopen()?).stderr(stderr.reopen()?);
+    command
+        .args(["run", "--json"])
+        .args(flags)
+        .arg(file)
+        .stdout(stdout.reopen()?)
+        .stderr(stderr.reopen()?);
     let timing = machine.time(command)?;
     let outcome = if timing.status.success() {
         serde_json::from_slice(&std::fs::read(stdout)?).map_err(|error| error.to_string())

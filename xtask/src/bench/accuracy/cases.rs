@@ -105,9 +105,7 @@ impl Case {
     }
 
     pub fn half_widths(&self) -> Vec<f64> {
-        self.each(|Prediction { interval_seconds: [low, high], predicted_seconds, .. }| {
-            (high - low) / 2.0 / predicted_seconds
-        })
+        self.each(Prediction::half_width)
     }
 
     fn shown_errors(&self) -> String {
