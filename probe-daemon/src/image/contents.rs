@@ -122,10 +122,13 @@ impl Contents {
 
 fn amounts(manifest: &Manifest) -> impl Iterator<Item = f64> {
     let split = manifest.time_split;
-    [manifest.origin_seconds, split.user, split.kernel, split.waiting]
+    let other_times =
+        |w: &WindowEntry| [w.shared_origin_seconds, w.counted_origin_seconds, w.in_place_seconds];
+    [manifest.origin_seconds, split.user, split.kernel, split.waiting, manifest.origin_shared_time]
         .into_iter()
         .chain(manifest.phases.iter().map(|phase| phase.weight.0))
         .chain(manifest.timeline.iter().map(|stretch| stretch.seconds))
         .chain(manifest.concurrency.iter().flat_map(|c| [c.threads, c.cpu_seconds]))
         .chain(manifest.windows.iter().flat_map(|w| [w.position, w.origin_seconds, w.origin_error]))
+        .chain(manifest.windows.iter().flat_map(other_times).flatten())
 }

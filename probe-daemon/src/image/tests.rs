@@ -176,7 +176,7 @@ fn forged(change: impl FnOnce(&mut Contents), section: &[u8]) -> Vec<u8> {
 #[test]
 fn a_file_past_a_limit_or_at_odds_with_itself_is_refused_on_opening() {
     type Change = fn(&mut Contents);
-    let cases: [(Change, &str); 9] = [
+    let cases: [(Change, &str); 11] = [
         (|c| c.extents = vec![Extent::default(); 1025], "1025 windows, and the limit is 1024"),
         (|c| c.extents[0].mappings = 1 << 20, "mappings in one window"),
         (|c| c.extents[0].threads = 4097, "4097 threads"),
@@ -188,6 +188,8 @@ fn a_file_past_a_limit_or_at_odds_with_itself_is_refused_on_opening() {
         ),
         (|c| c.manifest.windows[0].phase = 1, "names a phase"),
         (|c| c.manifest.origin_seconds = f64::NAN, "not a number"),
+        (|c| c.manifest.origin_shared_time = f64::NAN, "not a number"),
+        (|c| c.manifest.windows[0].shared_origin_seconds = Some(-1.0), "negative"),
         (|c| c.manifest.phases[0].weight.0 = 2.0, "more than 1"),
     ];
     for (change, cause) in cases {

@@ -14,6 +14,8 @@ pub const MOST_DOUBTED_CHANGE: f64 = 0.35;
 pub const MOST_SHARING_SLOWDOWN: f64 = 2.0;
 /// A typical program takes this much longer on a shared core.
 pub const SHARING_SLOWDOWN: f64 = 0.55;
+/// A difference between the ends in how often cores were shared counts as chance up to so many standard deviations.
+pub const CHANCE_DEVIATIONS: f64 = 1.5;
 /// For each standard deviation in the share of a run that meets a shared core.
 pub const NEIGHBOURS_SPREAD: f64 = 0.75;
 /// The variance of that share over a second, relative to a moment's. Five minutes on a busy host gave 0.29 over 0.8 s, and 0.12 over 10 s.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::PredictError;
 use super::correction::{self, Sample};
+use super::neighbours::Neighbours;
 use super::sharing::{self, Sharing};
 use crate::model::{
     Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work, shares_of_phase,
@@ -57,6 +58,7 @@ pub struct Evidence {
     pub phases: Vec<PhaseEvidence>,
     /// How many of the manifest's windows never arrived.
     pub missing_windows: usize,
+    pub neighbours: Neighbours,
 }
 
 fn positive(number: f64) -> bool {
@@ -70,6 +72,7 @@ fn check(manifest: &Manifest) -> Result<(), PredictError> {
     let weights = || manifest.phases.iter().map(|phase| phase.weight.0);
     require(positive(manifest.origin_seconds), "the run took no time")?;
     require([split.user, split.kernel, split.waiting].into_iter().all(amount), "a negative time")?;
+    require((0.0..=1.0).contains(&manifest.origin_shared_time), "a share is not from 0 to 1")?;
     require(weights().all(amount) && positive(weights().sum()), "its phases have no weights")?;
     require(
         manifest
@@ -92,7 +95,8 @@ impl Evidence {
             let unlisted = PredictError::Inconsistent("it holds a window that it does not list");
             *timings.get_mut(timing.window).ok_or(unlisted)? = Some(timing);
         }
-        let verified = verified_windows(manifest, &timings);
+        let neighbours = Neighbours::judge(manifest, measurement);
+        let verified = verified_windows(manifest, &timings, &neighbours);
         let total: f64 = manifest.phases.iter().map(|phase| phase.weight.0).sum();
         let phases = manifest.phases.iter().enumerate().map(|(index, phase)| {
             let listed = manifest.windows.iter().zip(&timings).filter(|(w, _)| w.phase == index);
@@ -111,7 +115,7 @@ impl Evidence {
             seen
         });
         let missing_windows = timings.iter().filter(|timing| timing.is_none()).count();
-        Ok(Self { phases: phases.collect(), missing_windows })
+        Ok(Self { phases: phases.collect(), missing_windows, neighbours })
     }
 
     /// The weight of the phases that have a verified window.
@@ -148,6 +152,7 @@ impl Evidence {
 fn verified_windows(
     manifest: &Manifest,
     timings: &[Option<&WindowTiming>],
+    neighbours: &Neighbours,
 ) -> HashMap<usize, Verified> {
     let usable: Vec<_> = (manifest.windows.iter().zip(timings))
         .filter_map(|(entry, &timing)| Some((entry, timing?)))
@@ -158,7 +163,8 @@ fn verified_windows(
             (Sharing::of(entry.origin_shared, timing.shared), timing.seconds / entry.origin_seconds)
         })
         .collect();
-    let allowances: Vec<_> = raw.iter().map(|&(kind, _)| sharing::allowance(kind, &raw)).collect();
+    let allowances: Vec<_> =
+        raw.iter().map(|&(kind, _)| sharing::allowance(kind, &raw, neighbours)).collect();
     let samples: Vec<_> = (usable.iter().enumerate())
         .map(|(index, (entry, _))| Sample {
             ratio: raw[index].1 * allowances[index].factor,

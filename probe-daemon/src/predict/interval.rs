@@ -3,10 +3,8 @@
 use super::calibration::*;
 use super::estimate::Estimate;
 use super::evidence::{Evidence, PhaseEvidence};
-use super::neighbours::Neighbours;
-use super::sharing::Sharing;
 use super::student;
-use crate::model::{Manifest, Measurement, Verification};
+use crate::model::{Manifest, Verification};
 
 /// An estimate of a variance, and its degrees of freedom.
 #[derive(Debug, Clone, Copy)]
@@ -25,22 +23,16 @@ impl Variance {
     }
 }
 
-pub fn around(
-    estimate: &Estimate,
-    evidence: &Evidence,
-    manifest: &Manifest,
-    measurement: &Measurement,
-) -> [f64; 2] {
+pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> [f64; 2] {
     let (busy, speed) = (estimate.busy(), estimate.speed);
     let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
     let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
-    let neighbours = Neighbours::judge(manifest, measurement, [estimate.origin_busy, busy]);
     let half_widths = [
         // Both are the error of a sample: as its scatter shows it, and as experience does.
         busy * doubted_change.max(sampling_half_width(evidence) / speed),
         busy * student::NORMAL * estimate.contention_error,
         busy * MODEL_SPREAD,
-        busy * neighbours.spread,
+        busy * evidence.neighbours.spread([estimate.origin_busy, busy]),
         busy * DRIFT_ERRORS * evidence.weighted(|window| window.error),
         busy * PROGRESS_SPREAD * by_progress.map(|phase| phase.weight).sum::<f64>(),
         busy * if manifest.processes > 1 { TREE_SPREAD } else { 0.0 },
@@ -58,11 +50,7 @@ pub fn around(
         [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
     let ranks = if manifest.processes > 1 { estimate.crowded * RANKS_SPREAD } else { 0.0 };
     let lockstep = busy * ranks.max(estimate.lockstep * LOCKSTEP_SPREAD);
-    // The other windows' doubt holds this already.
-    let alike = evidence.weighted(|w| u8::from(w.sharing == Sharing::NeitherOrBoth).into());
-    let shift = busy * neighbours.shift * alike;
-    let down = half_width.hypot(too_high).hypot(shift.min(0.0));
-    let up = half_width.hypot(too_low).hypot(lockstep).hypot(shift.max(0.0));
+    let (down, up) = (half_width.hypot(too_high), half_width.hypot(too_low).hypot(lockstep));
     [(estimate.seconds() - down + below).max(0.0), estimate.seconds() + up + above]
 }
 

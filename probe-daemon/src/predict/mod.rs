@@ -47,7 +47,7 @@ pub fn predict(manifest: &Manifest, measurement: &Measurement) -> Result<Predict
         return Err(PredictError::LowQuality { quality, reasons: warnings::losses(&evidence) });
     }
     let estimate = Estimate::new(manifest, measurement, &evidence);
-    let interval_seconds = interval::around(&estimate, &evidence, manifest, measurement);
+    let interval_seconds = interval::around(&estimate, &evidence, manifest);
     let phases = evidence.phases.iter().zip(&manifest.phases).map(|(seen, phase)| {
         let origin_seconds = seen.weight * estimate.origin_busy;
         PhasePrediction {

@@ -4,6 +4,7 @@
 //! it may as well last, and they stand as measured. Either way the interval grows.
 
 use super::calibration::{LEAST_CALM_WINDOWS, MOST_SHARING_SLOWDOWN, RESCALED_SPREAD};
+use super::neighbours::Neighbours;
 
 /// Where a window's every timing was on a shared core.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,20 +33,25 @@ pub struct Allowance {
 }
 
 /// The allowance for those of `windows`, each with its ratio, that are of this `kind`.
-pub fn allowance(kind: Sharing, windows: &[(Sharing, f64)]) -> Allowance {
+pub fn allowance(kind: Sharing, windows: &[(Sharing, f64)], neighbours: &Neighbours) -> Allowance {
     let ratios =
         |kind| windows.iter().filter(move |window| window.0 == kind).map(|window| window.1);
     let mean = |kind| ratios(kind).sum::<f64>() / ratios(kind).count() as f64;
+    let scaled = |factor: f64, lasting: f64, least_doubt: f64| Allowance {
+        factor: factor * neighbours.factor,
+        doubt: [-1.0, 1.0]
+            .map(|side| (side * lasting).max(side * neighbours.rest).max(least_doubt)),
+    };
     let (least, most) = match kind {
-        Sharing::NeitherOrBoth => (1.0, 1.0),
+        Sharing::NeitherOrBoth => return scaled(1.0, 0.0, 0.0),
         Sharing::Origin => (1.0, MOST_SHARING_SLOWDOWN),
         Sharing::Target => (1.0 / MOST_SHARING_SLOWDOWN, 1.0),
     };
-    if least == most || ratios(Sharing::NeitherOrBoth).count() < LEAST_CALM_WINDOWS {
+    if ratios(Sharing::NeitherOrBoth).count() < LEAST_CALM_WINDOWS {
         return Allowance { factor: 1.0, doubt: [1.0 - least, most - 1.0] };
     }
     let factor = (mean(Sharing::NeitherOrBoth) / mean(kind)).clamp(least, most);
     // The more of the windows met it, the likelier it is to last.
     let lasting = (1.0 / factor - 1.0) * ratios(kind).count() as f64 / windows.len() as f64;
-    Allowance { factor, doubt: [-lasting, lasting].map(|doubt| doubt.max(RESCALED_SPREAD)) }
+    scaled(factor, lasting, RESCALED_SPREAD)
 }

@@ -309,16 +309,28 @@ fn among_neighbours(there: f64, here: f64, timed_seconds: f64) -> Case {
 }
 
 #[test]
-fn cores_that_are_often_shared_widen_the_interval_towards_the_targets_state() {
-    let interval = |there, here| among_neighbours(there, here, 1.0).predict().interval_seconds;
-    assert_eq!(interval(0.0, 0.0), Case::steady(10.0, 1.0).predict().interval_seconds);
-    let ends = |there, here| interval(there, here).map(f64::round);
-    assert_eq!(
-        [ends(0.5, 0.5), ends(1.0, 0.0), ends(0.0, 1.0)],
-        [[7.0, 13.0], [6.0, 12.0], [8.0, 16.0]]
-    );
-    assert_close(among_neighbours(1.0, 0.0, 1.0).predict().ratio, 1.0);
-    among_neighbours(1.0, 0.0, 1.0).assert_warns("runs will differ");
+fn a_chance_difference_in_sharing_only_widens_the_interval() {
+    let predict = |there, here| among_neighbours(there, here, 1.0).predict();
+    assert_eq!(predict(0.0, 0.0), Case::steady(10.0, 1.0).predict());
+    assert_eq!(predict(0.5, 0.5).interval_seconds.map(f64::round), [7.0, 13.0]);
+    let Prediction { ratio, interval_seconds: [low, high], .. } = predict(0.3, 0.7);
+    assert_close(ratio, 1.0);
+    assert!(high - 10.0 > 10.5 - low, "{low} to {high}");
+    among_neighbours(0.3, 0.7, 1.0).assert_warns("at the origin; runs will differ");
+}
+
+#[test]
+fn a_lasting_difference_in_sharing_moves_the_prediction_by_the_programs_own_slowdown() {
+    for (there, here, slowdown) in [(0.05, 1.0, 2.0), (0.05, 1.0, 1.2), (0.95, 0.0, 1.6)] {
+        let mut case = among_neighbours(there, here, 1.0);
+        case.0.windows.iter_mut().for_each(|entry| entry.shared_origin_seconds = Some(slowdown));
+        let stretch = |shared: f64| 1.0 + shared * (slowdown - 1.0);
+        let truth = stretch(here) / stretch(there);
+        let Prediction { ratio, interval_seconds: [low, high], .. } = case.predict();
+        assert!((0.8..1.0).contains(&((ratio - 1.0) / (truth - 1.0))), "{ratio} for {truth}");
+        assert!((low..high).contains(&(10.0 * truth)), "{low} to {high} for {truth}");
+        case.assert_warns("takes that difference to last");
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub fn all(
         losses(evidence).into_iter().map(|loss| format!("{loss}; the interval is wider for it"));
     (partial.into_iter().chain(widened))
         .chain(shared_cores(evidence))
-        .chain(unsteady_cores(manifest, measurement))
+        .chain(unsteady_cores(manifest, measurement, evidence))
         .chain(memory(manifest, measurement))
         .chain(unmeasured_time(estimate))
         .chain(spare_cores(manifest, measurement))
@@ -78,11 +78,20 @@ fn shared_cores(evidence: &Evidence) -> impl Iterator<Item = String> {
     })
 }
 
-fn unsteady_cores(manifest: &Manifest, measurement: &Measurement) -> Option<String> {
-    let (there, here) = (manifest.origin_shared_time.clamp(0.0, 1.0), measurement.shared_time);
+fn unsteady_cores(
+    manifest: &Manifest,
+    measurement: &Measurement,
+    evidence: &Evidence,
+) -> Option<String> {
+    let (there, here) = (manifest.origin_shared_time, measurement.shared_time);
+    let allowed = if evidence.neighbours.factor == 1.0 {
+        ""
+    } else {
+        ", and the prediction takes that difference to last"
+    };
     (there.max(here) >= OFTEN_SHARED).then(|| {
         format!(
-            "other hyperthreads or tenants shared the core for {} of the timings here and {} at the origin; \
+            "other hyperthreads or tenants shared the core for {} of the timings here and {} at the origin{allowed}; \
              runs will differ as that changes, and the interval is wider for it",
             percent(here),
             percent(there)

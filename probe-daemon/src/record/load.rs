@@ -11,8 +11,8 @@ use crate::replay;
 use crate::sys::affinity::{allowed, members};
 use crate::sys::cpu_clock::CpuClock;
 
-/// The kernel counts in hundredths of a second, so fewer busy cores than this are its rounding.
-const LEAST_BUSY_CORES: f64 = 0.01;
+/// The step in which the kernel reports what cores have done.
+const TICK_SECONDS: f64 = 0.01;
 
 /// Over some stretch of time.
 #[derive(Debug, Clone, Copy)]
@@ -22,8 +22,8 @@ pub struct Load {
     pub idle: f64,
     /// How many the recorder kept busy.
     pub own: f64,
-    /// How many had work, but were kept from running by a hypervisor.
-    pub stolen: f64,
+    /// How long a hypervisor held a core up for each second that it ran. No clock of a thread's shows that.
+    pub theft: f64,
 }
 
 impl Load {
@@ -32,17 +32,7 @@ impl Load {
         let share = run.suspended / (run.elapsed + run.suspended);
         let own = self.own / (1.0 - share);
         let freed = share * (own + (run.user + run.kernel) / run.elapsed);
-        Self {
-            idle: (self.idle - freed).max(0.0),
-            own,
-            stolen: self.stolen / (1.0 - share),
-            ..self
-        }
-    }
-
-    /// How long a thread stood still on its core for each second that it ran. No clock of the thread's shows that.
-    pub fn theft(self) -> f64 {
-        self.stolen / (f64::from(self.cores) - self.idle - self.stolen).max(LEAST_BUSY_CORES)
+        Self { idle: (self.idle - freed).max(0.0), own, ..self }
     }
 }
 
@@ -51,7 +41,7 @@ impl Load {
 pub struct LoadMeter {
     cores: CpuSet,
     since: Instant,
-    unused: Unused,
+    spent: Spent,
     own_seconds: f64,
     /// Whether the recorder has no other cores to go to.
     pub shares_cores: bool,
@@ -62,14 +52,15 @@ pub fn own_seconds() -> f64 {
     CpuClock::Exact.read(Pid::this()).unwrap_or(0.0) + replay::sandbox_seconds()
 }
 
-/// Seconds since boot in which cores ran nothing.
+/// What cores have done since boot, in seconds.
 #[derive(Clone, Copy)]
-struct Unused {
+struct Spent {
     idle: f64,
+    running: f64,
     stolen: f64,
 }
 
-impl Unused {
+impl Spent {
     fn of(cores: &CpuSet) -> Self {
         let all = KernelStats::current().map(|stats| stats.cpu_time).unwrap_or_default();
         let seconds = |milliseconds: fn(&CpuTime) -> u64| {
@@ -78,6 +69,7 @@ impl Unused {
         };
         Self {
             idle: seconds(|time| time.idle_ms() + time.iowait_ms().unwrap_or(0)),
+            running: seconds(|time| time.user_ms() + time.nice_ms() + time.system_ms()),
             stolen: seconds(|time| time.steal_ms().unwrap_or(0)),
         }
     }
@@ -89,7 +81,7 @@ impl LoadMeter {
         Self {
             cores,
             since: Instant::now(),
-            unused: Unused::of(&cores),
+            spent: Spent::of(&cores),
             own_seconds: own_seconds(),
             shares_cores: allowed().into_iter().all(|core| cores.is_set(core) == Ok(true)),
         }
@@ -101,24 +93,34 @@ impl LoadMeter {
 
     /// Reads it, and starts it afresh.
     pub fn lap(&mut self) -> Load {
-        let unused = Unused::of(&self.cores);
-        let load = self.until(unused);
-        (self.since, self.unused, self.own_seconds) = (Instant::now(), unused, own_seconds());
+        let spent = Spent::of(&self.cores);
+        let load = self.until(spent);
+        (self.since, self.spent, self.own_seconds) = (Instant::now(), spent, own_seconds());
         load
     }
 
     pub fn read(&self) -> Load {
-        self.until(Unused::of(&self.cores))
+        self.until(Spent::of(&self.cores))
     }
 
-    fn until(&self, now: Unused) -> Load {
+    fn until(&self, now: Spent) -> Load {
         let own = if self.shares_cores { own_seconds() - self.own_seconds } else { 0.0 };
         let age = self.age().as_secs_f64();
         Load {
             cores: members(&self.cores).count().max(1) as u32,
-            idle: (now.idle - self.unused.idle) / age,
+            idle: (now.idle - self.spent.idle) / age,
             own: own / age,
-            stolen: (now.stolen - self.unused.stolen).max(0.0) / age,
+            theft: (now.stolen - self.spent.stolen).max(0.0)
+                / (now.running - self.spent.running).max(TICK_SECONDS),
         }
     }
+}
+
+#[test]
+fn theft_is_shared_among_all_that_ran() {
+    let meter = LoadMeter::for_cores_of(Pid::this());
+    let Spent { idle, running, stolen } = meter.spent;
+    let later = Spent { idle, running: running + 8.0, stolen: stolen + 2.0 };
+    assert!((meter.until(later).theft - 0.25).abs() < 1e-6);
+    assert_eq!(meter.until(meter.spent).theft, 0.0);
 }

@@ -55,6 +55,7 @@ pub fn replay(window: &Window) -> Result<Outcome> {
 fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<Outcome> {
     let course = &window.script.course;
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
+    player.memory.sandbox.settle()?;
     look();
     let seconds = match &course.end {
         Marker::Pass(pass) if pass.registers.is_some() => {

@@ -34,7 +34,7 @@ impl Trial {
         for (_, flags) in BUDGETS {
             let replay = prediction::replay_with(bench, &file, Machine::Origin, flags)?;
             trial.predictions.push(replay.outcome.map_err(|why| anyhow!(why))?);
-            trial.plain_seconds.push(Machine::Origin.time(job.command()?)?.seconds);
+            trial.plain_seconds.push(job.check(Machine::Origin.time(job.command()?)?)?.seconds);
         }
         Ok(trial)
     }
@@ -84,7 +84,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 fn figures(trials: &[Trial], jobs: usize) -> Figures {
     let values = |value: &dyn Fn(&Trial) -> f64| trials.iter().map(value).collect::<Vec<_>>();
     let mut figures = Figures::default();
-    figures.all("workloads measured in the time given", trials.len(), jobs);
+    figures.all("workloads predicted in the time given", trials.len(), jobs);
     for (budget, (name, _)) in BUDGETS.into_iter().enumerate() {
         let coverage = stats::mean(&values(&|trial| trial.coverage(budget)));
         figures.at_least(&format!("{name}: plain runs inside"), Unit::Share, coverage, 0.9);
