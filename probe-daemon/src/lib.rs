@@ -18,6 +18,7 @@ pub mod events;
 pub mod files;
 pub mod fleet;
 pub mod image;
+mod median;
 pub mod model;
 pub mod observe;
 pub mod phases;

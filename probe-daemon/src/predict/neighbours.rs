@@ -4,6 +4,7 @@
 //! All that is known of either is a short look: the share of the timings at that end that met one.
 
 use super::calibration::*;
+use crate::median::median;
 use crate::model::{Manifest, Measurement};
 
 #[derive(Debug, Clone, Copy)]
@@ -32,15 +33,15 @@ fn unsteadiness(seconds: f64) -> f64 {
 
 /// How much longer this program takes on a shared core, as a share.
 fn slowdown(manifest: &Manifest) -> f64 {
-    let mut ratios: Vec<_> = (manifest.windows.iter())
+    let ratios: Vec<_> = (manifest.windows.iter())
         .filter_map(|entry| Some(entry.shared_origin_seconds? / entry.origin_seconds))
         .filter(|ratio| ratio.is_finite())
         .collect();
-    ratios.sort_by(f64::total_cmp);
-    if ratios.len() < LEAST_CALM_WINDOWS {
-        return SHARING_SLOWDOWN;
+    let enough = ratios.len() >= LEAST_CALM_WINDOWS;
+    match median(ratios) {
+        Some(ratio) if enough => ratio.clamp(1.0, MOST_SHARING_SLOWDOWN) - 1.0,
+        _ => SHARING_SLOWDOWN,
     }
-    ratios[ratios.len() / 2].clamp(1.0, MOST_SHARING_SLOWDOWN) - 1.0
 }
 
 impl Neighbours {

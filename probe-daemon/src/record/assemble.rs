@@ -6,6 +6,7 @@ use super::attempt::{Attempt, Kept, Miss};
 use super::pacing::Pacer;
 use super::{Error, Unsuitable};
 use crate::image::{Spool, SpoolId};
+use crate::median::median;
 use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
 use crate::phases::{HotSpots, RunPhases};
 use crate::replay::{ReplayError, Samples, shared_time, time_window};
@@ -171,12 +172,12 @@ fn slow_replay_note(attempts: &[Attempt]) -> Option<String> {
     const ENOUGH_COMPARISONS: usize = 5;
     const TOO_SLOW: f64 = 1.3;
     let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
-    let mut ratios: Vec<_> = kept
+    let ratios: Vec<_> = kept
         .filter_map(|kept| Some(kept.entry.origin_seconds / kept.entry.in_place_seconds?))
         .collect();
-    ratios.sort_by(f64::total_cmp);
-    let median = *ratios.get(ratios.len() / 2)?;
-    (ratios.len() >= ENOUGH_COMPARISONS && median > TOO_SLOW).then(|| {
+    let enough = ratios.len() >= ENOUGH_COMPARISONS;
+    let median = median(ratios)?;
+    (enough && median > TOO_SLOW).then(|| {
         format!("windows take {median:.1} times as long in replay as they did in place; a longer --warmup may bring them closer")
     })
 }

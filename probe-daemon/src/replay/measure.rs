@@ -11,6 +11,7 @@ use super::{ReplayError, contention};
 use crate::arch::cpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
+use crate::median::median;
 use crate::model::{Machine, Measurement, Verification, Window, WindowEntry, WindowTiming};
 use crate::sys::headroom::Headroom;
 
@@ -85,10 +86,9 @@ pub fn measure(
         windows.push(timing);
         events.progress("replaying", windows.len() as u64, Some(entries.len() as u64));
     }
-    let mut turns: Vec<_> = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
-    turns.sort_by(f64::total_cmp);
+    let turns = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
     // A turn holds the work on either side of a barrier.
-    let between_barriers = turns.get(turns.len() / 2).map(|turn| turn / 2.0);
+    let between_barriers = median(turns).map(|turn| turn / 2.0);
     Ok(Measurement {
         seconds: timings_started.elapsed().as_secs_f64(),
         lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
