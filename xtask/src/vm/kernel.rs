@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use crate::{shell, workspace};
 
 const METAPACKAGE: &str = "linux-image-amd64";
-/// What sharing the host's files needs, each after those it depends on. A kernel may have some built in.
-const MODULES: [&str; 11] = [
+/// What sharing the host's files and saving a socket pair need, each after those it depends on.
+/// A kernel may have some built in.
+const MODULES: [&str; 12] = [
     "virtio_ring",
     "virtio",
     "virtio_pci_legacy_dev",
@@ -23,6 +24,7 @@ const MODULES: [&str; 11] = [
     "9pnet_virtio",
     "9p",
     "overlay",
+    "unix_diag",
 ];
 
 pub struct Kernel {
@@ -37,7 +39,7 @@ impl Kernel {
             Some(name) => name.display().to_string(),
             None => offered_by_apt()?,
         };
-        let folder = cache.join(&name);
+        let folder = cache.join(format!("{name}-with-{}-modules", MODULES.len()));
         if !folder.exists() {
             let (download, unpacked) = (tempfile::tempdir()?, tempfile::tempdir_in(&cache)?);
             let package = match package {
