@@ -11,5 +11,6 @@ mod fleet;
 mod manual;
 mod observe;
 mod phases;
+mod release;
 mod replay;
 mod restart;

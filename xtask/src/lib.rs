@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod build_ebpf;
+pub mod compat;
 pub mod dist;
 pub mod shell;
 #[allow(unsafe_code)]

@@ -1,7 +1,7 @@
 //! `cargo xtask`: the project's own tasks.
 
 use clap::Parser;
-use xtask::{bench, build_ebpf, dist, vm};
+use xtask::{bench, build_ebpf, compat, dist, vm};
 
 /// Build, packaging and benchmark tasks for Probe
 #[derive(Parser)]
@@ -9,6 +9,7 @@ use xtask::{bench, build_ebpf, dist, vm};
 enum Task {
     Bench(bench::Options),
     BuildEbpf(build_ebpf::Options),
+    Compat(compat::Options),
     Dist(dist::Options),
     Vm(vm::Options),
 }
@@ -17,6 +18,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(&options),
+        Task::Compat(options) => compat::run(options),
         Task::Dist(options) => dist::run(options),
         Task::Vm(options) => vm::run(options),
     }

@@ -50,9 +50,14 @@ impl Command {
     }
 }
 
+/// The commands and arguments of `probe`, `cr_run`, `cr_checkpoint` and `cr_restart`.
+pub fn definitions() -> Vec<clap::Command> {
+    [Cli::command()].into_iter().chain(blcr::definitions()).collect()
+}
+
 fn write_manual(folder: &Path) -> std::io::Result<()> {
     fs::create_dir_all(folder)?;
-    [Cli::command()].into_iter().chain(blcr::definitions()).try_for_each(|command| {
+    definitions().into_iter().try_for_each(|command| {
         let mut command = command.disable_help_subcommand(true);
         command.build();
         write_pages(&command, folder)

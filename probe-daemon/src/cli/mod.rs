@@ -19,6 +19,8 @@ use crate::daemon::protocol::End;
 use crate::daemon::worker::gate;
 use crate::events::Subscriber;
 use crate::sys::descriptor;
+#[doc(hidden)]
+pub use manual::definitions;
 use service::routing::{self, Route};
 use subscribers::{Pipe, Reporting, Terminal};
 

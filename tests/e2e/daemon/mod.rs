@@ -5,6 +5,6 @@ mod commands;
 mod events;
 mod faults;
 mod openapi;
-mod rig;
+pub mod rig;
 mod rights;
 mod rules;

@@ -190,7 +190,7 @@ impl Drop for Rig {
 }
 
 pub struct User<'a> {
-    rig: &'a Rig,
+    pub rig: &'a Rig,
     pub uid: Option<u32>,
     pub home: PathBuf,
 }

@@ -6,6 +6,6 @@ mod grid_engine;
 mod images;
 mod moving;
 mod refusals;
-mod sandbox;
+pub mod sandbox;
 mod slurm;
 mod state;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::workspace;
+pub(crate) use guest::EXCHANGE;
 use guest::Guest;
 use kernel::Kernel;
 
@@ -71,6 +72,12 @@ pub fn run(options: Options) -> Result<()> {
             probes::run(&kernel, &[guest, nehalem, counting], &probe, probes::USUAL).and(tested)
         }
     }
+}
+
+/// Runs a script on a CPU with no optional instruction sets, whose checkpoints every other CPU accepts.
+pub(crate) fn run_on_oldest_cpu(script: &str, exchange: &Path) -> Result<()> {
+    let guest = Guest { cpu: "qemu64".into(), icount: false, minutes: 10 };
+    guest.run(&Kernel::fetch(None)?, script, exchange)
 }
 
 fn tight(kernel: &Kernel, guest: &Guest, probe: &Path) -> Result<()> {
