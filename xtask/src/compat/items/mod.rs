@@ -5,7 +5,7 @@ use rustdoc_types::{
 };
 
 use super::listing::Listing;
-use super::names::Names;
+use super::names::{Names, PRIVATE};
 use super::private::follow_renamings;
 use super::signatures::{Writer, list, wrapped};
 
@@ -134,14 +134,21 @@ impl<'a> Lister<'a> {
         let mut names: Vec<_> = fields.into_iter().map(name_of).collect();
         names.sort();
         let literal = || format!("literal{open}{}{close}", list(names));
-        (are_all && is_exhaustive(item)).then(literal).into_iter().collect()
+        (are_all && is_exhaustive(item) && !owner.starts_with(PRIVATE))
+            .then(literal)
+            .into_iter()
+            .collect()
     }
 
     fn enumeration(&mut self, name: &str, item: &Item, definition: &Enum) -> Vec<String> {
-        let variants = self.items(&definition.variants);
-        self.members(name, &variants, self.writer);
         let mut facts = self.impls(name, &definition.impls);
         facts.push(format!("enum{}", self.writer.generics(&definition.generics)));
+        if name.starts_with(PRIVATE) {
+            // Without a path, users can name none of its variants.
+            return facts;
+        }
+        let variants = self.items(&definition.variants);
+        self.members(name, &variants, self.writer);
         if is_exhaustive(item) {
             // In their order, on which casts and derived comparisons depend.
             facts.push(format!("exhaustive {{{}}}", list(variants.into_iter().map(name_of))));

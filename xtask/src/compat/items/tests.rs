@@ -80,6 +80,7 @@ fn additions_and_renamings_behind_an_alias_pass() {
         ("pub mod shapes", "pub use figures as shapes; pub mod figures"),
         ("private", "hidden"),
         ("Total", "Sum"),
+        ("pub count: u32", "pub count: u32, pub mean: f64"),
     ];
     assert_eq!(lost_after(&listing(&document(RELEASED)).to_string(), &edits), [""; 0]);
 }
