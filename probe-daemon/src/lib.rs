@@ -28,5 +28,6 @@ pub mod reduce;
 pub mod replay;
 pub mod report;
 pub mod restart;
+mod schema;
 #[allow(unsafe_code)]
 pub mod sys;

@@ -39,12 +39,24 @@ pub enum Error {
         "a newer Probe wrote it (schema {found}; this one knows {known}); upgrade, or choose another --state-dir"
     )]
     Newer { found: u32, known: usize },
+    #[error("it is another program's; choose another --state-dir")]
+    Foreign,
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl From<crate::schema::Error> for Error {
+    fn from(error: crate::schema::Error) -> Self {
+        match error {
+            crate::schema::Error::Newer { found, known } => Self::Newer { found, known },
+            crate::schema::Error::Foreign => Self::Foreign,
+            crate::schema::Error::Sqlite(error) => error.into(),
+        }
+    }
 }
 
 impl Error {
@@ -70,7 +82,7 @@ impl Store {
             Ok(connection)
         };
         let mut connection = connect()?;
-        schema::migrate(&mut connection, schema::MIGRATIONS)?;
+        schema::SCHEMA.migrate(&mut connection)?;
         Ok(Self {
             connection: connection.into(),
             syncer: connect()?.into(),

@@ -97,7 +97,7 @@ impl History {
         let connect = || {
             let mut connection = open()?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
-            schema::migrate(&mut connection, schema::MIGRATIONS)?;
+            schema::SCHEMA.migrate(&mut connection)?;
             Ok(Self { path: path.into(), connection })
         };
         connect().map_err(|cause| Error::File { path: path.into(), cause })
