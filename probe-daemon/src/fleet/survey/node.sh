@@ -33,6 +33,14 @@ enter() {
     mkdir -p -- "$1" && [ ! -L "$1" ] && cd -- "$1" && [ -O . ] && [ -w . ]
 }
 
+# Removes what surveys have left unused for 30 days, and nothing else that the folder may hold.
+expire() {
+    digest='????????????????????????????????'
+    find . -maxdepth 1 -mtime +30 \( -name "probe-$digest" ! -name 'probe-*[!0-9a-f]*' \
+        -o -name "runner-$digest" -o -name "runner-$digest.d" -o -name 'jobs-??????' \
+        -o -name 'lock-????????-????-????-????-????????????' \) -exec rm -rf {} +
+}
+
 # hello TOKEN [FOLDER]: enters the cache. Nodes that share it answer with the same token.
 hello() {
     for tool in dd grep gzip head; do
@@ -42,7 +50,7 @@ hello() {
         enter "${XDG_CACHE_HOME:-$HOME/.cache}" || enter "${TMPDIR:-/tmp}"
     fi || { echo "it has no private folder for a cache; name one with --cache-dir"; return; }
     ln -sn "$1" token 2>/dev/null
-    find . -maxdepth 1 -name '*-*' -mtime +30 -exec rm -rf {} + 2>/dev/null
+    expire 2>/dev/null
     answer="ok $(readlink token) $PWD"
 }
 

@@ -125,6 +125,23 @@ mod tests {
     }
 
     #[test]
+    fn a_cache_expires_only_its_own_old_files() {
+        let cache = tempfile::tempdir().unwrap();
+        let digest = crate::fleet::digest(&b""[..]).unwrap();
+        let long_name = format!("probe-{}.probe", &digest[6..]);
+        let ours = format!("probe-{digest} runner-{digest} runner-{digest}.d jobs-a1B2c3");
+        let young = format!("probe-{}", "0".repeat(digest.len()));
+        let run = format!(
+            "{}touch -d '40 days ago' {ours} my-notes probe-old {long_name}; touch {young}; expire; ls",
+            script()
+        );
+        let mut shell = std::process::Command::new("sh");
+        let left =
+            shell.args(["-c", &run]).env("LC_ALL", "C").current_dir(&cache).output().unwrap();
+        assert_eq!(left.stdout, format!("my-notes\n{young}\n{long_name}\nprobe-old\n").as_bytes());
+    }
+
+    #[test]
     fn a_long_explanation_keeps_its_cause() {
         let explain = |text: &str| {
             let mut explanation = Explanation::default();
