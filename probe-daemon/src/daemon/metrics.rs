@@ -45,7 +45,7 @@ impl Metrics {
 }
 
 pub fn render(daemon: &Daemon) -> String {
-    let Daemon { metrics, journal, jobs, shelf, .. } = daemon;
+    let Daemon { metrics, journal, jobs, probe_files, .. } = daemon;
     let one = |value: f64| vec![(String::new(), value)];
     let version = format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
     let mut families = vec![
@@ -60,7 +60,7 @@ pub fn render(daemon: &Daemon) -> String {
         ),
         ("probe_events_total", "Events published.", one(journal.last_seq() as f64)),
         ("probe_subscribers", "Open event streams.", one(journal.subscribers() as f64)),
-        ("probe_kept_bytes", "Disk space charged to quotas.", one(shelf.total_used() as f64)),
+        ("probe_kept_bytes", "Disk space charged to quotas.", one(probe_files.total_used() as f64)),
     ];
     if let Ok(process) = procfs::process::Process::myself()
         && let (Ok(stat), Ok(descriptors)) = (process.stat(), process.fd_count())

@@ -13,10 +13,10 @@ mod journal;
 mod listener;
 mod metrics;
 mod peer;
+mod probe_files;
 pub mod protocol;
 mod refusal;
 mod server;
-mod shelf;
 mod store;
 mod throttle;
 mod watch;
@@ -75,7 +75,7 @@ struct Daemon {
     limits: Limits,
     store: Arc<store::Store>,
     journal: journal::Journal,
-    shelf: shelf::Shelf,
+    probe_files: probe_files::ProbeFiles,
     jobs: jobs::Registry,
     throttle: throttle::Throttle,
     metrics: metrics::Metrics,
@@ -87,11 +87,13 @@ impl Daemon {
         let in_store = |source| Error::Store { path: database.clone(), source };
         let store = Arc::new(store::Store::open(&database).map_err(in_store)?);
         let folder = state_dir.join("probes");
+        let files = probe_files::scan(&folder).map_err(Error::at(&folder))?;
+        probe_files::reconcile(&folder, files, &store).map_err(in_store)?;
         let kept = store.probes(None).map_err(in_store)?;
         let daemon = Self {
             journal: journal::Journal::open(store.clone(), limits.kept_events.get())
                 .map_err(in_store)?,
-            shelf: shelf::Shelf::open(&folder, &kept).map_err(Error::at(&folder))?,
+            probe_files: probe_files::ProbeFiles::new(&folder, &kept),
             jobs: jobs::Registry::default(),
             throttle: throttle::Throttle::new(&limits),
             metrics: metrics::Metrics::default(),

@@ -29,7 +29,7 @@ fn sigkill_loses_nothing_finished_and_harms_no_program() {
     let running = rig.me().start_recording(&busy);
     rig.me().await_event(running, "window_captured");
     let worker = rig.worker();
-    fs::write(rig.path("state/probes/kept-half"), "written").unwrap();
+    fs::write(rig.path("state/probes/unfinished-half"), "written").unwrap();
 
     rig.end(Signal::SIGKILL);
     await_exit(worker);

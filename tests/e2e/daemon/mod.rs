@@ -5,6 +5,7 @@ mod commands;
 mod events;
 mod faults;
 mod openapi;
+mod recovery;
 pub mod rig;
 mod rights;
 mod rules;

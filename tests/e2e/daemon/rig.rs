@@ -153,7 +153,12 @@ impl Rig {
         if !self.path("probe").exists() && fs::hard_link(PROBE, self.path("probe")).is_err() {
             copy_program(Path::new(PROBE), &self.path("probe"));
         }
-        User { rig: self, uid: Some(uid), home }
+        self.user(uid)
+    }
+
+    /// The user that [`stranger`](Self::stranger) made with this id.
+    pub fn user(&self, uid: u32) -> User<'_> {
+        User { rig: self, uid: Some(uid), home: self.path(&uid.to_string()) }
     }
 
     /// Sends a request's head and body, and returns the connection just after the answer's head.

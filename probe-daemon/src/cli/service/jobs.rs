@@ -162,7 +162,7 @@ fn probe_table(Probes { probes }: &Probes) -> String {
         format!("{id:>6}  {job:>6}  {owner:>6}  {size:>9}  {created}\n")
     };
     let rows = probes.iter().map(|probe| {
-        let job = probe.job.map_or("upload".into(), |id| id.to_string());
+        let job = probe.job.map_or("-".into(), |id| id.to_string());
         let (id, owner, size) = (probe.id.to_string(), probe.owner.to_string(), Size(probe.bytes));
         row([&id, &job, &owner, &size.to_string(), &timestamp(probe.created)])
     });

@@ -19,7 +19,8 @@ pub async fn list(daemon: Shared, peer: Caller) -> Result<Json<Value>, Refusal> 
 
 pub async fn upload(daemon: Shared, peer: Caller, body: Body) -> Result<Response, Refusal> {
     let mut body = BoundedBody::new(body, daemon.limits.upload_size);
-    let mut incoming = daemon.shelf.receive(peer.owner(), None, daemon.limits.quota_per_user)?;
+    let mut incoming =
+        daemon.probe_files.receive(peer.owner(), None, daemon.limits.quota_per_user)?;
     while let Some(bytes) = body.next().await? {
         incoming.write(&bytes).await?;
     }
@@ -34,7 +35,7 @@ pub async fn upload(daemon: Shared, peer: Caller, body: Body) -> Result<Response
 
 pub async fn fetch(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Response, Refusal> {
     let probe = daemon.probe(id, peer.viewer())?;
-    let file = tokio::fs::File::from(daemon.shelf.read(&probe)?);
+    let file = tokio::fs::File::from(daemon.probe_files.read(&probe)?);
     let chunks = stream::try_unfold(file, async |mut file| {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         file.read_buf(&mut chunk).await.map(|read| (read > 0).then_some((chunk, file)))
@@ -52,6 +53,6 @@ pub async fn fetch_of_job(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Re
 }
 
 pub async fn delete(daemon: Shared, peer: Caller, Id(id): Id) -> Result<StatusCode, Refusal> {
-    daemon.shelf.remove(&daemon.probe(id, peer.viewer())?, &daemon.store)?;
+    daemon.probe_files.remove(&daemon.probe(id, peer.viewer())?, &daemon.store)?;
     Ok(StatusCode::NO_CONTENT)
 }

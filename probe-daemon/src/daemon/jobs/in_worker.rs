@@ -13,9 +13,9 @@ use tokio::time::timeout;
 use super::report::Report;
 use super::{Outcome, Ticket};
 use crate::daemon::Daemon;
+use crate::daemon::probe_files::Incoming;
 use crate::daemon::protocol::{Job, JobKind, JobRequest, Runner};
 use crate::daemon::refusal::Refusal;
-use crate::daemon::shelf::Incoming;
 use crate::daemon::store::Viewer;
 use crate::daemon::worker::{self, Identity, Pipes, Surroundings, Worker};
 use crate::events::Event;
@@ -53,7 +53,7 @@ impl Daemon {
         let mut job = Job { rule, ..Job::new(&request, identity.uid, Runner::Daemon) };
         let ticket = Ticket::take(self, &job)?;
         let input = match request.probe {
-            Some(id) => Some(self.shelf.read(&self.probe(id, viewer)?)?),
+            Some(id) => Some(self.probe_files.read(&self.probe(id, viewer)?)?),
             None => None,
         };
         let (mut worker, pipes, admission) =
@@ -82,7 +82,7 @@ struct Harvest<'a> {
 impl<'a> Harvest<'a> {
     async fn gather(&mut self, pipes: Pipes, job: &Job, daemon: &'a Daemon, quota: u64) {
         self.report.holds_result = pipes.output.is_some();
-        let shelve = async {
+        let receive = async {
             if let Some(output) = pipes.output {
                 self.probe = Some(receive_probe(output, job, daemon, quota).await);
             }
@@ -91,7 +91,7 @@ impl<'a> Harvest<'a> {
             self.report.follow(pipes.events, job, &daemon.journal),
             collect(pipes.stdout, &mut self.stdout, LONGEST_RESULT),
             collect(pipes.stderr, &mut self.stderr, LONGEST_ERROR),
-            shelve,
+            receive,
         );
     }
 
@@ -147,7 +147,7 @@ async fn receive_probe<'a>(
 ) -> Result<Incoming<'a>, Refusal> {
     output.readable().await?;
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-    let mut incoming = daemon.shelf.receive(job.owner, Some(job), quota)?;
+    let mut incoming = daemon.probe_files.receive(job.owner, Some(job), quota)?;
     while output.read_buf(&mut chunk).await? > 0 {
         incoming.write(&chunk).await?;
         chunk.clear();

@@ -21,7 +21,7 @@ pub struct Report {
     /// The last `probe_written` or `prediction`.
     pub result: Option<Event>,
     pub end: End,
-    /// The probe goes to the shelf, and is announced only when it is safe there.
+    /// The daemon keeps the probe, and announces it only when it is on the disk.
     pub holds_result: bool,
 }
 

@@ -1,14 +1,18 @@
 //! The probes that the daemon keeps, in a folder that only it can enter, and the quotas on them.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, DirBuilder, File};
+mod name;
+mod recovery;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
+
+pub use recovery::{reconcile, scan};
 
 use super::lock;
 use super::protocol::{self, Job, StoredProbe};
@@ -16,7 +20,6 @@ use super::refusal::Refusal;
 use super::store::Store;
 use crate::image::Size;
 
-const FILE_PREFIX: &str = "kept-";
 /// What a file costs besides its bytes, so that a quota also bounds the number of files.
 const FILE_OVERHEAD: u64 = 4096;
 
@@ -33,31 +36,19 @@ impl Account {
     }
 }
 
-pub struct Shelf {
+pub struct ProbeFiles {
     folder: PathBuf,
     /// Includes files that are still being written.
     used: Mutex<HashMap<Account, u64>>,
 }
 
-impl Shelf {
-    /// Removes what a killed daemon was still writing.
-    pub fn open(folder: &Path, kept: &[StoredProbe]) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let known: HashSet<&str> = kept.iter().map(|probe| probe.file.as_str()).collect();
-        for entry in fs::read_dir(folder)? {
-            let name = entry?.file_name();
-            if name
-                .to_str()
-                .is_some_and(|name| name.starts_with(FILE_PREFIX) && !known.contains(name))
-            {
-                fs::remove_file(folder.join(name))?;
-            }
-        }
+impl ProbeFiles {
+    pub fn new(folder: &Path, kept: &[StoredProbe]) -> Self {
         let mut used = HashMap::new();
         for probe in kept {
             *used.entry(Account::of(probe)).or_default() += probe.bytes + FILE_OVERHEAD;
         }
-        Ok(Self { folder: folder.into(), used: used.into() })
+        Self { folder: folder.into(), used: used.into() }
     }
 
     /// The size of the largest probe that would still fit in `account`.
@@ -80,8 +71,9 @@ impl Shelf {
         job: Option<&Job>,
         quota: u64,
     ) -> Result<Incoming<'_>, Refusal> {
-        let (file, path) =
-            tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&self.folder)?.into_parts();
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(name::UNFINISHED).rand_bytes(name::KEY_LETTERS);
+        let (file, path) = builder.tempfile_in(&self.folder)?.into_parts();
         let probe = StoredProbe {
             id: 0,
             owner,
@@ -91,7 +83,7 @@ impl Shelf {
             created: protocol::now(),
             file: path.file_name().unwrap_or_default().to_string_lossy().into(),
         };
-        let mut charge = Charge { shelf: self, account: Account::of(&probe), quota, bytes: 0 };
+        let mut charge = Charge { files: self, account: Account::of(&probe), quota, bytes: 0 };
         charge.add(FILE_OVERHEAD)?;
         Ok(Incoming { probe, file: file.into(), path, charge })
     }
@@ -113,7 +105,7 @@ impl Shelf {
 
 /// Part of a quota, given back when dropped.
 struct Charge<'a> {
-    shelf: &'a Shelf,
+    files: &'a ProbeFiles,
     account: Account,
     quota: u64,
     bytes: u64,
@@ -121,7 +113,7 @@ struct Charge<'a> {
 
 impl Charge<'_> {
     fn add(&mut self, bytes: u64) -> Result<(), Refusal> {
-        let mut accounts = lock(&self.shelf.used);
+        let mut accounts = lock(&self.files.used);
         let used = accounts.entry(self.account).or_default();
         if *used + bytes > self.quota {
             return Err(Refusal::NoSpace(format!(
@@ -137,11 +129,11 @@ impl Charge<'_> {
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        self.shelf.refund(self.account, self.bytes);
+        self.files.refund(self.account, self.bytes);
     }
 }
 
-/// A probe on its way to the shelf. Dropped without [`keep`](Self::keep), it leaves nothing behind.
+/// A probe that is still being written. Dropped without [`keep`](Self::keep), it leaves nothing behind.
 pub struct Incoming<'a> {
     probe: StoredProbe,
     file: tokio::fs::File,
@@ -160,13 +152,19 @@ impl Incoming<'_> {
         Ok(self.file.write_all(bytes).await?)
     }
 
-    /// Puts the file on the disk, and only then lists it.
+    /// Puts the file on the disk under a name that tells its owner, and only then lists it.
     pub async fn keep(mut self, store: &Store) -> Result<StoredProbe, Refusal> {
         self.file.flush().await?;
         self.file.sync_all().await?;
-        tokio::fs::File::open(&self.charge.shelf.folder).await?.sync_all().await?;
-        self.probe.id = store.insert_probe(&self.probe)?;
-        self.path.disable_cleanup(true);
+        let folder = &self.charge.files.folder;
+        self.probe.id = store.new_probe_id();
+        self.probe.file = name::of(&self.probe);
+        let path = folder.join(&self.probe.file);
+        self.path.persist_noclobber(&path).map_err(io::Error::from)?;
+        let mut unlisted = TempPath::try_from_path(path)?;
+        tokio::fs::File::open(folder).await?.sync_all().await?;
+        store.save_probe(&self.probe)?;
+        unlisted.disable_cleanup(true);
         self.charge.bytes = 0;
         Ok(self.probe)
     }

@@ -131,7 +131,7 @@ fn abridge(command: &[String]) -> Vec<String> {
 pub struct StoredProbe {
     pub id: ProbeId,
     pub owner: u32,
-    /// The job that wrote it; none for an upload.
+    /// The job that wrote it; none for an upload, or if the database was lost.
     pub job: Option<JobId>,
     /// The watch rule that it was recorded for. It then counts against the rules' quota, not its owner's.
     pub rule: Option<String>,

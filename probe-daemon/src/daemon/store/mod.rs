@@ -8,7 +8,7 @@ mod schema;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rusqlite::{Connection, ErrorCode, Params, Row, params};
@@ -41,12 +41,25 @@ pub enum Error {
     Newer { found: u32, known: usize },
     #[error("it is another program's; choose another --state-dir")]
     Foreign,
+    #[error(
+        "it is damaged ({0}); stop the daemon and move probe.db* aside, and its next start will adopt the kept probes"
+    )]
+    Damaged(rusqlite::Error),
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error),
+            _ => Self::Sqlite(error),
+        }
+    }
 }
 
 impl From<crate::schema::Error> for Error {
@@ -70,10 +83,12 @@ pub struct Store {
     /// A second connection, so that syncing holds up no query.
     syncer: Mutex<Connection>,
     sync_waiting: AtomicBool,
+    last_probe_id: AtomicI64,
 }
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self, Error> {
+        set_aside_orphaned_log(path)?;
         // SQLite gives its other files the mode of this one.
         File::options().create(true).append(true).mode(0o600).open(path)?;
         let connect = || -> Result<Connection, Error> {
@@ -83,7 +98,9 @@ impl Store {
         };
         let mut connection = connect()?;
         schema::SCHEMA.migrate(&mut connection)?;
+        let sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'probes'";
         Ok(Self {
+            last_probe_id: connection.query_row(sql, [], |row| row.get::<_, i64>(0))?.into(),
             connection: connection.into(),
             syncer: connect()?.into(),
             sync_waiting: false.into(),
@@ -156,11 +173,22 @@ impl Store {
         self.rows(sql, params![viewer, state.map(JobState::name), before, limit], read_job)
     }
 
-    pub fn insert_probe(&self, probe: &StoredProbe) -> Result<ProbeId, Error> {
-        let StoredProbe { owner, job, rule, bytes, created, file, .. } = probe;
-        let sql =
-            "INSERT INTO probes (owner, job, rule, bytes, created, file) VALUES (?, ?, ?, ?, ?, ?)";
-        self.execute(sql, params![owner, job, rule, bytes.cast_signed(), created, file])
+    /// An id that no probe has had. A file's name holds it, so it is needed before the probe's row.
+    pub fn new_probe_id(&self) -> ProbeId {
+        self.last_probe_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Keeps [`new_probe_id`](Self::new_probe_id) from returning `id`.
+    pub fn reserve_probe_id(&self, id: ProbeId) {
+        self.last_probe_id.fetch_max(id, Ordering::Relaxed);
+    }
+
+    pub fn save_probe(&self, probe: &StoredProbe) -> Result<(), Error> {
+        let StoredProbe { id, owner, job, rule, bytes, created, file } = probe;
+        let sql = "REPLACE INTO probes (id, owner, job, rule, bytes, created, file)
+            VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.execute(sql, params![id, owner, job, rule, bytes.cast_signed(), created, file])
+            .map(drop)
     }
 
     pub fn delete_probe(&self, id: ProbeId) -> Result<(), Error> {
@@ -200,6 +228,18 @@ impl Store {
             read_event,
         )
     }
+}
+
+/// SQLite deletes a log whose database is missing or empty, though it holds the last commits of the one that was moved away.
+fn set_aside_orphaned_log(database: &Path) -> std::io::Result<()> {
+    let is_empty = |path: &Path| !path.metadata().is_ok_and(|file| file.len() > 0);
+    let log = database.with_extension("db-wal");
+    if is_empty(database) && !is_empty(&log) {
+        let aside = log.with_added_extension(super::protocol::now().to_string());
+        std::fs::rename(&log, &aside)?;
+        tracing::warn!(kept_as = %aside.display(), "found the log of a database that is gone");
+    }
+    Ok(())
 }
 
 fn read_job(row: &Row) -> Result<Job, Error> {

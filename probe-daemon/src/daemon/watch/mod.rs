@@ -14,9 +14,9 @@ use tracing::{info, warn};
 use super::Daemon;
 use super::config::{Rule, Watch};
 use super::jobs::Applicant;
+use super::probe_files::Account;
 use super::protocol::{JobKind, JobRequest};
 use super::refusal::Refusal;
-use super::shelf::Account;
 use arrivals::Arrivals;
 use candidate::Candidate;
 
@@ -106,7 +106,7 @@ impl Watcher<'_> {
 
     async fn record(&self, candidate: Candidate, rule: &Rule) -> Result<(), Refusal> {
         let (pid, quota) = (candidate.pid(), self.settings.quota);
-        if self.daemon.shelf.room(Account::Rules, quota) < SMALLEST_USEFUL_PROBE {
+        if self.daemon.probe_files.room(Account::Rules, quota) < SMALLEST_USEFUL_PROBE {
             return Err(Refusal::NoSpace("watch.quota is used up; delete some probes".into()));
         }
         let options = [
