@@ -4,11 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
-use procfs::process::{MountInfo, Process};
+use procfs::process::MountInfo;
 
 /// The groups that hold `pid` for any of `controllers`, with all their ancestors.
 pub fn of(pid: Pid, controllers: &[&str]) -> Vec<PathBuf> {
-    let mounts = Process::myself().and_then(|own| own.mountinfo()).map_or(Vec::new(), |m| m.0);
+    // Line by line, so that one mount with an odd name hides no other.
+    let mountinfo = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let mounts: Vec<_> = (String::from_utf8_lossy(&mountinfo).lines())
+        .filter_map(|line| MountInfo::from_line(line).ok())
+        .collect();
     let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     let pairs = mounts.iter().flat_map(|mount| text.lines().map(move |line| (mount, line)));
     pairs.filter_map(|(mount, line)| lineage(mount, line, controllers)).flatten().collect()
