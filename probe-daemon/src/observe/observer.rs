@@ -54,7 +54,7 @@ pub struct Observation {
     pub delay: f64,
     /// No part of `elapsed`.
     pub suspended: f64,
-    /// Of the whole tree; pages that processes share count for each.
+    /// Of the whole tree; a page that its processes share counts once.
     pub peak_memory_bytes: u64,
     /// How many processes did a noticeable part of the work.
     pub processes: u32,

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod orphans;
+mod peak;
 mod readings;
 mod tree;
 

@@ -22,6 +22,16 @@ pub fn stat_of(pid: Pid) -> Option<Stat> {
     Stat::from_read(read(format!("/proc/{pid}/stat"))?.as_bytes()).ok()
 }
 
+/// The resident size, and the same with each shared page divided among the processes that map it.
+pub fn proportional_bytes(pid: Pid) -> Option<(u64, u64)> {
+    let text = read(format!("/proc/{pid}/smaps_rollup"))?;
+    let bytes = |name| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    };
+    bytes("Rss:").zip(bytes("Pss:"))
+}
+
 /// Whether the thread is on a core or waiting for one.
 pub fn is_running(pid: Pid, thread: Pid) -> bool {
     read(format!("/proc/{pid}/task/{thread}/stat"))

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
-use procfs::process::Stat;
+use procfs::process::{Stat, StatFlags};
 
 use super::ledger::{Findings, Ledger, Times};
 use super::orphans;
+use super::peak::{Peak, Resident};
 use super::readings::{Schedule, children_of, is_snapshot, schedule_of, stat_of, threads_of};
 use crate::model::PAGE_BYTES;
 use crate::sys::cpu_clock::CpuClock;
@@ -103,6 +104,10 @@ impl Member {
         self.stat.as_ref().is_some_and(|stat| stat.state == 'Z' && stat.num_threads <= 1)
     }
 
+    fn is_forked(&self) -> bool {
+        self.stat.as_ref().is_some_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+    }
+
     fn resident_bytes(&self) -> u64 {
         self.stat.as_ref().map_or(0, |stat| stat.rss * PAGE_BYTES)
     }
@@ -121,7 +126,7 @@ pub struct Tree {
     ledger: Ledger,
     largest_departed: Vec<f64>,
     departed: usize,
-    peak_memory_bytes: u64,
+    peak: Peak,
 }
 
 impl Tree {
@@ -135,7 +140,7 @@ impl Tree {
             ledger: Ledger::default(),
             largest_departed: Vec::new(),
             departed: 0,
-            peak_memory_bytes: 0,
+            peak: Peak::default(),
         };
         tree.scan();
         tree.ledger = Ledger::default();
@@ -165,8 +170,12 @@ impl Tree {
         }
         self.ledger.enter(&found);
         self.reap_orphans();
-        let resident = self.members.values().map(Member::resident_bytes).sum();
-        self.peak_memory_bytes = self.peak_memory_bytes.max(resident);
+        let resident = |(&pid, member): (&Pid, &Member)| Resident {
+            pid,
+            bytes: member.resident_bytes(),
+            forked: pid != self.root && member.is_forked(),
+        };
+        self.peak.note(&Vec::from_iter(self.members.iter().map(resident)));
         let stretch =
             |seconds| Some(last_scan.checked_sub(Duration::from_secs_f64(seconds))?..last_scan);
         found.late_delays.into_iter().filter_map(stretch).collect()
@@ -273,7 +282,7 @@ impl Tree {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
-        self.peak_memory_bytes
+        self.peak.bytes()
     }
 
     /// How many processes did a noticeable part of the work. Many small ones count as few as could have done theirs.

@@ -1,0 +1,72 @@
+//! The peak memory of a tree of processes, in which a page that several of them share counts once.
+//!
+//! Resident sizes are cheap to read, but count such a page for each process. Proportional sizes divide it among them,
+//! but take a walk of the page tables. So those are read rarely, and follow the resident sizes in between.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use nix::unistd::Pid;
+
+use super::readings::{proportional_bytes, stat_of};
+use crate::model::PAGE_BYTES;
+
+/// After a walk, the next waits for this many times as long as that one took.
+const REST_FACTOR: u32 = 200;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Resident {
+    pub pid: Pid,
+    pub bytes: u64,
+    /// It still runs the program of the process that forked it.
+    pub forked: bool,
+}
+
+#[derive(Default)]
+pub struct Peak {
+    bytes: u64,
+    /// How much of each process's resident size is counted elsewhere, until it ends or starts another program.
+    duplicated: HashMap<(Pid, bool), u64>,
+    next_walk: Option<Instant>,
+}
+
+impl Peak {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn note(&mut self, processes: &[Resident]) {
+        let sizes = || processes.iter().map(|process| process.bytes);
+        self.bytes = sizes().fold(self.bytes, u64::max);
+        // A new fork has nothing of its own yet.
+        let duplicated = |&Resident { pid, bytes, forked }: &Resident| {
+            let known = self.duplicated.get(&(pid, forked)).copied();
+            ((pid, forked), known.unwrap_or(if forked { bytes } else { 0 }))
+        };
+        self.duplicated = processes.iter().map(duplicated).collect();
+        if sizes().sum::<u64>() <= self.bytes {
+            return;
+        }
+        let started = Instant::now();
+        if self.next_walk.is_none_or(|next| started >= next) {
+            self.duplicated.extend(walk(processes).unwrap_or_default());
+            self.next_walk = Some(started + started.elapsed() * REST_FACTOR);
+        }
+        let own = |p: &Resident| p.bytes.saturating_sub(self.duplicated[&(p.pid, p.forked)]);
+        self.bytes = self.bytes.max(processes.iter().map(own).sum());
+    }
+}
+
+/// `None` if a process has let go of its memory meanwhile, since its share would then count twice.
+fn walk(processes: &[Resident]) -> Option<Vec<((Pid, bool), u64)>> {
+    let living = || processes.iter().filter(|process| process.bytes > 0);
+    let duplicated = |process: &Resident| {
+        let (resident, proportional) = proportional_bytes(process.pid).unwrap_or_default();
+        ((process.pid, process.forked), resident.saturating_sub(proportional))
+    };
+    let found = living().map(duplicated).collect();
+    let holds_on = |process: &Resident| {
+        stat_of(process.pid).is_some_and(|stat| 2 * stat.rss * PAGE_BYTES > process.bytes)
+    };
+    living().all(holds_on).then_some(found)
+}
