@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::Pid;
 
@@ -57,15 +58,21 @@ impl ProcessHandle {
     }
 
     /// For a child that has ended. It stays a zombie, so its PID is not reused.
+    ///
+    /// If another process was tracing it, this waits as any parent does, until that one has seen the death.
     pub fn ending(&self) -> Option<Ending> {
+        let patience = if self.has_ended() { 0 } else { libc::WNOHANG };
         // SAFETY: all zeroes is valid for both structures, and the kernel writes nothing else.
         // The C library's `waitid` has no argument for the usage.
         let (code, value, usage) = unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
             let mut usage: libc::rusage = std::mem::zeroed();
-            let flags = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG;
+            let flags = libc::WEXITED | libc::WNOWAIT | patience;
             let pid = self.pid.as_raw();
-            libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage);
+            let (info_at, usage_at) = (&raw mut info, &raw mut usage);
+            while libc::syscall(libc::SYS_waitid, libc::P_PID, pid, info_at, flags, usage_at) < 0
+                && Errno::last() == Errno::EINTR
+            {}
             (info.si_code, info.si_status(), usage)
         };
         let status = match code {
