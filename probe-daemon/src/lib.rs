@@ -6,6 +6,9 @@
 //!
 //! The library never prints and never exits: it reports through [`events`], and [`cli`] is one subscriber.
 
+// These macros panic when the stream's reader has gone.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("Probe runs on x86-64 Linux only");
 

@@ -22,8 +22,11 @@ impl Command {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         // For finding out why a snapshot gave no window.
         if std::env::var_os("PROBE_TRACE").is_some() {
-            let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-            log.with_timer(tracing_subscriber::fmt::time::uptime())
+            // It would report a failed write to stderr on stderr, and panic.
+            let log = tracing_subscriber::fmt().log_internal_errors(false);
+            log.with_writer(std::io::stderr)
+                .with_target(false)
+                .with_timer(tracing_subscriber::fmt::time::uptime())
                 .with_max_level(tracing::Level::DEBUG)
                 .finish()
                 .with(Targets::new().with_target("probe_daemon", tracing::Level::DEBUG))
