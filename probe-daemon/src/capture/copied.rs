@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::model::{PAGE_SIZE, Page, PageNumber, Span};
 use crate::sys::buffer::Buffer;
 use crate::sys::ptrace::RemoteMemory;
+use crate::sys::shortage;
 use crate::sys::threads::on_threads;
 
 /// What one thread copies at a time: small enough to share out evenly.
@@ -57,7 +58,10 @@ pub fn buffer_for(bytes: u64) -> io::Result<Buffer> {
     };
     let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take_if(fits);
     let mut buffer = spare.map_or_else(|| Buffer::new(2 * bytes + (16 << 20)), Ok)?;
-    buffer.touch(bytes);
+    for piece in buffer[..bytes].chunks_mut(BATCH_BYTES as usize) {
+        shortage::check()?;
+        Buffer::touch_all(piece);
+    }
     Ok(buffer)
 }
 
@@ -83,10 +87,14 @@ impl CopiedPages {
         let next = || work.lock().unwrap_or_else(PoisonError::into_inner).next();
         let copy = || {
             while let Some((into, batch)) = next() {
+                shortage::check()?;
                 read_runs(&batch, into);
             }
+            Ok(())
         };
-        on_threads(threads.min(bytes / BYTES_PER_THREAD), copy);
+        on_threads(threads.min(bytes / BYTES_PER_THREAD), copy)
+            .into_iter()
+            .collect::<io::Result<()>>()?;
         let mut end = 0;
         let placed = runs.iter().map(|&run| {
             let start = end;

@@ -216,7 +216,14 @@ fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, 
         }
         backings.push((span, backing));
     }
-    let read = |runs: &[Span], into: &mut [u8]| process.read_runs(runs, into);
+    // The quicker way would give the program its own copy of each page that it shares with a fork.
+    let read = |runs: &[Span], into: &mut [u8]| {
+        if runs.iter().all(|&run| pagemap.exclusive(run).is_ok_and(|own| own == [run])) {
+            process.read_runs(runs, into)
+        } else {
+            process.read_shared_runs(runs, into)
+        }
+    };
     let copied = vec![CopiedPages::read(read, &runs, plan.buffers[0].take(), plan.cores)?];
     Ok(SnapshotMemory { copied, backings, process, fork: None, spare: plan.buffers[1].take() })
 }

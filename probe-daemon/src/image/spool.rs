@@ -6,6 +6,8 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+
 use super::contents::{from_cbor, to_cbor};
 use super::{Error, Extent, Sketch};
 use crate::model::{PAGE_SIZE, Page, PageNumber, Pages, Window, zero_page};
@@ -40,6 +42,11 @@ impl Spool {
     pub fn new() -> Result<Self, Error> {
         tempfile::tempfile().map_err(Error::Scratch)?;
         Ok(Self::default())
+    }
+
+    /// Whether parked windows take memory that the kernel cannot reclaim.
+    pub(crate) fn is_in_memory() -> bool {
+        statfs(&std::env::temp_dir()).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC)
     }
 
     /// Stores a window, and sizes it up. One that is past a limit of the file is refused.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::image::SpoolId;
 use crate::model::{Place, WindowEntry};
+use crate::sys::shortage;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
@@ -29,6 +30,12 @@ pub struct Miss {
     pub reason: String,
     /// Whether the program was doing work that the other windows cannot speak for, rather than waiting.
     pub hides_work: bool,
+}
+
+impl Miss {
+    pub fn for_lack_of_memory() -> Self {
+        Self { reason: shortage::REASON.into(), hides_work: true }
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,7 @@
 //! Threads that cut windows out of snapshots, and the bounded store of what they have made.
 //!
 //! While the program runs they work only when a snapshot cannot wait or, without a user's limit on the overhead,
-//! when many are waiting and a core is idle.
+//! when many are waiting and a core is idle. One more thread gives their memory up when the program needs it.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
 use super::pacing::Pacer;
+use super::pressure::Pressure;
 use super::{Error, Options};
 use crate::capture::{Method, Snapshot};
 use crate::image::Spool;
@@ -18,8 +19,8 @@ use crate::model::{PAGE_BYTES, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
-use crate::sys::heap;
 use crate::sys::threads::start_some;
+use crate::sys::{heap, shortage};
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
@@ -46,6 +47,8 @@ pub struct Job {
 #[derive(Default)]
 struct State {
     waiting: Vec<Job>,
+    /// A snapshot is being taken.
+    capturing: bool,
     working: usize,
     /// How many may work at once.
     allowed: usize,
@@ -76,7 +79,17 @@ impl State {
             self.waiting.len() <= LEFT_FOR_LATER && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
         let can_wait = self.started >= self.released && (few || self.sparing);
         let allowed = if can_wait { 0 } else { self.allowed };
-        !self.waiting.is_empty() && self.working < allowed.max(self.is_urgent().into())
+        !self.waiting.is_empty()
+            && shortage::check().is_ok()
+            && self.working < allowed.max(self.is_urgent().into())
+    }
+
+    fn holds_snapshots(&self) -> bool {
+        self.capturing || self.working > 0 || !self.waiting.is_empty()
+    }
+
+    fn kept(&self) -> impl Iterator<Item = Moment> {
+        self.attempts.iter().filter(|attempt| attempt.outcome.is_ok()).map(|attempt| attempt.moment)
     }
 }
 
@@ -105,8 +118,8 @@ impl Drop for Closing<'_, '_> {
 }
 
 impl<'a> Cutters<'a> {
-    pub fn new(spool: &'a Spool, options: &Options) -> Self {
-        let headroom = Headroom::of(Pid::this());
+    pub fn new(spool: &'a Spool, options: &Options, program: Pid) -> Self {
+        let headroom = Headroom::of(program);
         let (patient_bytes, sparing) = (patient_bytes(&headroom), options.max_overhead.is_some());
         Self {
             spool,
@@ -122,6 +135,7 @@ impl<'a> Cutters<'a> {
         thread::scope(|scope| {
             let _closing = Closing(self);
             let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+            start_some(scope, 1, || self.yield_memory())?;
             start_some(scope, threads, || self.work())?;
             body()
         })
@@ -162,6 +176,14 @@ impl<'a> Cutters<'a> {
         self.lock().failure.take().map_or(Ok(()), Err)
     }
 
+    /// Takes a snapshot, with the memory watched meanwhile.
+    pub fn capture<T>(&self, take: impl FnOnce() -> T) -> T {
+        self.update(|state| state.capturing = true);
+        let taken = take();
+        self.update(|state| state.capturing = false);
+        taken
+    }
+
     pub fn submit(&self, job: Job) {
         self.update(|state| {
             state.waiting.push(job);
@@ -186,21 +208,62 @@ impl<'a> Cutters<'a> {
     }
 
     fn thin(&self, state: &mut State) {
-        let kept = state
-            .attempts
-            .iter()
-            .filter(|attempt| attempt.outcome.is_ok())
-            .map(|attempt| attempt.moment);
-        let mut moments: Vec<_> = kept.chain(state.waiting.iter().map(|job| job.moment)).collect();
+        let mut moments: Vec<_> =
+            state.kept().chain(state.waiting.iter().map(|job| job.moment)).collect();
         if moments.len() <= MAX_WINDOWS {
             return;
         }
         moments.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
         let doomed = most_redundant(&moments).or((moments.len() > 2 * MAX_WINDOWS).then_some(0));
         let Some(doomed) = doomed.map(|index| moments[index].elapsed) else { return };
-        state.waiting.retain(|job| job.moment.elapsed != doomed);
-        for attempt in state.attempts.extract_if(.., |attempt| attempt.moment.elapsed == doomed) {
+        self.discard(state, doomed);
+    }
+
+    /// Drops the snapshot, or the window, of the moment with this elapsed time.
+    fn discard(&self, state: &mut State, elapsed: f64) {
+        state.waiting.retain(|job| job.moment.elapsed != elapsed);
+        for attempt in state.attempts.extract_if(.., |attempt| attempt.moment.elapsed == elapsed) {
             attempt.outcome.into_iter().for_each(|kept| self.spool.remove(kept.id));
+        }
+    }
+
+    /// While memory is short: drops waiting snapshots, then ends the work on others, then drops windows that lie in memory.
+    fn yield_memory(&self) {
+        let (mut pressure, in_memory) =
+            (Pressure::new(self.headroom.clone()), Spool::is_in_memory());
+        let holds_nothing = |state: &mut State| {
+            !(state.closed || state.holds_snapshots() || in_memory && state.kept().count() > 0)
+        };
+        loop {
+            let state = self.changed.wait_while(self.lock(), holds_nothing);
+            if state.unwrap_or_else(PoisonError::into_inner).closed {
+                return;
+            }
+            let (short, mut state) = (pressure.is_short(), self.lock());
+            let expendable: Vec<_> = match state.holds_snapshots() {
+                _ if !short => Vec::new(),
+                true => state.waiting.iter().map(|job| job.moment).collect(),
+                false => state.kept().filter(|_| in_memory).collect(),
+            };
+            if let Some(&moment) = expendable.get(most_redundant(&expendable).unwrap_or(0)) {
+                tracing::debug!(at = moment.elapsed, "given up for lack of memory");
+                self.discard(&mut state, moment.elapsed);
+                self.store(
+                    &mut state,
+                    Attempt { moment, outcome: Err(Miss::for_lack_of_memory()) },
+                );
+                continue;
+            }
+            // Once it is declared, it lasts until the work that it ends has let go.
+            let busy = |state: &mut State| state.capturing || state.working > 0;
+            shortage::declare(short && busy(&mut state));
+            let state = self.changed.wait_while(state, |state| short && busy(state));
+            if short {
+                shortage::declare(false);
+                self.changed.notify_all();
+            }
+            let state = state.unwrap_or_else(PoisonError::into_inner);
+            drop(self.changed.wait_timeout_while(state, pressure.period(), |state| !state.closed));
         }
     }
 
@@ -279,6 +342,8 @@ impl<'a> Cutters<'a> {
         drop(snapshot);
         let Cut { window, cpu_features, places, in_place_seconds } =
             match draft.and_then(|draft| draft.finish(&self.options)) {
+                // Some steps carry on without a replay that fails.
+                _ if shortage::check().is_err() => return Ok(Err(Miss::for_lack_of_memory())),
                 Ok(cut) => cut,
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
                 Err(error) => {

@@ -12,6 +12,7 @@ mod origin;
 mod overhead;
 mod pacing;
 pub mod portable;
+mod pressure;
 mod room;
 mod schedule;
 mod watch;
@@ -120,7 +121,7 @@ pub fn record(
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 
-    let cutters = Cutters::new(&spool, options);
+    let cutters = Cutters::new(&spool, options, target.pid());
     let (watched, attempts, mut pacer) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, events)?;
         check_suitable(&watched)?;

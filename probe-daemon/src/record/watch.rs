@@ -1,5 +1,6 @@
 //! The recorder's loop while the program runs: poll the observer, follow its phases, and take snapshots.
 
+use std::io::ErrorKind;
 use std::time::Instant;
 
 use nix::unistd::Pid;
@@ -232,7 +233,7 @@ impl Watcher<'_> {
         let Some(pid) = self.running_process() else { return };
         let wait = if !self.can_afford(capture::estimate(pid), now) {
             (POOR_POLLS * self.observer.poll_period().as_secs_f64()).max(now.elapsed / 200.0)
-        } else if !self.snapshot(pid, now) {
+        } else if !self.cutters.capture(|| self.snapshot(pid, now)) {
             now.elapsed * (REPLANNING - 1.0)
         } else {
             return;
@@ -321,6 +322,9 @@ impl Watcher<'_> {
             self.schedule.taken(now);
         } else if self.schedule.retry(now) {
             return;
+        }
+        if matches!(error, CaptureError::Io(error) if error.kind() == ErrorKind::OutOfMemory) {
+            return self.cutters.note_miss(moment, Miss::for_lack_of_memory());
         }
         let hides_work =
             !matches!(error, CaptureError::Gone | CaptureError::TryLater(Obstacle::Asleep));

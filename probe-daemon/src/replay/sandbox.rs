@@ -22,6 +22,7 @@ use crate::arch::REPLAY_RUNTIME;
 use crate::arch::registers::Registers;
 use crate::model::{Address, PAGE_BYTES, PAGE_SIZE, PageNumber, Span};
 use crate::sys::cpu_clock::CpuClock;
+use crate::sys::shortage;
 
 /// Replayed code can block the runtime's timer. This is how long it then gets.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
@@ -85,7 +86,7 @@ impl Sandbox {
             .and_then(|()| sandbox.answer());
         sandbox.has_userfaultfd = match confined {
             Ok([has]) => has == 1,
-            Err(ReplayError::Lost(cause)) => {
+            Err(ReplayError::Lost(cause)) if cause != shortage::REASON => {
                 return Err(ReplayError::Sandbox(io::Error::other(cause)));
             }
             Err(error) => return Err(error),
@@ -139,6 +140,7 @@ impl Sandbox {
 
     /// Queues a request. A failure may show only at the next answer.
     fn request(&mut self, operation: u64, span: Span, value: u64, data: &[u8]) -> Result<()> {
+        shortage::check().map_err(|error| ReplayError::Lost(error.to_string()))?;
         let header = [operation, span.start.0, span.len(), value];
         let sent = self
             .requests

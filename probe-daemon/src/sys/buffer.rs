@@ -38,7 +38,13 @@ impl Buffer {
 
     /// Makes the first `bytes` resident, and spoils their contents.
     pub fn touch(&mut self, bytes: usize) {
-        for page in self.chunks_mut(PAGE_SIZE).take(bytes.div_ceil(PAGE_SIZE)) {
+        let bytes = bytes.min(self.bytes);
+        Self::touch_all(&mut self[..bytes]);
+    }
+
+    /// The same for a part of a buffer that starts with a page.
+    pub(crate) fn touch_all(part: &mut [u8]) {
+        for page in part.chunks_mut(PAGE_SIZE) {
             page[0] = std::hint::black_box(0);
         }
     }

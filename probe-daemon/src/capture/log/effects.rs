@@ -158,8 +158,10 @@ impl Entry<'_> {
     fn read(&mut self, span: Span) -> Logged<Vec<u8>> {
         let left = &mut self.recorder.bytes_left;
         *left = left.checked_sub(span.len()).ok_or(LogEnd::Full)?;
-        let bytes = self.recorder.memory.read_vec(span.start, span.len() as usize);
-        bytes.map_err(|_| self.not_understood("its buffer is unreadable"))
+        let mut bytes = vec![0; span.len() as usize];
+        // This way leaves alone the pages that the program shares with a fork.
+        let read = self.recorder.memory.read_same_program(span.start, &mut bytes);
+        read.map(|()| bytes).map_err(|_| self.not_understood("its buffer is unreadable"))
     }
 
     fn words(&mut self, span: Span) -> Logged<Vec<u64>> {

@@ -1,11 +1,11 @@
 //! Numbers basic blocks by file and offset, so that neither address randomisation nor the process matters.
 
 use std::collections::HashMap;
-use std::io::IoSliceMut;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::image::Image;
@@ -169,7 +169,8 @@ impl Extent {
     }
 }
 
+/// Through the file, since `process_vm_readv` would unshare a page that the process shares with a fork.
 fn read_memory(process: Pid, address: Address, bytes: &mut [u8]) -> usize {
-    let remote = RemoteIoVec { base: address.0 as usize, len: bytes.len() };
-    process_vm_readv(process, &mut [IoSliceMut::new(bytes)], &[remote]).unwrap_or(0)
+    let memory = File::open(format!("/proc/{process}/mem"));
+    memory.and_then(|memory| memory.read_at(bytes, address.0)).unwrap_or(0)
 }

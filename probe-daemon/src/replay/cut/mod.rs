@@ -12,6 +12,7 @@ mod scout;
 mod shrink;
 mod sites;
 mod source;
+mod vdso_random;
 
 use super::memory::{Access, Memory};
 use super::player::Player;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use object::{Object, ObjectSymbol};
 
+use super::vdso_random::RandomData;
 use super::{CutError, Material};
 use crate::arch::clock_stubs::{self, CLOCKS};
 use crate::arch::counter::{PAD_BYTES, REACH};
@@ -26,6 +27,7 @@ const LOWEST_PAD: Address = Address(1 << 20);
 pub struct Clocks {
     nanoseconds: [u64; CLOCKS as usize],
     pub time_stamp: u64,
+    random: Option<RandomData>,
 }
 
 impl Clocks {
@@ -43,6 +45,7 @@ impl Clocks {
         Self {
             nanoseconds: std::array::from_fn(|id| read(id).unwrap_or(0)),
             time_stamp: cpu::time_stamp(),
+            random: RandomData::now(),
         }
     }
 }
@@ -81,6 +84,7 @@ impl<'a> Source<'a> {
         source.replace(clock_stubs::elapsed_at(source.clock), &readings);
         if let Some(vdso) = vdso {
             source.redirect(vdso).ok_or(ReplayError::Stray(vdso.start))?;
+            source.supply_random_data(vdso);
         }
         Ok(source)
     }
@@ -130,6 +134,16 @@ impl<'a> Source<'a> {
         }
         self.replace(vdso.start, &image);
         Some(())
+    }
+
+    fn supply_random_data(&mut self, vdso: Span) {
+        let Some(RandomData { offset, bytes }) = self.material.clocks.random else { return };
+        let place = vdso.start + offset;
+        // A program that was restarted under another kernel has no such pages there.
+        if self.material.process.region_at(place).is_some_and(|r| r.kind == RegionKind::Vvar) {
+            let before = vec![0; place.offset_in_page()];
+            self.replace(place.page().address(), &[&before[..], &bytes].concat());
+        }
     }
 
     fn read(&self, page: PageNumber) -> Option<Page> {
