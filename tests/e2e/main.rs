@@ -5,6 +5,7 @@
 pub mod support;
 
 mod capture;
+mod cgroup;
 mod daemon;
 mod files;
 mod fleet;

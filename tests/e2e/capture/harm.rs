@@ -30,7 +30,7 @@ fn kill_at_every_step(mut attempt: impl FnMut(&[(&str, String)]) -> ExitStatus, 
     assert!(survived > Some(fewest), "{method} took only {survived:?} steps");
 }
 
-fn assert_unharmed(subject: &mut Subject) {
+pub fn assert_unharmed(subject: &mut Subject) {
     let (status, output) = subject.finish();
     assert!(status.success(), "{status}");
     assert_eq!(output, "unharmed\n");

@@ -3,6 +3,7 @@
 mod calls;
 mod contents;
 mod harm;
+mod memory;
 mod recorder;
 mod refusals;
 mod subject;

@@ -12,6 +12,7 @@ use probe_daemon::model::{
     zero_page,
 };
 use probe_daemon::replay::{ReplayError, Samples, time_window};
+use procfs::process::LimitValue;
 
 use super::{LOOP_PROBE, record, run};
 use crate::support::{is_root, probe, program, succeed};
@@ -115,7 +116,7 @@ fn replaying_a_writer_leaves_its_file_alone_and_needs_no_binary() {
 }
 
 #[test]
-fn a_replay_that_root_starts_has_no_privileges() {
+fn a_replay_that_root_starts_has_no_privileges_and_cannot_dump_core() {
     require!(is_root(), "root");
     let mut runner = probe().args(["run", "--budget", "60s"]).arg(&*LOOP_PROBE).spawn().unwrap();
     let confined_child = || {
@@ -125,9 +126,9 @@ fn a_replay_that_root_starts_has_no_privileges() {
             .ok()?
             .children()
             .ok()?;
-        let status =
-            procfs::process::Process::new(*children.first()? as i32).ok()?.status().ok()?;
-        (status.nonewprivs == Some(1) && status.seccomp == Some(2)).then_some(status)
+        let child = procfs::process::Process::new(*children.first()? as i32).ok()?;
+        let (status, limits) = (child.status().ok()?, child.limits().ok()?);
+        (status.nonewprivs == Some(1) && status.seccomp == Some(2)).then_some((status, limits))
     };
     let status = (0..6000).find_map(|_| {
         std::thread::sleep(Duration::from_millis(10));
@@ -135,7 +136,9 @@ fn a_replay_that_root_starts_has_no_privileges() {
     });
     runner.kill().unwrap();
     runner.wait().unwrap();
-    let status = status.unwrap();
+    let (status, limits) = status.unwrap();
+    // A limit of one byte forbids a core dump even to a pipe.
+    assert!(matches!(limits.max_core_file_size.hard_limit, LimitValue::Value(0 | 1)));
     assert_eq!([status.ruid, status.euid, status.suid, status.egid], [65534; 4]);
     assert_eq!((status.capprm, status.groups.len()), (0, 0));
 }

@@ -2,7 +2,9 @@
 
 mod bad_input;
 mod confinement;
+mod endings;
 mod live;
+mod memory;
 mod overhead;
 mod prediction;
 mod programs;

@@ -7,40 +7,48 @@ use std::sync::Mutex;
 use super::{inspect, number, record, run};
 use crate::support::{installed, program, repository, succeed, text};
 
-/// Settings that force the lesser tiers. The programs take them in turn.
-const TIERS: [&[(&str, &str)]; 3] =
-    [&[], &[("PROBE_TIER", "ring")], &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults")]];
+type Tier = &'static [(&'static str, &'static str)];
 
-fn record_and_run(binary: &Path, tier: &[(&str, &str)]) {
-    let (name, folder) = (binary.display(), tempfile::tempdir().unwrap());
+/// This machine's best tiers, and settings that force the lesser ones.
+const TIERS: [Tier; 3] = [
+    &[],
+    &[("PROBE_TIER", "ring"), ("PROBE_SNAPSHOT", "held-fork")],
+    &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults")],
+];
+
+fn record_and_run(binary: &Path, tiers: &[Tier]) {
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("p.probe");
     let plain = succeed(Command::new(binary).current_dir(&folder));
-    let recorded =
-        succeed(record(&file, &[], [binary]).current_dir(&folder).envs(tier.iter().copied()));
-    assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{name}");
-    let prediction = run(&file);
-    assert_eq!(
-        number(&prediction["quality"]).round(),
-        number(&inspect(&file)["quality"]).round(),
-        "{name}: {prediction:#}"
-    );
+    for tier in tiers {
+        let case = format!("{} with {tier:?}", binary.display());
+        let recorded =
+            succeed(record(&file, &[], [binary]).current_dir(&folder).envs(tier.iter().copied()));
+        assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{case}");
+        let prediction = run(&file);
+        assert_eq!(
+            number(&prediction["quality"]).round(),
+            number(&inspect(&file)["quality"]).round(),
+            "{case}: {prediction:#}"
+        );
+    }
 }
 
 #[test]
-fn every_program_is_recorded_unharmed_and_replays() {
+fn every_program_is_recorded_unharmed_and_replays_on_each_tier() {
     let sources =
         repository().join("tests/programs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut sources: Vec<_> =
         sources.filter(|path| path.extension().is_some_and(|extension| extension == "c")).collect();
     sources.sort();
     assert!(!sources.is_empty());
-    let queue = Mutex::new(sources.iter().zip(TIERS.iter().cycle()));
+    let queue = Mutex::new(sources.iter());
     let next = || queue.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {
-                while let Some((source, tier)) = next() {
-                    record_and_run(&program(source.file_stem().unwrap().to_str().unwrap()), tier);
+                while let Some(source) = next() {
+                    record_and_run(&program(source.file_stem().unwrap().to_str().unwrap()), &TIERS);
                 }
             });
         }
@@ -57,7 +65,7 @@ fn record_built_by(compiler: &[&str], source: &str) {
     succeed(
         build.args(&compiler[1..]).arg("-o").arg(&binary).arg(source).env("GOCACHE", folder.path()),
     );
-    record_and_run(&binary, &[]);
+    record_and_run(&binary, &TIERS[..1]);
 }
 
 #[test]
@@ -68,6 +76,16 @@ fn a_go_program_is_recorded_unharmed_and_replays() {
 #[test]
 fn a_musl_program_is_recorded_unharmed_and_replays() {
     record_built_by(&["musl-gcc", "-O2", "-pthread"], "threads_busy.c");
+}
+
+#[test]
+fn random_bytes_from_the_vdso_are_drawn_again_alike() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    succeed(&mut record(&file, &[], [program("vdso_random")]));
+    let prediction = run(&file);
+    assert_eq!(number(&prediction["quality"]), 100.0);
+    assert_eq!(prediction["phases"][0]["verification"], "exact");
 }
 
 fn holds(file: &Path, secret: &str) -> bool {

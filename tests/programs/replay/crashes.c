@@ -1,0 +1,7 @@
+// Computes for a while, and then crashes.
+#include "../include/work.h"
+
+int main(void) {
+    finish(churn(1, 1200000));
+    abort();
+}
