@@ -33,7 +33,7 @@ fn folder_of(path: &Path) -> &Path {
 /// Where Probe keeps this user's own state.
 pub fn state_folder() -> Option<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("probe"))
+    Some(given.or_else(|| Some(crate::sys::accounts::home()?.join(".local/state")))?.join("probe"))
 }
 
 fn naming(path: &Path, error: io::Error) -> io::Error {

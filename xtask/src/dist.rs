@@ -13,6 +13,8 @@ use crate::{shell, workspace};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const BINARIES: [&str; 4] = ["probe", "cr_run", "cr_checkpoint", "cr_restart"];
 const MOST_BYTES: u64 = 12_000_000;
+/// A binary holds this name if it asks the C library for a user, a group or a host.
+const NSS_SETTINGS: &[u8] = b"/etc/nsswitch.conf";
 /// Where the systemd unit looks for the daemon's settings.
 const SETTINGS: &str = "etc/probe/daemon.toml";
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -73,7 +75,13 @@ fn build_static(name: &str) -> Result<PathBuf> {
 /// Lays the files out as they are installed under a prefix such as `/usr`.
 fn stage(prefix: &Path) -> Result<()> {
     for name in BINARIES {
-        install(&read(&build_static(name)?)?, &prefix.join("bin").join(name), 0o755)?;
+        let binary = read(&build_static(name)?)?;
+        ensure!(
+            !binary.windows(NSS_SETTINGS.len()).any(|bytes| bytes == NSS_SETTINGS),
+            "{name} would load the host's NSS modules, which can crash a static binary; \
+             look users up with sys/accounts.rs, and leave host names to ssh"
+        );
+        install(&binary, &prefix.join("bin").join(name), 0o755)?;
     }
     let probe = || Command::new(prefix.join("bin/probe"));
     for (name, path) in COMPLETIONS {

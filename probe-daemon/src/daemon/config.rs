@@ -204,7 +204,7 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
 
 fn user<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
     let name = spelling(input)?;
-    let uid = name.parse().ok().or_else(|| super::accounts::uid_of(&name));
+    let uid = name.parse().ok().or_else(|| crate::sys::accounts::uid_of(&name));
     let unknown = || D::Error::custom(format!("there is no user {name:?}; give a name or a UID"));
     uid.map(Some).ok_or_else(unknown)
 }

@@ -4,7 +4,6 @@
 //! starts a [`worker`] with that peer's rights and writes what it reports to the `journal`.
 //! The daemon itself never traces a process, decodes a probe or opens a client's path.
 
-mod accounts;
 mod api;
 pub mod client;
 pub mod config;

@@ -1,5 +1,6 @@
 //! Thin, safe layers over kernel interfaces. With [`crate::arch`], the only home of `unsafe`.
 
+pub(crate) mod accounts;
 pub mod affinity;
 pub mod buffer;
 pub mod cgroups;

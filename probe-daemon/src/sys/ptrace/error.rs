@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
-use nix::unistd::{Pid, Uid, User, geteuid};
+use nix::unistd::{Pid, geteuid};
 
+use crate::sys::accounts;
 use crate::sys::task_status::TaskStatus;
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
@@ -64,8 +65,7 @@ fn why_denied(pid: Pid, target: &TaskStatus) -> String {
         _ if target.is_kernel_thread() => "it is a kernel thread".into(),
         (_, "3") => format!("{SCOPE} is 3, which forbids all tracing until the next boot"),
         (Some(uid), _) if !capable => {
-            let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-            let owner = user.map_or(format!("user {uid}"), |user| user.name);
+            let owner = accounts::local_name_of(uid).unwrap_or_else(|| format!("user {uid}"));
             format!("it belongs to {owner}; run Probe as that user or as root")
         }
         _ if hidden && !capable => {
