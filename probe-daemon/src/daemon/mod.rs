@@ -7,6 +7,7 @@
 mod api;
 pub mod client;
 pub mod config;
+mod confinement;
 mod jobs;
 mod journal;
 mod listener;

@@ -1,28 +1,19 @@
 //! Who is at the other end of a connection, as the kernel tells it.
 
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
 
+use super::confinement;
 use super::refusal::Refusal;
 use super::store::Viewer;
 use super::worker::{Identity, Surroundings};
 use crate::sys::credentials;
 use crate::sys::process_handle::ProcessHandle;
 use crate::sys::task_status::TaskStatus;
-
-/// A worker is born with the daemon's view of these, so a client must have the same.
-const VIEWS: [(&str, &str); 5] = [
-    ("ns/user", "user namespace"),
-    ("ns/mnt", "mount namespace"),
-    ("ns/pid", "PID namespace"),
-    ("ns/net", "network namespace"),
-    ("root", "root directory"),
-];
 
 /// Owns what a UID 0 makes that is not the machine's root. The kernel gives no user this id.
 const CONFINED_ROOT: u32 = u32::MAX;
@@ -82,41 +73,15 @@ impl Peer {
 
     /// Refuses a peer that a worker with its user and groups would have more rights than.
     pub fn check_unconfined(&self) -> Result<(), Refusal> {
-        let confinement = self.confinement().ok_or_else(out_of_sight)?;
+        let is_same_user = |it: &TaskStatus| it.numbers("Uid").nth(1) == Some(self.uid().into());
+        let status = TaskStatus::of(Pid::from_raw(self.pid)).filter(is_same_user);
+        let confinement = confinement::of(self.pid, &status.ok_or_else(out_of_sight)?);
         self.process()?;
         confinement.map_or(Ok(()), |what| {
             Err(Refusal::Forbidden(format!(
                 "the daemon starts no job for a client whose {what} it cannot copy; \
                  run the command without --socket and PROBE_SOCKET"
             )))
-        })
-    }
-
-    /// What sets the peer apart from the daemon, if anything. `None` when that cannot be read.
-    fn confinement(&self) -> Option<Option<&'static str>> {
-        let pid = self.pid.to_string();
-        let view = |pid: &str, name: &str| {
-            let file = std::fs::metadata(format!("/proc/{pid}/{name}")).ok()?;
-            Some((file.dev(), file.ino()))
-        };
-        let (theirs, ours) =
-            (TaskStatus::of(Pid::from_raw(self.pid))?, TaskStatus::of(Pid::this())?);
-        // The mode, and the number of filters on kernels that tell it.
-        let seccomp =
-            |status: &TaskStatus| (status.number("Seccomp"), status.number("Seccomp_filters"));
-        let effective_user = theirs.numbers("Uid").nth(1);
-        if effective_user != Some(self.uid().into()) {
-            return None;
-        }
-        let other_view = VIEWS.iter().find(|(name, _)| view(&pid, name) != view("self", name));
-        Some(if let Some((_, what)) = other_view {
-            Some(what)
-        } else if seccomp(&theirs) > seccomp(&ours) {
-            Some("seccomp filter")
-        } else if self.uid() == 0 && ours.mask("CapEff") & !theirs.mask("CapEff") != 0 {
-            Some("reduced capabilities")
-        } else {
-            None
         })
     }
 }

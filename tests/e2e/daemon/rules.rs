@@ -110,3 +110,34 @@ fn rules_are_read_again_on_sighup_and_stop_at_their_quota() {
     assert_eq!(await_log(&rig, "quota is used up")["rule"], "mine");
     assert!(rig.me().jobs().is_empty());
 }
+
+#[test]
+fn a_containers_uid_0_is_not_taken_for_root() {
+    require!(is_root(), "root");
+    let mut rig = Rig::new();
+    let for_root = rule_for_busy(&rig).replace("'mine'", "'for root'\nuser = 'root'");
+    let as_daemon = rule(&format!("executable = {:?}\nrecord_as = 'daemon'", rig.path("allowed")));
+    let rules = [for_root, rule_for_busy(&rig), as_daemon.replace("mine", "allowed")];
+    rig.configure(&rules.concat());
+    copy_program(&rig.path("busy"), &rig.path("allowed"));
+    rig.launch(rig.daemon());
+    let start = |program: &str, options: &str| {
+        let mut command = rig.me().command(program);
+        command.args(options.split(' '));
+        Busy::start(command)
+    };
+    for (program, options, what) in [
+        ("unshare", "--mount ./busy", "its mount namespace"),
+        ("setpriv", "--bounding-set=-kill ./busy", "its reduced capabilities"),
+    ] {
+        let confined = start(program, options);
+        let refusal = await_log(&rig, what);
+        assert_eq!((&refusal["rule"], &refusal["pid"]), (&json!("mine"), &json!(confined.pid())));
+    }
+    assert!(rig.me().jobs().is_empty());
+
+    let _allowed = start("unshare", "--mount ./allowed");
+    assert_eq!(await_jobs(&rig, 1)[0]["rule"], "allowed");
+    let _roots_own = rig.me().busy();
+    assert_eq!(await_jobs(&rig, 2)[0]["rule"], "for root");
+}

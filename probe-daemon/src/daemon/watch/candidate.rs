@@ -9,7 +9,9 @@ use nix::unistd::{Pid, getegid, geteuid, getpid};
 use procfs::process::Process;
 
 use crate::daemon::config::{RecordAs, Rule};
+use crate::daemon::confinement;
 use crate::daemon::jobs::Registry;
+use crate::daemon::refusal::Refusal;
 use crate::daemon::worker::Identity;
 use crate::sys::process_handle::ProcessHandle;
 use crate::sys::task_status::TaskStatus;
@@ -44,9 +46,18 @@ impl Candidate {
         TaskStatus::of(Pid::from_raw(self.pid())).filter(|_| self.process.exe().is_ok())
     }
 
+    /// If its UID is 0 though it is not the machine's root, as in a container: what confines it.
+    fn confinement_as_root(&self, status: &TaskStatus) -> Option<&'static str> {
+        (status.number("Uid") == 0).then(|| confinement::of(self.pid(), status)).flatten()
+    }
+
     pub fn matches(&self, rule: &Rule) -> bool {
-        let is_of =
-            |uid: u32| self.status().is_some_and(|status| status.number("Uid") == u64::from(uid));
+        let is_of = |uid: u32| {
+            self.status().is_some_and(|status| {
+                status.number("Uid") == u64::from(uid)
+                    && self.confinement_as_root(&status).is_none()
+            })
+        };
         rule.executable.as_deref().is_none_or(|wanted| self.executes(wanted))
             && rule.user.is_none_or(is_of)
             && rule.cgroup.as_deref().is_none_or(|wanted| self.is_within(wanted))
@@ -92,20 +103,23 @@ impl Candidate {
     }
 
     /// A handle on the process, and the identity under which `rule` records it.
-    pub fn pin_down(self, rule: &Rule) -> Option<(ProcessHandle, Identity)> {
-        let handle = ProcessHandle::open(Pid::from_raw(self.pid())).ok()?;
+    pub fn pin_down(self, rule: &Rule) -> Result<(ProcessHandle, Identity), Refusal> {
+        let gone = || Refusal::no_such_process(self.pid());
+        let handle = ProcessHandle::open(Pid::from_raw(self.pid())).map_err(|_| gone())?;
         // The folder can still be read, so the handle is of the same process.
-        let status = self.status()?;
-        let identity = if rule.record_as == RecordAs::Owner && geteuid().is_root() {
-            let ids = |field| status.numbers(field).map(|id| id as u32);
-            Identity {
-                uid: ids("Uid").next()?,
-                gid: ids("Gid").next()?,
-                groups: ids("Groups").collect(),
-            }
-        } else {
-            Identity { uid: geteuid().as_raw(), gid: getegid().as_raw(), groups: Vec::new() }
-        };
-        Some((handle, identity))
+        let status = self.status().ok_or_else(gone)?;
+        if rule.record_as == RecordAs::Daemon || !geteuid().is_root() {
+            let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+            return Ok((handle, Identity { uid, gid, groups: Vec::new() }));
+        }
+        if let Some(what) = self.confinement_as_root(&status) {
+            return Err(Refusal::Forbidden(format!(
+                "its UID is 0, but the daemon cannot copy its {what}, and would record it as the machine's root; \
+                 set record_as = \"daemon\" to allow that"
+            )));
+        }
+        let ids = |field| status.numbers(field).map(|id| id as u32);
+        let (uid, gid) = ids("Uid").zip(ids("Gid")).next().ok_or_else(gone)?;
+        Ok((handle, Identity { uid, gid, groups: ids("Groups").collect() }))
     }
 }

@@ -121,7 +121,7 @@ impl Watcher<'_> {
             options: options.map(|(name, value)| (name.into(), value)).into(),
             ..JobRequest::default()
         };
-        let (target, identity) = candidate.pin_down(rule).ok_or(Refusal::no_such_process(pid))?;
+        let (target, identity) = candidate.pin_down(rule)?;
         let applicant = Applicant {
             viewer: Some(identity.uid),
             identity,
