@@ -137,10 +137,10 @@ fn files_cross_to_a_gateway_once() {
 #[test]
 fn a_gateway_that_turns_a_crowd_away_is_asked_again() {
     require!(hosts::available(), hosts::NEEDS);
-    let hosts = Hosts::start(&["gw"]);
-    // Each name leads to a vacant address behind the gateway: only a login that succeeds learns that.
+    let hosts = Hosts::start(&["gw", "far1"]);
+    // Each name leads to a closed port behind the gateway: only a login that succeeds learns that.
     let mut survey = hosts.survey("far[10-39]");
-    survey.args(["--json", "-o", "HostName=10.2.0.99"]);
+    survey.args(["--json", "-o", "HostName=10.2.0.11", "-o", "Port=9"]);
     let survey = serde_json::from_slice(&survey.output().unwrap().stdout).unwrap();
     for node in 10..40 {
         assert!(failure(&survey, &format!("far{node}")).contains("open failed"), "{survey:#}");

@@ -7,6 +7,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -34,7 +35,9 @@ pub struct Session {
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
-    complaints: JoinHandle<Explanation>,
+    /// What has come on stderr, and the task that reads it.
+    errors: watch::Receiver<Explanation>,
+    error_reader: JoinHandle<()>,
     patience: Duration,
     pub cache: Cache,
     /// Whether any bytes of a file have arrived through it.
@@ -53,11 +56,13 @@ impl Session {
         else {
             return Err(unstartable(&"it has no pipes"));
         };
+        let (said, heard) = watch::channel(Explanation::default());
         let mut session = Self {
             child,
             input,
             output: BufReader::new(output),
-            complaints: tokio::spawn(complaints(errors)),
+            errors: heard,
+            error_reader: tokio::spawn(read_errors(errors, said)),
             patience: options.timeout,
             cache: Cache::default(),
             fruitful: false,
@@ -129,11 +134,9 @@ impl Session {
                 return reply;
             }
         }
-        let otherwise = explanation.or("the connection closed");
-        Err(Fault::Lost(match timeout(LAST_WORDS, &mut self.complaints).await {
-            Ok(Ok(complaints)) => complaints.or(&otherwise),
-            _ => otherwise,
-        }))
+        // A jump host's ssh shares the stream, and may hold it open for longer.
+        let _ = timeout(LAST_WORDS, self.errors.wait_for(|_| false)).await;
+        Err(Fault::Lost(self.errors.borrow().or(&explanation.or("the connection closed"))))
     }
 
     fn silent(&self) -> Fault {
@@ -143,7 +146,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.complaints.abort();
+        self.error_reader.abort();
         // The child is never waited for before this, so its id is still its own.
         if let Some(id) = self.child.id() {
             let _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
@@ -161,11 +164,9 @@ async fn line(from: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
     (length > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-async fn complaints(errors: ChildStderr) -> Explanation {
+async fn read_errors(errors: ChildStderr, said: watch::Sender<Explanation>) {
     let mut errors = BufReader::new(errors);
-    let mut explanation = Explanation::default();
     while let Some(line) = line(&mut errors).await {
-        explanation.add(&line);
+        said.send_modify(|explanation| explanation.add(&line));
     }
-    explanation
 }

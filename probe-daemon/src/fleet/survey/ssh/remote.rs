@@ -11,9 +11,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A host that drops this many connections in a row, with nothing gained, is given up.
 const FRUITLESS_SESSIONS: u32 = 5;
-/// All that ssh says when a server closes the connection before it has greeted.
-const TURNED_AWAY: [&str; 3] =
-    ["_exchange_identification", "Connection closed by", "Connection reset by"];
+/// All that ssh says when a server closes the connection before it has greeted. Which of them it says
+/// depends on its version, and on whether it was reading or writing.
+const TURNED_AWAY: [&str; 4] =
+    ["_exchange_identification", "Connection closed by", "Connection reset by", "Broken pipe"];
 
 pub struct Remote<'a> {
     command: &'a [OsString],
@@ -83,8 +84,7 @@ impl<'a> Remote<'a> {
 
 /// sshd drops connections at random while many are logging in (`MaxStartups`), as they do at a gateway.
 fn turned_away(why: &str) -> bool {
-    why.contains(TURNED_AWAY[0])
-        && why.split(LINE_BREAK).all(|line| TURNED_AWAY.iter().any(|words| line.contains(words)))
+    why.split(LINE_BREAK).all(|line| TURNED_AWAY.iter().any(|words| line.contains(words)))
 }
 
 #[cfg(test)]
@@ -95,7 +95,11 @@ mod tests {
     fn a_refused_login_is_not_tried_again() {
         let closed = "kex_exchange_identification: Connection closed by remote host; \
                       Connection closed by UNKNOWN port 65535";
-        assert!(turned_away(closed));
+        let unwritable = "banner exchange: Connection to UNKNOWN port 65535: Broken pipe";
+        let by_newer_ssh = "Connection closed by 10.1.0.2 port 22";
+        for why in [closed, &format!("{closed}; {unwritable}"), unwritable, by_newer_ssh] {
+            assert!(turned_away(why), "{why}");
+        }
         assert!(!turned_away(&format!("me@gw: Permission denied (publickey).; {closed}")));
         assert!(!turned_away(&format!("stdio forwarding failed; {closed}")));
     }
