@@ -148,6 +148,33 @@ fn a_gateway_that_turns_a_crowd_away_is_asked_again() {
 }
 
 #[test]
+fn no_jump_host_prompts() {
+    require!(hosts::available(), hosts::NEEDS);
+    let hosts = Hosts::start(&["gw", "far1", "far2"]);
+    let [config, askpass, asked] =
+        ["config", "askpass", "asked"].map(|name| hosts.folder.path().join(name));
+    // `stranger` is the gateway under a name whose key is unknown.
+    let settings = "Host stranger\nHostName 10.1.0.2\nHostKeyAlias stranger\n\
+        Host direct listed configured\nHostName 10.2.0.12\n\
+        Host direct\nProxyJump stranger\nHost listed\nProxyJump stranger,far1\n\
+        Host configured\nProxyJump direct\nHost round\nProxyJump about\nHost about\nProxyJump round\n\
+        Host known\nHostName 10.2.0.12\nProxyJump %r@gw:22,far1\n";
+    fs::write(&config, settings.to_owned() + &fs::read_to_string(&config).unwrap()).unwrap();
+    let script = r#"printf '#!/bin/sh\ntouch "%s"\necho no\n' "$1" >"$0" && chmod +x "$0""#;
+    succeed(std::process::Command::new("sh").args(["-c", script]).args([&askpass, &asked]));
+
+    let mut survey = hosts.survey("direct,listed,configured,round,known");
+    survey.arg("--json").env("SSH_ASKPASS", askpass).env("SSH_ASKPASS_REQUIRE", "force");
+    let survey = json(&mut survey);
+    assert!(!asked.exists());
+    for node in ["direct", "listed", "configured"] {
+        assert!(failure(&survey, node).contains("Host key verification failed"), "{survey:#}");
+    }
+    assert!(failure(&survey, "round").contains("in a circle"), "{survey:#}");
+    assert_eq!(ranked(&survey), ["known"]);
+}
+
+#[test]
 fn bad_arguments_are_refused_before_anything_is_sent() {
     let folder = tempfile::tempdir().unwrap();
     let other = folder.path().join("notes.txt");

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::gateway::Gateway;
 use self::remote::Remote;
-use self::route::Route;
+use self::route::{Route, Router};
 use self::visit::Visit;
 use super::Error;
 use super::ledger::{Ledger, Target};
@@ -60,17 +60,22 @@ struct Node {
 }
 
 pub async fn survey(ssh: &Ssh, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<(), Error> {
-    let nodes = resolve(ssh, plan, ledger).await?;
+    let router = Router::new(ssh, plan.options);
+    let nodes = resolve(ssh, &router, plan, ledger).await?;
     let mut gateways = HashMap::new();
     for (node, jumps) in nodes.iter().filter_map(|n| Some((n, n.route.jumps.as_deref()?))) {
-        let new = || Gateway::new(node.cluster.clone(), route::gateway_command(ssh, jumps));
-        gateways.entry(jumps).or_insert_with(new);
+        if !gateways.contains_key(jumps) {
+            let command = router.gateway_command(jumps).await;
+            let gateway = command.map(|command| Gateway::new(node.cluster.clone(), command));
+            let warn = |why| plan.events.notice(format!("the gateway {jumps} is not used: {why}"));
+            gateways.insert(jumps, gateway.map_err(warn).ok());
+        }
     }
     let caches = Caches::default();
     let work = async {
         let visit = |node| {
             let node: &Node = node;
-            let gateway = node.route.jumps.as_deref().and_then(|jumps| gateways.get(jumps));
+            let gateway = node.route.jumps.as_deref().and_then(|jumps| gateways[jumps].as_ref());
             Visit { node, gateway, caches: &caches, plan, ledger }.run()
         };
         stream::iter(&nodes).for_each_concurrent(ssh.parallel, visit).await;
@@ -83,15 +88,20 @@ pub async fn survey(ssh: &Ssh, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<(
     for node in &nodes {
         ledger.traffic(ledger.name(node.index).as_str(), &node.cluster, node.traffic.get());
     }
-    for gateway in gateways.values() {
+    for gateway in gateways.values().flatten() {
         ledger.traffic(&gateway.name, &gateway.name, gateway.traffic.get());
     }
     Ok(())
 }
 
 /// Enters every host in the ledger. It is an error only if ssh can make sense of none.
-async fn resolve(ssh: &Ssh, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<Vec<Node>, Error> {
-    let route = |host| Route::resolve(ssh, host, plan.options);
+async fn resolve(
+    ssh: &Ssh,
+    router: &Router<'_>,
+    plan: &Plan<'_>,
+    ledger: &Ledger<'_>,
+) -> Result<Vec<Node>, Error> {
+    let route = |host| router.resolve(host);
     let names = ssh.hosts.iter().map(|host| &host.name);
     let routes = stream::iter(names).map(route).buffered(ssh.parallel).collect::<Vec<_>>();
     let routes = plan.unless_stopped(routes).await.unwrap_or_default();
