@@ -122,6 +122,21 @@ fn files_cross_to_a_gateway_once() {
     );
     assert!(hosts.sent() < once * 5 / 4, "{} bytes crossed for {once}", hosts.sent());
 
+    // The gateway's copy crosses again only if it is the damaged one.
+    let damage = |host| {
+        let copy = fs::File::options().write(true).open(hosts.cached(host, "probe-").unwrap());
+        copy.unwrap().write_all_at(b"rot", 5000).unwrap();
+    };
+    for (damaged, crossing) in [(&["far3"][..], 0), (&["gw", "far3"], probe_bytes())] {
+        damaged.iter().copied().for_each(damage);
+        let survey = json(hosts.survey("far3").args(["--json", "--fresh"]));
+        assert_eq!(survey["bytes_sent"], serde_json::json!({"gw": crossing, "far3": 0}));
+        assert!(
+            fs::read(hosts.cached("gw", "probe-").unwrap()).unwrap()
+                == fs::read(&*LOOKUPS).unwrap()
+        );
+    }
+
     // Without a login at the nodes, the gateway is only passed through. Two of the nodes share a home.
     fs::remove_file(hosts.home("gw").join(".ssh/id_ed25519")).unwrap();
     fs::remove_file(hosts.cached("far1", "probe-").unwrap()).unwrap();

@@ -66,6 +66,13 @@ receive() {
     answer=ok
 }
 
+# verify FILE LENGTH CRC: a gateway has no runner, and checks its copy by the CRC-32 that ends gzip's output.
+verify() {
+    found=$(head -c "$2" "$1" | gzip -1 | tail -c 8 | head -c 4 | od -An -tx1 | tr -d ' ')
+    [ "$found" = "$3" ] || rm -f "$1"
+    answer=ok
+}
+
 # relay FILE OFFSET SSH_ARGUMENT...: a gateway passes the rest of a file on.
 relay() {
     file=$1 offset=$2

@@ -84,6 +84,21 @@ impl Gateway {
         }
     }
 
+    /// Deletes the gateway's copy of `blob` if it is damaged, so that the next delivery sends it anew.
+    pub async fn verify(&self, blob: &Blob, caches: &Caches, plan: &Plan<'_>) {
+        let _turn = self.relays.acquire().await;
+        let verify = async |session: &mut Session| {
+            let _alone = caches.lock(&session.cache).await;
+            let length = transfer::stored(session, blob).await?;
+            let crc = crc32fast::hash(&blob.bytes[..length]).swap_bytes();
+            session.chore(&format!("verify {} {length} {crc:08x}", blob.name)).await
+        };
+        if !self.useless.get() {
+            // If this fails, the node's last try goes without the gateway.
+            let _ = Remote::new(&self.command, plan.options).run(verify).await;
+        }
+    }
+
     fn warn(&self, fault: &Fault, to: &Recipient, plan: &Plan) {
         if !self.warned.replace(true) {
             plan.events.notice(format!(

@@ -37,7 +37,7 @@ impl Visit<'_> {
             let measure = async |gateway: Option<&Gateway>| {
                 self.measure(&mut remote, probe, cutoff, gateway).await
             };
-            match self.mending(measure).await {
+            match self.mending(&self.plan.probes[probe].blob, measure).await {
                 Ok(()) => {}
                 Err(Fault::Lost(why)) => return self.ledger.fail_rest(self.node.index, &why),
                 Err(fault) => self.ledger.fail(self.node.index, probe, &fault.to_string()),
@@ -45,15 +45,18 @@ impl Visit<'_> {
         }
     }
 
-    /// Tries once more after a damaged file, and then without the gateway, whose copy may be the damaged one.
+    /// Tries again after a node has deleted a damaged `blob`: with the gateway's copy checked, and last without the gateway.
     async fn mending(
         &self,
+        blob: &Blob,
         mut work: impl AsyncFnMut(Option<&Gateway>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        match work(self.gateway).await {
-            Err(Fault::Damaged) => work(None).await,
-            outcome => outcome,
+        let mut outcome = work(self.gateway).await;
+        if let (Err(Fault::Damaged), Some(gateway)) = (&outcome, self.gateway) {
+            gateway.verify(blob, self.caches, self.plan).await;
+            outcome = work(self.gateway).await;
         }
+        if outcome == Err(Fault::Damaged) { work(None).await } else { outcome }
     }
 
     async fn prepare(&self, remote: &mut Remote<'_>) -> Result<(), Fault> {
@@ -71,7 +74,7 @@ impl Visit<'_> {
             let _alone = self.caches.lock(&session.cache).await;
             session.unpack(runner).await
         };
-        self.mending(async |gateway| {
+        self.mending(packed, async |gateway| {
             self.stock(remote, packed, None, gateway).await?;
             remote.run(&unpack).await
         })
