@@ -147,6 +147,11 @@ fn files_cross_to_a_gateway_once() {
     let sent = ["far1", "far2"].map(|node| survey["bytes_sent"][node].as_u64().unwrap());
     assert_eq!(sent[0] + sent[1], probe_bytes());
     assert!(survey["links"]["gw"]["bytes_per_second"].as_f64().unwrap() > 0.0);
+
+    // Sending the runner again gives only an estimate of the link.
+    fs::remove_dir_all(hosts.home("far1").join(".cache")).unwrap();
+    let later = json(hosts.survey("far1").args(["--json", "--fresh"]));
+    assert!(later["bytes_sent"]["far1"] == once && later["links"] == survey["links"], "{later:#}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{copy_contents, releases};
 use crate::daemon::rig::{Rig, json_lines};
+use crate::restart::sandbox::Sandbox;
 use crate::support::{self, installed, is_root, probe, repository, succeed, text};
 
 pub const SAMPLE: &str = "tests/e2e/files/version-1.probe";
@@ -61,6 +62,22 @@ fn a_history_keeps_its_results_and_links() {
         assert_holds(&survey["links"], &saved.join("links.json"));
         let nodes = survey["probes"][0]["nodes"].as_array().unwrap();
         assert_eq!(nodes.iter().map(|node| &node["reused"]).collect::<Vec<_>>(), [true, true]);
+    }
+}
+
+#[test]
+fn a_history_that_may_not_be_written_is_still_read() {
+    for release in releases() {
+        let (saved, sandbox) = (release.join("history"), Sandbox::new());
+        sandbox.write("history.db", fs::read(saved.join("history.db")).unwrap());
+        for (file, folder) in [("400", "700"), ("600", "500")] {
+            succeed(&mut sandbox.command(&format!("chmod {file} history.db")));
+            succeed(&mut sandbox.command(&format!("chmod {folder} .")));
+            let results =
+                support::json(&mut sandbox.command("./probe history --json --history history.db"));
+            assert_holds(&results, &saved.join("results.json"));
+        }
+        succeed(&mut sandbox.command("chmod 700 ."));
     }
 }
 

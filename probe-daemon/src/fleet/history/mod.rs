@@ -97,7 +97,7 @@ impl History {
         let connect = || {
             let mut connection = open()?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
-            schema::SCHEMA.migrate(&mut connection)?;
+            schema::migrate(&mut connection)?;
             Ok(Self { path: path.into(), connection })
         };
         connect().map_err(|cause| Error::File { path: path.into(), cause })
@@ -168,16 +168,27 @@ impl History {
         })
     }
 
+    /// Stores a link that was measured on its own.
     pub fn set_link(&self, cluster: &str, link: Link) -> Result<(), Error> {
-        let now = unix_seconds(SystemTime::now());
-        let values = (cluster, now, link.bytes_per_second, link.round_trip_seconds);
-        self.with(|connection| {
-            connection.execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?, ?)", values)?;
-            Ok(())
-        })
+        self.offer_link(cluster, link, false).map(drop)
     }
 
-    /// Each cluster's link, as last measured.
+    /// Stores a link, unless it is only `estimated` and the cluster has a measured one. Returns whether it did.
+    pub(crate) fn offer_link(
+        &self,
+        cluster: &str,
+        link: Link,
+        estimated: bool,
+    ) -> Result<bool, Error> {
+        let sql = "REPLACE INTO links (cluster, measured_at, bytes_per_second, round_trip_seconds, estimated)
+            SELECT ?1, ?2, ?3, ?4, ?5
+            WHERE NOT (?5 AND EXISTS (SELECT * FROM links WHERE cluster = ?1 AND NOT estimated))";
+        let now = unix_seconds(SystemTime::now());
+        let values = (cluster, now, link.bytes_per_second, link.round_trip_seconds, estimated);
+        self.with(|connection| Ok(connection.execute(sql, values)? > 0))
+    }
+
+    /// Each cluster's link, as last measured or else estimated.
     pub fn links(&self) -> Result<BTreeMap<String, Link>, Error> {
         self.with(|connection| {
             let mut statement = connection
@@ -256,6 +267,19 @@ mod tests {
         }
         assert_eq!(times(history.fresh("p", &result("a", 0, 0.0).node, "here", 6 * HOUR)), [2.0]);
         assert_eq!(times(History::open(&path).unwrap().latest("p")), [4.0, 6.0]);
+    }
+
+    #[test]
+    fn an_estimate_replaces_only_another_estimate() {
+        let history = History::open("/nonexistent".as_ref()).unwrap();
+        let offers = [(1.0, true), (2.0, true), (3.0, false), (4.0, true), (5.0, false)];
+        let kept = offers.map(|(bytes_per_second, estimated)| {
+            let link = Link { bytes_per_second, round_trip_seconds: 0.1 };
+            let stored = history.offer_link("far", link, estimated).unwrap();
+            assert_eq!(stored, history.links().unwrap()["far"] == link);
+            history.links().unwrap()["far"].bytes_per_second
+        });
+        assert_eq!(kept, [1.0, 2.0, 3.0, 3.0, 5.0]);
     }
 
     #[test]

@@ -1,11 +1,14 @@
 //! The history's tables, and the steps that bring an older file up to date.
 
+use rusqlite::{Connection, ErrorCode};
+
 use super::Cause;
 use crate::schema::{Error, Schema};
 
-pub const SCHEMA: Schema = Schema { application: i32::from_be_bytes(*b"Prob"), steps: STEPS };
+const SCHEMA: Schema = Schema { application: i32::from_be_bytes(*b"Prob"), steps: STEPS };
 
-const STEPS: &[&str] = &["
+const STEPS: &[&str] = &[
+    "
     CREATE TABLE results (
         id INTEGER PRIMARY KEY,
         measured_at REAL NOT NULL,  -- seconds since 1970
@@ -24,7 +27,28 @@ const STEPS: &[&str] = &["
         bytes_per_second REAL NOT NULL,
         round_trip_seconds REAL NOT NULL
     );
-"];
+",
+    "
+    -- Version 1 did not tell estimates from measurements, so its links count as measured.
+    ALTER TABLE links ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;
+",
+];
+
+/// The first version whose tables today's queries can read.
+const OLDEST_READABLE: usize = 1;
+
+/// An older file that this user may not write, such as a colleague's, is read as it is.
+pub fn migrate(connection: &mut Connection) -> Result<(), Cause> {
+    match SCHEMA.migrate(connection) {
+        Err(Error::Sqlite(error))
+            if error.sqlite_error_code() == Some(ErrorCode::ReadOnly)
+                && SCHEMA.version(connection)? >= OLDEST_READABLE =>
+        {
+            Ok(())
+        }
+        outcome => Ok(outcome?),
+    }
+}
 
 impl From<Error> for Cause {
     fn from(error: Error) -> Self {

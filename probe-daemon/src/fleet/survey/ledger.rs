@@ -12,6 +12,9 @@ use crate::fleet::hosts::{Host, NodeName};
 use crate::fleet::link::Link;
 use crate::predict::Prediction;
 
+/// The evidence for a link that was measured on its own, which outweighs the bytes of any transfer.
+const MEASURED: u64 = u64::MAX;
+
 pub struct Target {
     pub host: Host,
     /// See [`Record::address`].
@@ -141,10 +144,10 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Notes a link that was measured on its own, which outweighs what any transfer showed.
+    /// Notes a link that was measured on its own.
     pub fn measured_link(&self, cluster: &str, traffic: Traffic) {
         if let Some((link, _)) = traffic.link() {
-            self.offer_link(cluster, link, u64::MAX);
+            self.offer_link(cluster, link, MEASURED);
         }
     }
 
@@ -158,9 +161,13 @@ impl<'a> Ledger<'a> {
     /// Closes the ledger. A node that has not answered has failed, at the stage that it reached.
     pub fn close(self) -> Result<Survey, history::Error> {
         let mut links = self.history.links()?;
-        for (cluster, (link, _)) in self.links.take() {
-            self.unless_saved(self.history.set_link(&cluster, link));
-            links.insert(cluster, link);
+        for (cluster, (link, evidence)) in self.links.take() {
+            let estimated = evidence != MEASURED;
+            let stored = self.history.offer_link(&cluster, link, estimated);
+            if !estimated || matches!(stored, Ok(true)) || !links.contains_key(&cluster) {
+                links.insert(cluster, link);
+            }
+            self.unless_saved(stored.map(drop));
         }
         let entries = self.entries.take();
         let clusters: std::collections::HashSet<_> =
