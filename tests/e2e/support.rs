@@ -1,7 +1,9 @@
 //! What every end-to-end test needs: the command, the small programs, and a way to say that it cannot run.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::SystemTime;
 
 /// Ends a test that this machine's hardware cannot run, saying why.
 #[macro_export]
@@ -58,14 +60,51 @@ pub fn probe() -> Command {
     command
 }
 
-/// Builds `tests/programs/NAME.c` if it has changed. A line `// flags: …` in it adds compiler flags.
+/// When `source` last changed, or a header that it includes in quotes, however indirectly.
+fn last_change(source: &Path, seen: &mut HashSet<PathBuf>) -> Option<SystemTime> {
+    let source = source.canonicalize().ok().filter(|path| seen.insert(path.clone()))?;
+    let text = std::fs::read_to_string(&source).unwrap();
+    let headers =
+        text.lines().filter_map(|line| line.trim().strip_prefix("#include \"")?.split('"').next());
+    let changes = headers.map(|header| last_change(&source.with_file_name(header), seen));
+    changes.chain([modified(&source)]).max()?
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
+
+fn is_stale(binary: &Path, source: &Path) -> bool {
+    modified(binary) < last_change(source, &mut HashSet::new())
+}
+
+#[test]
+fn a_changed_header_makes_a_program_stale() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str, second: u64| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        let time = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(second);
+        std::fs::File::open(&path).unwrap().set_modified(time).unwrap();
+        path
+    };
+    let source = write("main.c", "#include <stdio.h>\n#include \"outer.h\"", 1);
+    write("outer.h", "#include \"./inner.h\"", 1);
+    write("inner.h", "#include \"outer.h\"", 1);
+    let binary = write("main", "", 2);
+    write("unrelated.h", "", 3);
+    assert!(!is_stale(&binary, &source));
+    write("inner.h", "", 3);
+    assert!(is_stale(&binary, &source));
+}
+
+/// Builds `tests/programs/NAME.c` if it or one of its headers has changed. A line `// flags: …` in it adds compiler flags.
 pub fn program(name: &str) -> PathBuf {
     let source = repository().join("tests/programs").join(format!("{name}.c"));
     let text = std::fs::read_to_string(&source).unwrap();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs");
     let binary = folder.join(name);
-    let modified = |path: &Path| path.metadata().and_then(|m| m.modified()).ok();
-    if modified(&binary) < modified(&source) {
+    if is_stale(&binary, &source) {
         std::fs::create_dir_all(binary.parent().unwrap()).unwrap();
         let building = tempfile::tempdir_in(&folder).unwrap();
         let built = building.path().join("program");
