@@ -10,6 +10,23 @@ use std::process::Command;
 mod protocol;
 
 const RUNTIME: &str = "src/arch/x86_64/runtime";
+/// The workspace's, which cargo does not pass to a build script.
+const LINTS: [&str; 4] = [
+    "-Dunsafe_op_in_unsafe_fn",
+    "-Wclippy::undocumented_unsafe_blocks",
+    "-Wclippy::unwrap_used",
+    "-Wclippy::dbg_macro",
+];
+
+/// Under `cargo clippy` this is clippy, which takes its options from the environment.
+fn compiler() -> Result<Command, env::VarError> {
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    let wrapper = env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|path| !path.is_empty());
+    let mut words: Vec<_> = wrapper.into_iter().chain([env::var("RUSTC")?]).collect();
+    let mut command = Command::new(words.remove(0));
+    command.args(words).args(LINTS);
+    Ok(command)
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     for input in [RUNTIME, "../probe-common/src/replay.rs", "../probe-common/src/hash.rs"] {
@@ -19,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !target.starts_with("x86_64") || !target.contains("linux") {
         return Err("Probe runs on x86-64 Linux only".into());
     }
-    let status = Command::new(env::var("RUSTC")?)
+    let status = compiler()?
         .args(["--edition=2024", "--crate-name=replay_runtime", "--target", &target])
         .args([
             "-Copt-level=2",
