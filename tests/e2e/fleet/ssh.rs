@@ -190,7 +190,7 @@ fn no_jump_host_prompts() {
     for node in ["direct", "listed", "configured"] {
         assert!(failure(&survey, node).contains("Host key verification failed"), "{survey:#}");
     }
-    assert!(failure(&survey, "round").contains("in a circle"), "{survey:#}");
+    assert!(failure(&survey, "round").contains("in a circle"), "{}", failure(&survey, "round"));
     assert_eq!(ranked(&survey), ["known"]);
 }
 

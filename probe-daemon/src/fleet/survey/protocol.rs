@@ -13,6 +13,10 @@ const EXPLANATION_LINES: usize = 4;
 const EXPLANATION_LINE_CHARS: usize = 300;
 /// Stands between its lines.
 pub const LINE_BREAK: &str = "; ";
+/// All that ssh says when a server or a jump host's ssh just closes the connection. Which of them it says
+/// depends on its version, and on whether it was reading or writing.
+const CLOSED: [&str; 4] =
+    ["_exchange_identification", "Connection closed by", "Connection reset by", "Broken pipe"];
 const PLATFORM: &str = "Linux x86_64";
 
 /// Why a node gave no answer.
@@ -67,6 +71,11 @@ pub fn prediction(answer: &str) -> Result<Prediction, Fault> {
         .map_err(|error| Fault::Failed(format!("its answer is not a prediction: {error}")))
 }
 
+/// Whether a line of ssh's says only that the connection has closed.
+pub fn gives_no_cause(line: &str) -> bool {
+    CLOSED.iter().any(|words| line.contains(words))
+}
+
 /// The last words of a program, which say why it failed.
 #[derive(Default)]
 pub struct Explanation {
@@ -86,7 +95,9 @@ impl Explanation {
             self.lines.push(line.chars().take(EXPLANATION_LINE_CHARS).collect());
         }
         if self.lines.len() > EXPLANATION_LINES {
-            self.lines.remove(if self.own { EXPLANATION_LINES } else { 0 });
+            // Each ssh in a chain of jump hosts adds such lines after the one that failed.
+            let idle = self.lines.iter().rposition(|line| gives_no_cause(line));
+            self.lines.remove(if self.own { EXPLANATION_LINES } else { idle.unwrap_or(0) });
         }
     }
 
@@ -149,6 +160,7 @@ mod tests {
             explanation.or("")
         };
         assert_eq!(explain("a\nb\nc\nd\nDenied"), "b; c; d; Denied");
+        assert!(explain(&format!("Denied{}", "\nBroken pipe".repeat(9))).starts_with("Denied"));
         assert_eq!(explain("probe: note\nprobe: cause\n  a\n  b\n  c\n  d"), "cause; a; b; c");
     }
 }

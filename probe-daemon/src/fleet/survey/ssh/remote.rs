@@ -4,17 +4,13 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use crate::fleet::survey::Options;
-use crate::fleet::survey::protocol::{Fault, LINE_BREAK};
+use crate::fleet::survey::protocol::{Fault, LINE_BREAK, gives_no_cause};
 use crate::fleet::survey::session::Session;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A host that drops this many connections in a row, with nothing gained, is given up.
 const FRUITLESS_SESSIONS: u32 = 5;
-/// All that ssh says when a server closes the connection before it has greeted. Which of them it says
-/// depends on its version, and on whether it was reading or writing.
-const TURNED_AWAY: [&str; 4] =
-    ["_exchange_identification", "Connection closed by", "Connection reset by", "Broken pipe"];
 
 pub struct Remote<'a> {
     command: &'a [OsString],
@@ -84,7 +80,7 @@ impl<'a> Remote<'a> {
 
 /// sshd drops connections at random while many are logging in (`MaxStartups`), as they do at a gateway.
 fn turned_away(why: &str) -> bool {
-    why.split(LINE_BREAK).all(|line| TURNED_AWAY.iter().any(|words| line.contains(words)))
+    why.split(LINE_BREAK).all(gives_no_cause)
 }
 
 #[cfg(test)]
