@@ -47,6 +47,10 @@ pub struct Injection {
     known_filters: u64,
 }
 
+/// The mappings that hold a process's gadgets, its main stack, and what lies below that.
+#[derive(Debug)]
+pub(crate) struct Site(Vec<Mapping>);
+
 impl Injection {
     /// `tid` is any live thread of the process. Its seccomp filters must be this process's too, and have passed a trial.
     pub fn prepare(tid: Pid) -> Result<Self, Hazard> {
@@ -71,13 +75,35 @@ impl Injection {
                 .ok_or(Hazard::NoGadgets)
         };
         let gadgets = Gadgets { call: find(&[CALL_GADGET])?, restorer: find(&RESTORER_GADGETS)? };
-        Ok(Self { memory, gadgets, known_filters })
+        Ok(Self { memory: RemoteMemory::without_descriptor(tid), gadgets, known_filters })
     }
 
     /// Parks one thread of a process that is wholly stopped.
     pub fn enter<'a>(&'a self, thread: &'a mut Stopped) -> Result<Injector<'a>, Hazard> {
         let mappings = mappings(thread.tid())?;
         self.enter_among(thread, &mappings, Vec::new())
+    }
+
+    /// Looks up, once for all the threads of a stopped process, the few mappings that parking one needs.
+    pub(crate) fn site(&self, tid: Pid) -> Result<Site, Hazard> {
+        let all = mappings(tid)?;
+        let stack = all.iter().position(|mapping| mapping.region.kind == RegionKind::Stack);
+        let Gadgets { call, restorer } = self.gadgets;
+        let needed = all.into_iter().enumerate().filter(|(index, mapping)| {
+            stack.is_some_and(|stack| stack == *index || stack == index + 1)
+                || [call, restorer].into_iter().any(|gadget| mapping.span().contains(gadget))
+        });
+        let mappings: Vec<_> = needed.map(|(_, mapping)| mapping).collect();
+        if self.gadgets_remain(&mappings) { Ok(Site(mappings)) } else { Err(Hazard::NoGadgets) }
+    }
+
+    /// Like [`enter`](Self::enter), at a cost that does not grow with the process.
+    pub(crate) fn enter_at<'a>(
+        &'a self,
+        site: &Site,
+        thread: &'a mut Stopped,
+    ) -> Result<Injector<'a>, Hazard> {
+        self.enter_among(thread, &site.0, Vec::new())
     }
 
     pub(super) fn enter_among<'a>(

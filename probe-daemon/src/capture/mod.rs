@@ -27,6 +27,7 @@ use nix::unistd::Pid;
 pub use self::cost::{Estimate, estimate};
 pub use self::error::{CaptureError, Obstacle};
 pub use self::fork::Forker;
+pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};
 pub use self::log::LogEnd;
 use self::plan::Plan;

@@ -6,7 +6,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::error::{Doing, JobError, Result};
-use crate::files::PendingFile;
+use crate::events::Subscriber;
+use crate::files::{PathLock, PendingFile};
+use crate::sys::relay;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Existing {
@@ -54,6 +56,13 @@ impl Destination {
         }
     }
 
+    pub(super) fn handle(&self) -> &File {
+        match self {
+            Self::File { pending, .. } => pending.file(),
+            Self::Stream(file) => file,
+        }
+    }
+
     /// The name that the file now at the destination will be kept under, if that is known.
     pub(super) fn kept_as(&self) -> Option<&Path> {
         match self {
@@ -74,6 +83,24 @@ impl Destination {
             Self::Stream(_) => Ok(()),
         }
     }
+}
+
+/// Waits until no other checkpoint is writing an image at `path`, and keeps others waiting until the result is dropped.
+/// `None` where there are no locks, or the path is no place for a file.
+pub(crate) fn lock_image(path: &Path, events: &dyn Subscriber) -> Result<Option<PathLock>> {
+    for attempt in (0..).take_while(|_| path.metadata().ok().is_none_or(|it| it.is_file())) {
+        match PathLock::try_beside(path) {
+            Ok(None) if events.cancelled() || relay::asked_to_stop() => {
+                return Err(JobError::Cancelled);
+            }
+            Ok(None) if attempt == 0 => {
+                events.notice(format!("waiting for another checkpoint to {}", path.display()))
+            }
+            Ok(None) => std::thread::sleep(std::time::Duration::from_millis(20)),
+            lock => return Ok(lock.ok().flatten()),
+        }
+    }
+    Ok(None)
 }
 
 /// Gives the old file a second name, so that there is no moment at which the first names nothing.

@@ -5,7 +5,10 @@ use std::io;
 
 use nix::unistd::Pid;
 
+use crate::capture::Hazard;
 use crate::sys::ptrace::PtraceError;
+
+const TRY_AGAIN: &str = ", so try again";
 
 pub type Result<T> = std::result::Result<T, JobError>;
 
@@ -40,6 +43,29 @@ impl JobError {
         let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
         let name = String::from_utf8_lossy(name.trim_ascii_end()).into_owned();
         Self::Unsupported { pid, name, why: why.to_string() }
+    }
+
+    /// A refusal for something that the job may soon be done with.
+    pub(super) fn busy(pid: Pid, why: impl Display) -> Self {
+        Self::unsupported(pid, format_args!("{why}{TRY_AGAIN}"))
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        matches!(self, Self::Unsupported { why, .. } if why.ends_with(TRY_AGAIN))
+    }
+
+    /// Why a thread of `pid` cannot be made to run system calls.
+    pub(super) fn hazard(pid: Pid) -> impl Fn(Hazard) -> Self {
+        move |hazard| match hazard {
+            Hazard::Ptrace(error) => error.into(),
+            Hazard::CriticalSection => Self::busy(pid, hazard),
+            hazard => Self::unsupported(pid, hazard),
+        }
+    }
+
+    /// For an index in an image that leads nowhere.
+    pub(super) fn lacking(what: &str) -> Self {
+        Self::Unfit(format!("the image names {what} that it lacks"))
     }
 }
 

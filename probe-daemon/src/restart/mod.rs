@@ -9,11 +9,14 @@ mod checkpoint;
 mod destination;
 mod error;
 mod format;
-mod inside;
+mod ids;
 mod job;
+mod marker;
 mod paths;
 mod proc;
 mod rebuild;
+mod rebuilding;
+mod remote;
 mod state;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,14 +24,18 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use checkpoint::{
     Base, CheckpointOptions, Comparison, OMIT_VARIABLE, Scope, Summary, Taken, checkpoint,
 };
+pub(crate) use checkpoint::{Policy, become_owner, checkpoint_with};
+pub(crate) use destination::lock_image;
 pub use destination::{Destination, Existing};
 pub use error::{JobError, Result};
 pub use format::Reader;
+pub(crate) use marker::{Marker, VARIABLE as MARKER_VARIABLE};
 pub use paths::Relocation;
+pub(crate) use rebuild::{Extent, check};
 pub use rebuild::{Ready, RestartOptions, Restarted, restart};
 pub use state::identity::Leadership;
 
-/// This process holds, for a moment, every open file of every process in the job.
+/// A job's descriptors may have any number below the hard limit.
 fn allow_many_descriptors() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

@@ -1,10 +1,15 @@
 //! Finds a job's files again: where they have moved to, and whether they are the same.
 
+use std::ffi::OsStr;
 use std::fs::Metadata;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
+use nix::unistd::AccessFlags;
 use serde::{Deserialize, Serialize};
 
 /// Says that what was under one folder is now under another.
@@ -45,17 +50,56 @@ impl Stamp {
         Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
 
+    pub fn modified(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH
+            + Duration::new(self.modified.0.max(0) as u64, self.modified.1 as u32)
+    }
+
     pub fn at(path: impl AsRef<Path>) -> Option<Self> {
         path.as_ref().metadata().ok().map(|metadata| Self::of(&metadata))
     }
 }
 
-/// What `/proc` adds to the path of a file that has lost its name.
-pub const DELETED: &[u8] = b" (deleted)";
+/// What tells one file from another on one machine, whatever its names.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
 
-pub fn is_deleted(path: impl AsRef<Path>) -> bool {
+impl FileId {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+}
+
+/// The path that a file had, if `/proc` says that it has lost it.
+pub(super) fn former_name(path: &Path) -> Option<&Path> {
+    let name = path.as_os_str().as_bytes().strip_suffix(b" (deleted)")?;
+    Some(Path::new(OsStr::from_bytes(name)))
+}
+
+/// Whether this is the name that an NFS client gives a file which is removed while it is open.
+pub(super) fn is_nfs_placeholder(path: &Path) -> bool {
+    let digits = path.file_name().and_then(|name| name.as_bytes().strip_prefix(b".nfs"));
+    digits.is_some_and(|digits| digits.len() >= 16 && digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// Whether a path from `/proc` is that of a file which has lost it.
+pub(super) fn is_deleted(path: impl AsRef<Path>) -> bool {
     let path = path.as_ref();
-    path.as_os_str().as_encoded_bytes().ends_with(DELETED) && !path.exists()
+    (former_name(path).is_some() && !path.exists()) || is_nfs_placeholder(path)
+}
+
+/// Fails unless this user may open `path` with these flags of `open`. It opens nothing, so no watcher is told.
+pub(super) fn check_access(path: &Path, flags: i32) -> io::Result<()> {
+    let wanted = match flags & (libc::O_ACCMODE | libc::O_PATH) {
+        libc::O_RDONLY => AccessFlags::R_OK,
+        libc::O_WRONLY => AccessFlags::W_OK,
+        libc::O_RDWR => AccessFlags::R_OK | AccessFlags::W_OK,
+        _ => return path.symlink_metadata().map(drop),
+    };
+    Ok(nix::unistd::access(path, wanted)?)
 }
 
 #[cfg(test)]
@@ -70,6 +114,12 @@ mod tests {
         assert_eq!(moved("/a/bc"), "/y=z/bc");
         assert_eq!(moved("/f"), "/g");
         assert_eq!(moved("/ab"), "/ab");
+    }
+
+    #[test]
+    fn what_nfs_keeps_of_a_removed_file_counts_as_deleted() {
+        let names = ["/a/.nfs00000000004c0b3a00000012", "/a/b (deleted)", "/a/.nfsrc", "/a/b"];
+        assert_eq!(names.map(is_deleted), [true, true, false, false]);
     }
 
     #[test]

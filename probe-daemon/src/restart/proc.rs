@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
 use super::error::{Doing, Result};
+use super::paths::FileId;
 use crate::sys::ptrace::{PtraceError, threads_of};
 
 pub fn read(pid: Pid, name: &str) -> Result<Vec<u8>> {
@@ -25,6 +28,35 @@ pub fn text(pid: Pid, name: &str) -> Result<String> {
 pub fn link(pid: Pid, name: &str) -> Result<OsString> {
     let path = format!("/proc/{pid}/{name}");
     Ok(fs::read_link(&path).doing(format_args!("read {path}"))?.into())
+}
+
+/// The path by which this process reaches what `pid` calls `path`.
+pub fn in_root(pid: Pid, path: impl AsRef<Path>) -> PathBuf {
+    let mut whole = OsString::from(format!("/proc/{pid}/root"));
+    whole.push(path.as_ref());
+    whole.into()
+}
+
+pub fn descriptor(pid: Pid, fd: RawFd) -> PathBuf {
+    format!("/proc/{pid}/fd/{fd}").into()
+}
+
+/// What a process's three standard streams are. One that cannot be seen is all zeros.
+pub fn streams(pid: Pid) -> [FileId; 3] {
+    [0, 1, 2].map(|fd| descriptor(pid, fd).metadata().map(|it| FileId::of(&it)).unwrap_or_default())
+}
+
+/// A variable of the environment that a process started with.
+pub fn variable(pid: Pid, name: &str) -> Option<OsString> {
+    let environment = read(pid, "environ").ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    value.map(|value| OsString::from_vec(value.into()))
+}
+
+pub fn shares_namespace(a: Pid, b: Pid, kind: &str) -> bool {
+    let [a, b] = [a, b].map(|pid| link(pid, &format!("ns/{kind}")).ok());
+    a == b
 }
 
 pub fn name(tid: Pid) -> Result<OsString> {
@@ -93,9 +125,14 @@ impl Stat {
     pub const PARENT: usize = 4;
     pub const GROUP: usize = 5;
     pub const SESSION: usize = 6;
+    pub const TERMINAL: usize = 7;
+    pub const FOREGROUND_GROUP: usize = 8;
     pub const NICE: usize = 19;
     pub const THREADS: usize = 20;
     pub const START_TIME: usize = 22;
+    pub const EXIT_SIGNAL: usize = 38;
+    pub const REAL_TIME_PRIORITY: usize = 40;
+    pub const POLICY: usize = 41;
     pub const EXIT_STATUS: usize = 52;
     const FIRST: usize = 3;
 
@@ -107,6 +144,14 @@ impl Stat {
 
     pub fn get(&self, field: usize) -> i64 {
         self.0.get(field - Self::FIRST).and_then(|word| word.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn pid(&self, field: usize) -> Pid {
+        Pid::from_raw(self.get(field) as i32)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.0.first().is_some_and(|state| state == "T")
     }
 
     pub fn is_traced_and_stopped(&self) -> bool {

@@ -11,14 +11,18 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr::null;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getegid, geteuid, pipe2};
 
@@ -28,6 +32,7 @@ use super::task_status::TaskStatus;
 const NAME: &CStr = c"probe-keeper";
 
 const CLONE_NEWTIME: i32 = 0x80;
+const CAP_SYS_ADMIN: u64 = 21;
 const CAP_CHECKPOINT_RESTORE: u64 = 40;
 pub const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
@@ -57,6 +62,8 @@ pub struct Keeper {
     finished: bool,
     /// The job has a `/proc` that agrees with its process ids. Some containers forbid one.
     pub has_own_proc: bool,
+    /// The job has a time namespace, which came with Linux 5.6.
+    pub(crate) has_own_clocks: bool,
 }
 
 pub fn is_keeper(pid: Pid) -> bool {
@@ -102,20 +109,26 @@ pub fn allow_tracing() -> io::Result<()> {
 impl Keeper {
     /// Returns once every blank exists. They sleep, with all signals blocked, until a tracer takes them.
     pub fn start(plan: &Plan) -> io::Result<Self> {
+        Self::start_with(plan, 0)
+    }
+
+    /// Also makes the `further` namespaces, given as flags of `clone`, if the plan has any.
+    pub(crate) fn start_with(plan: &Plan, further: i32) -> io::Result<Self> {
         let (go, mut say_go) = pipe()?;
         let (mut reports, report) = pipe()?;
         let (status, tell_status) = pipe()?;
         let user = plan.namespaces.as_ref().is_some_and(|namespaces| namespaces.user);
         let mut flags = if user { libc::CLONE_NEWUSER } else { 0 };
         if plan.namespaces.is_some() {
-            flags |= libc::CLONE_NEWPID | libc::CLONE_NEWNS;
+            flags |= libc::CLONE_NEWPID | libc::CLONE_NEWNS | further;
         }
         let Some(pid) = fork(flags, None)? else {
             drop(say_go);
             Child { plan, report: &report, status: &tell_status }.first_keeper(&go)
         };
         drop((report, tell_status));
-        let mut keeper = Self { pid, status, finished: false, has_own_proc: true };
+        let mut keeper =
+            Self { pid, status, finished: false, has_own_proc: true, has_own_clocks: true };
         if user {
             map_ids(&pid.to_string(), geteuid().as_raw(), getegid().as_raw())?;
         }
@@ -123,7 +136,8 @@ impl Keeper {
         let mut errors = Vec::new();
         reports.read_to_end(&mut errors)?;
         keeper.has_own_proc = !errors.contains(&NO_OWN_PROC);
-        match errors.into_iter().find(|&errno| errno != NO_OWN_PROC) {
+        keeper.has_own_clocks = plan.namespaces.is_some() && !errors.contains(&NO_OWN_CLOCKS);
+        match errors.into_iter().find(|errno| ![NO_OWN_PROC, NO_OWN_CLOCKS].contains(errno)) {
             Some(errno) => Err(io::Error::from_raw_os_error(errno.into())),
             None => Ok(keeper),
         }
@@ -131,6 +145,12 @@ impl Keeper {
 
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// Whether the job's roots end within `limit`. A signal ends the wait early.
+    pub(crate) fn has_ended_within(&self, limit: Duration) -> bool {
+        let mut status = [PollFd::new(self.status.as_fd(), PollFlags::POLLIN)];
+        ppoll(&mut status, Some(limit.into()), None) == Ok(1)
     }
 
     /// Waits for the job's roots to end. Any other process of the job lives on, as it would have.
@@ -170,11 +190,28 @@ fn fork(flags: i32, id: Option<i32>) -> nix::Result<Option<Pid>> {
             }
         }
     };
-    Errno::result(result).map(|pid| (pid != 0).then(|| Pid::from_raw(pid as i32)))
+    match (Errno::result(result), id) {
+        // Before Linux 5.5, the way to choose an id is to say which was the last.
+        (Err(Errno::ENOSYS | Errno::E2BIG), Some(id)) => {
+            set_last_id(id - 1).and_then(|()| fork(flags, None))
+        }
+        (result, _) => result.map(|pid| (pid != 0).then(|| Pid::from_raw(pid as i32))),
+    }
 }
 
-/// The one report that is not an errno.
+/// Holds the last process id that was given out in the writer's PID namespace.
+pub(crate) const LAST_ID_FILE: &CStr = c"/proc/sys/kernel/ns_last_pid";
+
+fn set_last_id(id: i32) -> nix::Result<()> {
+    let mut text = [b' '; 16];
+    let _ = write!(&mut text[..], "{id}");
+    nix::unistd::write(nix::fcntl::open(LAST_ID_FILE, OFlag::O_WRONLY, Mode::empty())?, &text)
+        .map(drop)
+}
+
+// The reports that are not errnos.
 const NO_OWN_PROC: u8 = 0;
+const NO_OWN_CLOCKS: u8 = u8::MAX;
 
 /// What runs after the fork.
 struct Child<'a> {
@@ -250,7 +287,10 @@ impl Child<'_> {
             if !private || libc::mount(kind, place, kind, flags, null()) != 0 {
                 let _ = { self.report }.write(&[NO_OWN_PROC]);
             }
-            Errno::result(libc::unshare(CLONE_NEWTIME))?;
+            if libc::unshare(CLONE_NEWTIME) != 0 {
+                let _ = { self.report }.write(&[NO_OWN_CLOCKS]);
+                return Ok(());
+            }
             let path = c"/proc/self/timens_offsets".as_ptr();
             let file = Errno::result(libc::open(path, libc::O_WRONLY | libc::O_CLOEXEC))?;
             let text = &namespaces.clock_offsets;
@@ -263,7 +303,9 @@ impl Child<'_> {
         self.or_report(fork(0, namespaces.map(|_| id))).unwrap_or_else(|| {
             let _ = nix::sys::prctl::set_name(c"probe-blank");
             if namespaces.is_some_and(|namespaces| namespaces.user) {
-                self.or_report(keep_capability(CAP_CHECKPOINT_RESTORE));
+                // The narrower of the two came with Linux 5.9.
+                let kept = keep_capability(CAP_CHECKPOINT_RESTORE);
+                self.or_report(kept.or_else(|_| keep_capability(CAP_SYS_ADMIN)));
             }
             close(self.report);
             loop {
@@ -278,10 +320,11 @@ impl Child<'_> {
         // SAFETY: this process ends by `_exit`, so the descriptors' owners are never dropped.
         unsafe {
             libc::syscall(libc::SYS_close_range, 0, keep - 1, 0);
-            libc::syscall(libc::SYS_close_range, keep + 1, u32::MAX, 0);
+            if libc::syscall(libc::SYS_close_range, keep + 1, u32::MAX, 0) < 0 {
+                let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as RawFd);
+                (0..limit).filter(|&fd| fd != keep).for_each(|fd| _ = libc::close(fd));
+            }
         }
-        // Where that call is missing, the restart must still hear that we are ready.
-        close(self.report);
     }
 
     fn or_report<T>(&self, result: nix::Result<T>) -> T {

@@ -1,5 +1,6 @@
 //! Borrows another process's open files, and makes the kinds of descriptor that have no name.
 
+use std::cmp::Ordering;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -9,6 +10,11 @@ use nix::unistd::Pid;
 
 const KCMP_FILE: i32 = 0;
 const KCMP_VM: i32 = 1;
+const KCMP_FILES: i32 = 2;
+const KCMP_FS: i32 = 3;
+const KCMP_EPOLL_TFD: i32 = 7;
+const F_GETSIG: i32 = 11;
+const F_GETOWN_EX: i32 = 16;
 
 /// # Safety
 /// `result` must be what a call that makes a new descriptor has just returned.
@@ -19,18 +25,61 @@ unsafe fn own(result: libc::c_long) -> io::Result<OwnedFd> {
 
 /// A descriptor here for the very description that `pid`, which this process may trace, has as `fd`.
 pub fn borrow(pid: Pid, fd: RawFd) -> io::Result<File> {
-    // SAFETY: both calls take no pointers and return a new descriptor.
-    unsafe {
-        let process = own(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
-        own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0)).map(File::from)
-    }
+    let process = pidfd(pid, 0)?;
+    // SAFETY: the call takes no pointers and returns a new descriptor.
+    unsafe { own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0)).map(File::from) }
 }
 
-fn same(kind: i32, a: (Pid, RawFd), b: (Pid, RawFd)) -> io::Result<bool> {
+pub(crate) fn pidfd(pid: Pid, flags: i32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers and returns a new descriptor.
+    unsafe { own(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), flags)) }
+}
+
+fn compare(kind: i32, a: (Pid, RawFd), b: (Pid, RawFd)) -> io::Result<Ordering> {
     // SAFETY: these kinds of comparison take no pointers.
     let order =
         unsafe { libc::syscall(libc::SYS_kcmp, a.0.as_raw(), b.0.as_raw(), kind, a.1, b.1) };
-    Ok(Errno::result(order)? == 0)
+    Ok(match Errno::result(order)? {
+        0 => Ordering::Equal,
+        1 => Ordering::Less,
+        _ => Ordering::Greater,
+    })
+}
+
+fn same(kind: i32, a: (Pid, RawFd), b: (Pid, RawFd)) -> io::Result<bool> {
+    compare(kind, a, b).map(Ordering::is_eq)
+}
+
+/// An order of open file descriptions that means nothing, but lets them be searched.
+pub(crate) fn compare_descriptions(a: (Pid, RawFd), b: (Pid, RawFd)) -> io::Result<Ordering> {
+    compare(KCMP_FILE, a, b)
+}
+
+/// Likewise, an order of the tasks' descriptor tables for `CLONE_FILES`, and of their working directories for `CLONE_FS`.
+pub(crate) fn compare_resource(flag: i32, a: Pid, b: Pid) -> io::Result<Ordering> {
+    compare(if flag == libc::CLONE_FILES { KCMP_FILES } else { KCMP_FS }, (a, 0), (b, 0))
+}
+
+/// Whether `target` is what `epoll` watches under the number `watched`, the `nth` time that it lists that number.
+pub(crate) fn is_epoll_target(
+    target: (Pid, RawFd),
+    epoll: (Pid, RawFd),
+    (watched, nth): (RawFd, u32),
+) -> bool {
+    let slot = [epoll.1 as u32, watched as u32, nth];
+    let (first, second) = (target.0.as_raw(), epoll.0.as_raw());
+    // SAFETY: `slot` has the layout of `kcmp_epoll_slot`, which the call only reads.
+    unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_EPOLL_TFD, target.1, &slot) == 0 }
+}
+
+/// Whom a file signals: the `f_owner_ex` of its owner, and the signal if that is not SIGIO.
+pub(crate) fn signal_owner(file: &File) -> io::Result<([i32; 2], i32)> {
+    let (fd, mut owner) = (file.as_raw_fd(), [0i32; 2]);
+    // SAFETY: the first command stores two ints, and the second takes no pointer.
+    unsafe {
+        Errno::result(libc::fcntl(fd, F_GETOWN_EX, &mut owner))?;
+        Ok((owner, Errno::result(libc::fcntl(fd, F_GETSIG))?))
+    }
 }
 
 /// Whether two descriptors, each of some process, share one description: one offset, one set of flags.

@@ -43,6 +43,12 @@ pub fn relay_to(child: Pid) {
     set_disposition(libc::SIGXFSZ, libc::SIG_IGN);
 }
 
+/// The recipient is in another process `group`, so that gets whatever a terminal or anyone else sends to this one's.
+pub(crate) fn relay_to_group(group: Pid) {
+    witness::dismiss();
+    witness::start_for_group(Pid::from_raw(RECIPIENT.load(SeqCst)), group);
+}
+
 /// From now on, Ctrl-C and SIGTERM only set [`asked_to_stop`].
 pub fn stop_relaying() {
     RECIPIENT.store(0, SeqCst);

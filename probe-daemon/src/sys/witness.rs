@@ -12,7 +12,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 /// The kernel signals a group's members one after another, within far less than this.
-const PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const GROUP_TIMEOUT: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 /// What is closed where `close_range` is missing.
 const USUAL_DESCRIPTORS: RawFd = 1024;
 
@@ -22,11 +22,20 @@ static WITNESS: AtomicI32 = AtomicI32::new(0);
 
 /// Starts one that passes signals on to `program`. It ends with this process.
 pub fn start(program: Pid) {
+    spawn(program, None);
+}
+
+/// For a program in another `group`, to which a signal for this whole group is passed on.
+pub fn start_for_group(program: Pid, group: Pid) {
+    spawn(program, Some(group));
+}
+
+fn spawn(program: Pid, group: Option<Pid>) {
     let Ok((ours, theirs)) = UnixStream::pair() else { return };
     // SAFETY: the child calls only `listen`, which is sound after a fork.
     match unsafe { libc::fork() } {
         -1 => {}
-        0 => listen(theirs.as_raw_fd(), program),
+        0 => listen(theirs.as_raw_fd(), program, group),
         pid => {
             WITNESS.store(pid, SeqCst);
             SOCKET.store(ours.into_raw_fd(), SeqCst);
@@ -50,7 +59,7 @@ pub fn dismiss() {
     }
 }
 
-fn listen(socket: RawFd, program: Pid) -> ! {
+fn listen(socket: RawFd, program: Pid, group: Option<Pid>) -> ! {
     // SAFETY: none of these calls allocates or locks, and each pointer is to a live value of the right size.
     unsafe {
         let mut signals = std::mem::zeroed();
@@ -67,9 +76,12 @@ fn listen(socket: RawFd, program: Pid) -> ! {
             let [signal, relay] = message.map(c_int::from);
             libc::sigemptyset(&raw mut signals);
             libc::sigaddset(&raw mut signals, signal);
-            let alone = libc::sigtimedwait(&raw const signals, std::ptr::null_mut(), &PATIENCE) < 0;
+            let alone =
+                libc::sigtimedwait(&raw const signals, std::ptr::null_mut(), &GROUP_TIMEOUT) < 0;
             if alone && relay == 1 {
                 libc::kill(program.as_raw(), signal);
+            } else if let Some(group) = group.filter(|_| !alone) {
+                libc::killpg(group.as_raw(), signal);
             }
         }
         libc::_exit(0)

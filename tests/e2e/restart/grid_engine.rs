@@ -103,9 +103,9 @@ fn a_rerun_starts_over_only_if_its_images_are_known_to_be_damaged() {
     };
     succeed(&mut run("0", "true"));
     let image = "ckpt.7/context_7.1";
-    sandbox.write(image, b"PROBECKP\x02\0\0\0");
+    sandbox.write(image, b"PROBECKP\x63\0\0\0");
     let said = fail(&mut run("1", "touch ran"), 1);
-    assert!(said.contains("format version 2"), "{said}");
+    assert!(said.contains("format version 99"), "{said}");
     assert!(sandbox.path(image).exists() && !sandbox.path("ran").exists());
 
     sandbox.write(image, "damaged");

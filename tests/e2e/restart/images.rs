@@ -104,7 +104,7 @@ fn a_damaged_image_is_refused_before_any_file_changes() {
         (&flipped[..], "it is damaged: a checksum fails"),
         (&sound[..sound.len() / 2], "it is damaged: it ends early"),
         (b"", "it is not a checkpoint"),
-        (b"PROBECKP\x02\0\0\0", "format version 2"),
+        (b"PROBECKP\x63\0\0\0", "format version 99"),
     ] {
         sandbox.write("bad", bytes);
         let said = fail(&mut sandbox.command("./probe restart bad"), 1);

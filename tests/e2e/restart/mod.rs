@@ -2,10 +2,16 @@
 
 mod blcr;
 mod cluster;
+mod connections;
 mod grid_engine;
 mod images;
+mod limits;
 mod moving;
+mod orphans;
+mod proof;
 mod refusals;
 pub mod sandbox;
 mod slurm;
 mod state;
+mod storage;
+mod streams;

@@ -126,3 +126,15 @@ fn the_restart_ends_as_the_job_does_and_the_job_as_the_restart() {
     let output = sandbox.command("./probe restart image").output().unwrap();
     assert_eq!((output.status.code(), text(&output.stderr)), (Some(7), String::new()));
 }
+
+#[test]
+fn lazy_binding_gets_room_for_a_processor_with_more_registers() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.start_job("binds_lazily", "");
+    if super::state::is_skipped(&sandbox, "binds_lazily") {
+        return;
+    }
+    sandbox.checkpoint_and_kill(job, "image");
+    assert_eq!(sandbox.finish(sandbox.restart("image")), "too little\n");
+    assert_eq!(sandbox.finish(restart_without(&sandbox, "same-registers", "image")), "enough\n");
+}

@@ -3,23 +3,25 @@
 use std::fs;
 
 use super::sandbox::{Sandbox, assert_counted};
+use super::state::{is_skipped, programs_in};
 use crate::support::{fail, is_root, program, succeed};
 
 #[test]
 fn what_cannot_be_restored_is_named_and_the_job_runs_on() {
-    for (thing, name) in [
-        ("socket", "is a connected socket"),
-        ("device", "(/dev/ptmx) is a device"),
-        ("inotify", "inotify"),
-    ] {
-        let sandbox = Sandbox::new();
-        let job = sandbox.start_job("holds", thing);
+    for (name, source) in programs_in("restart/refused/") {
+        let refusal = source.lines().find_map(|line| line.strip_prefix("// refusal: ")).unwrap();
+        let sandbox =
+            if source.contains("// own-user:") { Sandbox::of_own_user() } else { Sandbox::new() };
+        let job = sandbox.start(&sandbox.bring(&program(&name)));
+        if is_skipped(&sandbox, &name) {
+            continue;
+        }
         sandbox.write("image", "the previous one");
         let said = fail(
             &mut sandbox.command(&format!("./probe checkpoint {} -o image --kill", job.pid())),
             1,
         );
-        assert!(said.contains("(holds): descriptor 3 ") && said.contains(name), "{said}");
+        assert!(said.contains(refusal) && said.contains("the job runs on"), "{name}: {said}");
         assert_eq!(sandbox.read("image"), "the previous one");
         assert_eq!(sandbox.finish(job), "ok\n");
     }
@@ -49,9 +51,11 @@ fn a_seccomp_filter_is_trusted_only_if_the_checkpoint_shares_it() {
 fn the_job_is_not_killed_unless_its_image_was_written() {
     let sandbox = Sandbox::new();
     let job = sandbox.start_job("counts", "");
-    for (path, complaint) in
-        [("/dev/full", "the disk is full"), ("missing/image", "does not exist")]
-    {
+    for (path, complaint) in [
+        ("/dev/full", "the disk is full"),
+        ("/dev/null", "keeps nothing"),
+        ("missing/image", "does not exist"),
+    ] {
         let said = fail(
             &mut sandbox.command(&format!("./probe checkpoint {} -o {path} --kill", job.pid())),
             1,

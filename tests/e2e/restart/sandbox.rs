@@ -161,6 +161,22 @@ impl Sandbox {
         command
     }
 
+    /// A command that runs `script` under `shell`.
+    pub fn script(&self, shell: &str, script: &str) -> Command {
+        let mut command = self.command(&format!("{shell} -c"));
+        command.arg(script);
+        command
+    }
+
+    /// The names in the folder `name`, in order.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(name)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
     /// Starts a command whose output goes to the files `out` and `err`.
     pub fn spawn(&self, command: &mut Command) -> Job {
         Job(command.stdout(self.append_to("out")).stderr(self.append_to("err")).spawn().unwrap())
@@ -168,7 +184,11 @@ impl Sandbox {
 
     /// Starts a command under `cr_run`, and waits until it makes the file `ready`.
     pub fn start(&self, line: &str) -> Job {
-        self.when_ready(self.spawn(&mut self.command(&format!("./cr_run {line}"))))
+        self.start_unmarked(&format!("./cr_run {line}"))
+    }
+
+    pub fn start_unmarked(&self, line: &str) -> Job {
+        self.when_ready(self.spawn(&mut self.command(line)))
     }
 
     pub fn when_ready(&self, mut job: Job) -> Job {
@@ -231,3 +251,6 @@ impl Sandbox {
         fs::remove_file(self.path("go")).unwrap();
     }
 }
+
+/// A command of a shell that makes the file `ready`, and waits for `go`.
+pub const AWAIT_GO: &str = "sh -c 'touch ready; until [ -e go ]; do sleep 0.02; done'";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::sandbox::{Job, Sandbox, assert_counted, eventually};
 use crate::support::{program, repository, succeed, text};
 
-fn programs_in(folder: &str) -> Vec<(String, String)> {
+pub fn programs_in(folder: &str) -> Vec<(String, String)> {
     let paths = fs::read_dir(repository().join("tests/programs").join(folder))
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -24,13 +24,29 @@ fn programs_in(folder: &str) -> Vec<(String, String)> {
     programs
 }
 
+/// Whether the program has said that this kernel lacks what it tests.
+pub fn is_skipped(sandbox: &Sandbox, name: &str) -> bool {
+    let said = sandbox.read("out");
+    if let Some(what) = said.strip_prefix("lacks ") {
+        let line = format!("SKIPPED {name}: needs {what}");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    }
+    said.starts_with("lacks ")
+}
+
 fn survives(sandbox: &Sandbox, name: &str) {
     eprintln!("{name}");
-    let job = sandbox.start(&sandbox.bring(&program(name)));
+    let source = fs::read_to_string(repository().join(format!("tests/programs/{name}.c"))).unwrap();
+    let isolation = if source.contains("// isolated:") { "unshare -Uc --ipc" } else { "" };
+    let job = sandbox.start(&format!("{isolation} {}", sandbox.bring(&program(name))));
+    if is_skipped(sandbox, name) {
+        return;
+    }
     sandbox.checkpoint(&job, "-o first");
     sandbox.checkpoint_and_kill(job, "second");
+    succeed(&mut sandbox.command("./probe restart --check second"));
     let job = sandbox.restart("second");
-    sandbox.checkpoint(&job, "-o third");
+    sandbox.checkpoint(&job, "-o third --incremental second");
     assert_eq!(sandbox.finish(job), "ok\n");
     for image in ["first", "third"] {
         sandbox.rewind();
@@ -38,11 +54,17 @@ fn survives(sandbox: &Sandbox, name: &str) {
     }
 }
 
+/// `PROBE_TEST_PROGRAM` chooses one.
 #[test]
 fn each_kind_of_state_survives_restarts_without_privileges() {
-    for (name, _) in programs_in("restart/") {
-        survives(&Sandbox::new(), &name);
-    }
+    let only = std::env::var("PROBE_TEST_PROGRAM").unwrap_or_default();
+    let fails =
+        |name: &String| std::panic::catch_unwind(|| survives(&Sandbox::new(), name)).is_err();
+    let names = programs_in("restart/")
+        .into_iter()
+        .map(|(name, _)| name)
+        .filter(|name| name.ends_with(&only));
+    assert_eq!(names.filter(fails).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -13,8 +14,9 @@
 
 static inline void announce(void) { CHECK(mknod("ready", S_IFREG | 0600, 0) == 0); }
 
+// It gives up after some ten minutes, so that a failed test leaves no process behind.
 static inline void await_go(void) {
-    while (access("go", F_OK) != 0) usleep(2000);
+    for (int tries = 300000; access("go", F_OK) != 0; usleep(2000)) CHECK(--tries > 0);
 }
 
 // The test checkpoints and restarts the program while it is in here.
@@ -53,4 +55,50 @@ static inline int status_of(pid_t child) {
     int status;
     CHECK(waitpid(child, &status, 0) == child);
     return status;
+}
+
+// Runs `check` in a child, which must exit with 0 or die of a signal. Returns its wait status.
+static inline int in_child(void (*check)(void)) {
+    pid_t child = fork();
+    if (child == 0) check(), _exit(0);
+    return status_of(child);
+}
+
+// The value of a line such as "Pss:  12 kB" or "VmFlags: rd wr", for the mapping that starts at `start`.
+static inline const char *detail_of(const void *start, const char *key) {
+    static char line[512];
+    char heading[32];
+    snprintf(heading, sizeof heading, "%08lx-", (unsigned long)start);
+    FILE *smaps = fopen("/proc/self/smaps", "r");
+    for (int found = 0; fgets(line, sizeof line, smaps);) {
+        found |= !strncmp(line, heading, strlen(heading));
+        if (found && !strncmp(line, key, strlen(key))) return fclose(smaps), line + strlen(key);
+    }
+    CHECK(!"the mapping is there");
+}
+
+// A mapping that no neighbour merges with.
+static inline char *map_apart(size_t bytes) {
+    char *start = map(bytes + 2 * PAGE, MAP_PRIVATE, -1);
+    CHECK(mprotect(start, PAGE, PROT_NONE) == 0 && mprotect(start + PAGE + bytes, PAGE, PROT_NONE) == 0);
+    return start + PAGE;
+}
+
+// For a program that needs what this kernel lacks. The test then says that it is skipped.
+static inline int lacks(const char *what) {
+    printf("lacks %s\n", what);
+    fflush(stdout);
+    be_restarted();
+    return 0;
+}
+
+// Gives `fd` to a child that asks to be left out of checkpoints, and that ends with this process.
+static inline void hand_to_stranger(int fd) {
+    int started[2];
+    CHECK(pipe2(started, O_CLOEXEC) == 0);
+    if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        execle("/bin/sleep", "sleep", "600", NULL, (char *[]){"PROBE_CHECKPOINT_OMIT=1", NULL});
+    }
+    CHECK(close(fd) == 0 && close(started[1]) == 0 && read(started[0], &fd, 1) == 0 && close(started[0]) == 0);
 }

@@ -9,8 +9,9 @@ use nix::unistd::Pid;
 
 use crate::cli::output;
 use crate::events::Subscriber;
-use crate::restart::{Base, CheckpointOptions, Destination, Existing, Scope, checkpoint};
-use crate::sys::relay;
+use crate::restart::{
+    Base, CheckpointOptions, Destination, Existing, Policy, Scope, checkpoint_with, lock_image,
+};
 
 /// Save a running job, with all its descendants, to an image that `probe restart` resumes
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// The image to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Keep the job stopped, and kill it once the image is safely on disk
+    /// Keep the job stopped, and kill it once the image is proved to restart and is safely on disk
     #[arg(long)]
     kill: bool,
     /// Write only the pages that differ from image BASE, which a restart then needs too
@@ -41,6 +42,9 @@ pub struct Arguments {
     /// Also embed mapped data files of more than 256 MiB
     #[arg(long)]
     save_all: bool,
+    /// Save connections that leave the job as closed, rather than refuse them
+    #[arg(long)]
+    close_connections: bool,
     /// Print a summary as JSON
     #[arg(long)]
     json: bool,
@@ -66,8 +70,9 @@ impl Arguments {
     }
 
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        super::prepare_to_checkpoint();
+        let _lock = if self.is_streamed() { None } else { lock_image(&self.output, events)? };
         let (base, existing) = self.base()?;
-        relay::catch_requests_to_stop();
         let destination = if self.is_streamed() {
             ensure!(!self.json, "the image and --json cannot both go to stdout; give -o a file");
             ensure!(
@@ -85,8 +90,14 @@ impl Arguments {
             base,
             track_changes: self.incremental.is_some() && !self.kill,
         };
-        let taken =
-            checkpoint(Scope::Tree(Pid::from_raw(self.pid)), destination, &options, events)?;
+        let policy = Policy { prove: self.kill, close_connections: self.close_connections };
+        let taken = checkpoint_with(
+            Scope::Tree(Pid::from_raw(self.pid)),
+            destination,
+            &options,
+            policy,
+            events,
+        )?;
         let summary = taken.summary.clone();
         if self.kill {
             taken.signal(libc::SIGKILL);

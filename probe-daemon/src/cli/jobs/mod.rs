@@ -4,6 +4,7 @@ mod batch;
 pub(super) mod blcr;
 mod checkpoint;
 mod integrate;
+mod job_control;
 mod restart;
 
 use std::fs::File;
@@ -11,9 +12,12 @@ use std::io;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
+
+use nix::unistd::Pid;
 
 use crate::events::Subscriber;
-use crate::sys::{descriptor, relay};
+use crate::sys::{descriptor, headroom, relay};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,6 +40,23 @@ impl Command {
             Self::Blcr(arguments) => Ok(arguments.run(events)),
         }
     }
+}
+
+/// How long a checkpoint may take to end by itself, once it has been asked to.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Makes sure that this process, which does nothing but checkpoint, never stands in the job's way.
+fn prepare_to_checkpoint() {
+    headroom::be_killed_first(Pid::this());
+    relay::catch_requests_to_stop();
+    // A file server that hangs heeds only a fatal signal. The job runs on whenever this process dies.
+    let _ = std::thread::Builder::new().spawn(|| {
+        while !relay::asked_to_stop() {
+            std::thread::sleep(CANCEL_TIMEOUT / 10);
+        }
+        std::thread::sleep(CANCEL_TIMEOUT);
+        relay::die_by(libc::SIGTERM);
+    });
 }
 
 /// Ends as the job did: with its exit code, or by its signal.

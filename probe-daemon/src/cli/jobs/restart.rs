@@ -1,18 +1,19 @@
 //! `probe restart`.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use crate::cli::output;
 use crate::events::Subscriber;
-use crate::restart::{self, Leadership, Reader, Ready, Relocation, RestartOptions};
-use crate::sys::relay;
+use crate::restart::{self, Extent, Leadership, Reader, Ready, Relocation, RestartOptions};
+use crate::sys::{descriptor, relay};
 
 /// Resume a job from its checkpoint, pass signals on to it, and exit as it does
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   probe restart job.ckpt
+  probe restart --check job.ckpt
   probe restart job.ckpt --relocate /scratch/node3=/scratch/node7")]
 pub struct Arguments {
     /// The image, or - for stdin
@@ -23,6 +24,12 @@ pub struct Arguments {
     /// Restart even if this processor lacks features that the first one had
     #[arg(long)]
     ignore_cpu: bool,
+    /// Only prove that the image restarts here, without running the job or changing a file
+    #[arg(long)]
+    check: bool,
+    /// For root's checkpoint of another user's job: check a description without pages, as that user
+    #[arg(long, hide = true, requires = "check")]
+    as_owner: bool,
 }
 
 impl Arguments {
@@ -31,21 +38,29 @@ impl Arguments {
             path if path == Path::new("-") => Reader::from_stream(super::inherited(0)?)?,
             path => Reader::open(path)?,
         };
-        // In a group or session of its own, the job would lose the terminal and its Ctrl-C.
-        let may_lead = File::open("/dev/tty").is_err();
         let options = RestartOptions {
             relocations: self.relocate,
-            leadership: Leadership { group: may_lead, session: may_lead },
+            leadership: Leadership { group: true, session: true },
             ignore_cpu: self.ignore_cpu,
         };
-        Ok(see_through(restart::restart(image, &options, events)?)?)
+        if self.as_owner {
+            descriptor::close_inherited()?;
+            restart::become_owner(&image)?;
+            restart::check(image, Extent::Description, &options, events)?;
+        } else if self.check {
+            restart::check(image, Extent::Whole, &options, events)?;
+            output::print(format_args!("{} can be restarted here\n", self.image.display()))?;
+        } else {
+            return Ok(see_through(restart::restart(image, &options, events)?)?);
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
 /// Runs the job to its end.
 pub(super) fn see_through(job: Ready) -> restart::Result<ExitCode> {
     relay::relay_to(job.root());
-    let status = job.run().wait();
+    let status = super::job_control::run(job);
     relay::stop_relaying();
     status.map(super::end_like)
 }

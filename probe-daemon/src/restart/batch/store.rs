@@ -13,7 +13,9 @@ use crate::events::{Event, Subscriber};
 use crate::files::PendingFile;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::proc::Stat;
-use crate::restart::{CheckpointOptions, Destination, Existing, Scope, Taken, checkpoint};
+use crate::restart::{
+    CheckpointOptions, Destination, Existing, Policy, Scope, Taken, checkpoint_with,
+};
 
 const LOG: &str = "ckpt.log";
 /// Holds 1 or 2, the number of the newer image.
@@ -110,7 +112,8 @@ impl Store {
         (Stat::of(pid).ok()?.get(Stat::START_TIME) == started.parse::<i64>().ok()?).then_some(pid)
     }
 
-    /// Checkpoints the job into the older image. With `hold`, it stays stopped until the result is dropped.
+    /// Checkpoints the job into the older image. With `hold`, the image is proved to restart,
+    /// and the job stays stopped until the result is dropped.
     pub fn checkpoint(&self, pid: Pid, hold: bool) -> Result<Taken> {
         // Where a network file system has no locks, the second of two checkpoints fails to attach instead.
         let _ = self.log.lock();
@@ -118,10 +121,11 @@ impl Store {
         let [_, older] = self.newest_first();
         let taken = Destination::file(&self.image(older), Existing::Replace)
             .and_then(|image| {
-                checkpoint(
+                checkpoint_with(
                     Scope::Tree(pid),
                     image,
                     &CheckpointOptions { hold, ..Default::default() },
+                    Policy { prove: hold, ..Policy::default() },
                     self,
                 )
             })

@@ -1,17 +1,16 @@
 //! Keeps the memory of one process as it was at the pause, until it has been written.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
 
 use nix::unistd::Pid;
+use rangemap::RangeSet;
 
 use super::Base;
-use super::pages::{CHUNK_BYTES, Piece, Still};
-use super::rehearsal::Rehearsal;
+use super::pages::{self, FrozenMemory, Piece, ProcessMemory, Staged};
+use super::prescan::Prescan;
 use crate::capture::{Forker, Hazard};
-use crate::model::{PageNumber, Span};
+use crate::model::Span;
 use crate::restart::error::{JobError, Result};
-use crate::restart::format::Chunk;
 use crate::restart::proc::Stat;
 use crate::restart::state::layout::Layout;
 use crate::restart::state::maps;
@@ -19,29 +18,50 @@ use crate::sys::ptrace::{FrozenCopy, StoppedProcess};
 
 pub struct Snapshot {
     pub pid: Pid,
-    pub still: Still,
-    /// Without one, the process itself stays stopped.
-    copy: Option<RefCell<FrozenCopy>>,
-    /// The pages that a copy lacks, read before the process runs on.
-    early: Vec<(Chunk, Vec<u8>)>,
+    /// The process's id in the image.
+    id: i32,
+    /// The id of a fork of it. Without one, the process itself stays stopped.
+    fork: Option<Pid>,
+    copy: RefCell<Option<FrozenCopy>>,
+    /// The pages that a fork lacks, read before the process runs on.
+    early: Vec<Staged>,
+    clean: Option<RangeSet<u64>>,
 }
 
 pub fn fork(
     pid: Pid,
     stopped: &mut StoppedProcess,
-    rehearsal: &mut Rehearsal,
+    prescan: &mut Prescan,
 ) -> std::result::Result<FrozenCopy, Hazard> {
-    match rehearsal.forker(pid)?.fork(stopped) {
-        // It has run another program since the rehearsal.
+    match prescan.forker(pid)?.fork(stopped) {
+        // It has run another program since the prescan.
         Err(Hazard::NoGadgets) => Forker::prepare(pid)?.fork(stopped),
         copy => copy,
     }
 }
 
 impl Snapshot {
-    /// `id` is the process's id in the image.
-    pub fn new(pid: Pid, id: i32, clean: Option<HashSet<PageNumber>>) -> Result<Self> {
-        Ok(Self { pid, still: Still::open(id, pid, clean)?, copy: None, early: Vec::new() })
+    /// `clean` has the addresses that are known to be as in the base.
+    pub fn new(pid: Pid, id: i32, clean: Option<RangeSet<u64>>) -> Self {
+        Self { pid, id, fork: None, copy: RefCell::new(None), early: Vec::new(), clean }
+    }
+
+    pub fn frozen(&self) -> Result<FrozenMemory> {
+        FrozenMemory::open(self.fork.unwrap_or(self.pid), self.fork.is_some())
+    }
+
+    pub fn memory<'a>(
+        &'a self,
+        template: Option<(&Self, &'a Layout)>,
+    ) -> Result<ProcessMemory<'a>> {
+        let template =
+            template.map(|(snapshot, layout)| snapshot.frozen().map(|memory| (memory, layout)));
+        Ok(ProcessMemory {
+            id: self.id,
+            own: self.frozen()?,
+            template: template.transpose()?,
+            clean: self.clean.as_ref(),
+        })
     }
 
     /// Takes the pages from `copy` from now on. The process must still be stopped.
@@ -51,59 +71,69 @@ impl Snapshot {
         layout: &Layout,
         base: Option<&Base>,
     ) -> Result<()> {
-        let mut buffer = Vec::new();
-        for mapping in layout.mappings.iter().filter(|mapping| mapping.is_lost_in_fork()) {
-            buffer.resize(CHUNK_BYTES, 0);
-            for piece in self.still.pieces(mapping)? {
-                let (chunk, stored) = piece.read(base, &mut buffer)?;
-                self.early.push((chunk, stored.into()));
-            }
+        let lost: Vec<_> = layout
+            .mappings
+            .iter()
+            .filter(|it| it.is_lost_in_fork() && it.backing.is_private())
+            .collect();
+        if !lost.is_empty() {
+            let memory = self.memory(None)?;
+            let pieces = lost
+                .into_iter()
+                .map(|mapping| memory.pieces(mapping))
+                .collect::<Result<Vec<_>>>()?;
+            self.early = pages::stage(&pieces.into_iter().flatten().collect::<Vec<_>>(), base)?;
         }
-        self.copy = Some(copy.into());
+        (self.fork, self.copy) = (Some(copy.pid()), Some(copy).into());
         Ok(())
     }
 
     /// Finishes the handing over, once the process runs again.
     pub fn settle(&mut self, layout: &mut Layout) -> Result<()> {
-        let Some(copy) = self.copy.as_mut().map(RefCell::get_mut) else { return Ok(()) };
+        let Some(copy) = self.copy.get_mut() else { return Ok(()) };
         copy.settle()?;
         copy.wipe_frames()?;
-        self.still.follow(copy.pid())?;
         let areas = maps::detailed(copy.pid())?;
-        for mapping in layout.mappings.iter_mut().filter(|mapping| !mapping.is_lost_in_fork()) {
+        for mapping in
+            layout.mappings.iter_mut().filter(|it| !it.is_lost_in_fork() && it.backing.is_private())
+        {
             let next = areas.get(areas.partition_point(|area| area.span.end <= mapping.span.start));
             let area =
                 next.filter(|area| area.span.contains(mapping.span.start) && !area.has("wf"));
-            let changed =
-                || JobError::unsupported(self.pid, "it hid memory from forks just then; try again");
+            let changed = || JobError::busy(self.pid, "it hid memory from forks just then");
             mapping.populated = area.ok_or_else(changed)?.populated;
         }
         Ok(())
     }
 
-    pub fn pieces<'a>(&'a self, layout: &'a Layout) -> Result<Vec<Piece<'a>>> {
-        let mut pieces: Vec<_> =
-            self.early.iter().map(|(chunk, stored)| Piece::Read(chunk, stored)).collect();
-        for mapping in &layout.mappings {
-            if self.copy.is_none() || !mapping.is_lost_in_fork() {
-                pieces.extend(self.still.pieces(mapping)?);
-            }
+    pub fn pieces<'a>(
+        &'a self,
+        memory: &'a ProcessMemory,
+        layout: &'a Layout,
+    ) -> Result<Vec<Piece<'a>>> {
+        let mut pieces: Vec<_> = self.early.iter().map(Piece::Staged).collect();
+        for mapping in
+            layout.mappings.iter().filter(|it| self.fork.is_none() || !it.is_lost_in_fork())
+        {
+            pieces.extend(memory.pieces(mapping)?);
         }
         Ok(pieces)
     }
 
     /// Lets go of pages that are in the image, so that the process can write to them without their being copied.
     pub fn release(&self, span: Span) -> Result<()> {
-        if let Some(copy) = &self.copy {
-            copy.borrow_mut().discard(span)?;
-        }
-        Ok(())
+        Ok(self.copy.borrow_mut().as_mut().map_or(Ok(()), |copy| copy.discard(span))?)
+    }
+
+    /// Kills the fork.
+    pub fn abandon(&self) {
+        self.copy.take();
     }
 
     /// Fails if the memory's owner has been killed, since some of what was read might then be blank.
     pub fn confirm(&self) -> Result<()> {
-        let owner = self.copy.as_ref().map_or(self.pid, |copy| copy.borrow().pid());
-        let stopped = Stat::of(owner).is_ok_and(|stat| stat.is_traced_and_stopped());
+        let stopped =
+            Stat::of(self.fork.unwrap_or(self.pid)).is_ok_and(|stat| stat.is_traced_and_stopped());
         let why = "it, or Probe's copy of it, was killed, perhaps for lack of memory";
         if stopped { Ok(()) } else { Err(JobError::unsupported(self.pid, why)) }
     }

@@ -4,13 +4,13 @@
 //! clearing writes the image's id into padding in the vDSO's header. That also dirties its page, which any
 //! clearing by another program would undo.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
+use rangemap::RangeSet;
 
-use crate::model::{Address, PageNumber, Span};
+use crate::model::Address;
 use crate::restart::error::{Doing, Result};
 use crate::restart::state::layout::Layout;
 use crate::restart::state::vdso::PADDING;
@@ -43,8 +43,8 @@ fn open_memory(pid: Pid) -> std::io::Result<File> {
     File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))
 }
 
-/// The pages of a stopped process that are as they were in image `base`, if the kernel knows.
-pub fn clean_pages(pid: Pid, layout: &Layout, base: u64) -> Result<Option<HashSet<PageNumber>>> {
+/// The addresses in a stopped process that are as they were in image `base`, if the kernel knows.
+pub fn clean_pages(pid: Pid, layout: &Layout, base: u64) -> Result<Option<RangeSet<u64>>> {
     let is_marked = |place: &Address| {
         let mut found = [0; PADDING.end - PADDING.start];
         let read = open_memory(pid).and_then(|memory| memory.read_exact_at(&mut found, place.0));
@@ -54,11 +54,12 @@ pub fn clean_pages(pid: Pid, layout: &Layout, base: u64) -> Result<Option<HashSe
         return Ok(None);
     }
     let search = || -> std::io::Result<_> {
-        let (pagemap, mut clean) = (Pagemap::open(pid)?, HashSet::new());
+        let (pagemap, mut clean) = (Pagemap::open(pid)?, RangeSet::new());
         for mapping in
             layout.mappings.iter().filter(|mapping| mapping.span.len() <= LARGEST_SEARCHED_BYTES)
         {
-            clean.extend(pagemap.clean(mapping.span)?.into_iter().flat_map(Span::pages));
+            clean
+                .extend(pagemap.clean(mapping.span)?.into_iter().map(|run| run.start.0..run.end.0));
         }
         Ok(Some(clean))
     };

@@ -1,27 +1,29 @@
 //! Finds the processes of a job and stops them all, parents first, so that none can start another unseen.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use crate::model::{Address, Span};
+use super::orphans;
+use super::prescan::Prescan;
+use super::stop::{self, Frozen};
 use crate::restart::error::{JobError, Result};
 use crate::restart::proc::{self, Stat};
-use crate::restart::rebuild::Sign;
+use crate::restart::rebuilding::Rebuilding;
 use crate::restart::state::identity::Role;
-use crate::restart::state::maps;
 use crate::sys::keeper::is_keeper;
 use crate::sys::open_files::same_address_space;
-use crate::sys::process_handle::ProcessHandle;
-use crate::sys::ptrace::{PtraceError, Stop, Stopped, StoppedProcess};
+use crate::sys::ptrace::PtraceError;
 
 /// A process with this in its environment is left out of checkpoints, with its descendants.
 pub const OMIT_VARIABLE: &str = "PROBE_CHECKPOINT_OMIT";
 
-const MOST_NUDGES: usize = 500;
-const NUDGE: Duration = Duration::from_micros(20);
 /// How long a process that has begun to exit may take to finish.
-const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A restart puts all the job's processes in one namespace of each of these kinds.
+const NAMESPACES: [(&str, &str); 5] =
+    [("pid", "PID"), ("mnt", "mount"), ("net", "network"), ("ipc", "IPC"), ("uts", "host-name")];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -33,7 +35,7 @@ pub enum Scope {
 }
 
 pub enum Found {
-    Stopped(StoppedProcess),
+    Stopped(Frozen),
     /// With this wait status.
     Ended(i32),
     /// It is this process, or has asked to be left out. Its parent is told that it exited with status 0.
@@ -46,17 +48,22 @@ pub struct Member {
     pub found: Found,
 }
 
+impl Member {
+    pub fn frozen(&mut self) -> Option<&mut Frozen> {
+        if let Found::Stopped(frozen) = &mut self.found { Some(frozen) } else { None }
+    }
+}
+
 fn is_omitted(pid: Pid) -> bool {
-    let environment = proc::read(pid, "environ").unwrap_or_default();
-    let marker = format!("{OMIT_VARIABLE}=");
-    pid == Pid::this()
-        || environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(marker.as_bytes()))
+    pid == Pid::this() || proc::variable(pid, OMIT_VARIABLE).is_some()
 }
 
 /// The roots of a job that was restarted under `keeper`.
 fn kept_by(keeper: Pid) -> Result<Vec<(Pid, Role)>> {
-    let (second, mut others): (Vec<_>, _) =
-        proc::children(keeper)?.into_iter().partition(|&pid| is_keeper(pid));
+    let (second, mut others): (Vec<_>, _) = proc::children(keeper)?
+        .into_iter()
+        .filter(|&pid| !orphans::is_snapshot(pid))
+        .partition(|&pid| is_keeper(pid));
     let roots = match second.first() {
         Some(&second) => proc::children(second)?,
         None => others.drain(..others.len().min(1)).collect(),
@@ -66,7 +73,7 @@ fn kept_by(keeper: Pid) -> Result<Vec<(Pid, Role)>> {
 }
 
 impl Scope {
-    fn id(self) -> Pid {
+    pub(super) fn id(self) -> Pid {
         let (Self::Tree(id) | Self::Process(id) | Self::Group(id) | Self::Session(id)) = self;
         id
     }
@@ -86,15 +93,12 @@ impl Scope {
     /// The processes of a group or session whose parents are outside it, oldest first.
     fn eldest(self) -> Result<Vec<(Pid, Role)>> {
         let all = proc::numbers_in("/proc")?.into_iter().map(Pid::from_raw);
-        let facts = all.filter(|&pid| self.holds(pid) && !is_omitted(pid)).filter_map(|pid| {
-            let stat = Stat::of(pid).ok().filter(|stat| !stat.is_zombie())?;
-            Some((
-                pid != self.id(),
-                stat.get(Stat::START_TIME),
-                pid,
-                Pid::from_raw(stat.get(Stat::PARENT) as i32),
-            ))
-        });
+        let facts = all
+            .filter(|&pid| self.holds(pid) && !is_omitted(pid) && !orphans::is_snapshot(pid))
+            .filter_map(|pid| {
+                let stat = Stat::of(pid).ok().filter(|stat| !stat.is_zombie())?;
+                Some((pid != self.id(), stat.get(Stat::START_TIME), pid, stat.pid(Stat::PARENT)))
+            });
         let mut eldest: Vec<_> = facts.filter(|&(.., parent)| !self.holds(parent)).collect();
         eldest.sort();
         let role = |parent| if parent == eldest[0].3 { Role::Root } else { Role::Orphan };
@@ -120,8 +124,8 @@ impl Scope {
         let (Self::Tree(pid) | Self::Process(pid)) = self else {
             return Ok((self.eldest()?, self));
         };
-        if Sign::is_shown_by(pid) {
-            return Err(JobError::unsupported(pid, "it is still being restarted, so try again"));
+        if Rebuilding::is_announced_by(pid) {
+            return Err(JobError::busy(pid, "it is still being restarted"));
         }
         match [pid].into_iter().chain(proc::children(pid)?).find(|&pid| is_keeper(pid)) {
             Some(keeper) => Ok((kept_by(keeper)?, Self::Tree(keeper))),
@@ -130,73 +134,40 @@ impl Scope {
     }
 }
 
-/// Lets a thread take the signal that it has already been handed, and leave the vDSO, which another
-/// kernel replaces.
-fn settle(mut thread: Stopped, vdso: Span) -> Result<Stopped> {
-    for _ in 0..MOST_NUDGES {
-        if matches!(thread.reason(), Stop::Signal(_)) {
-            thread.interrupt_again()?;
-            thread = thread.resume()?.wait()?;
-        } else if thread.reason() == Stop::Interrupt
-            && vdso.contains(Address(thread.registers()?.rip))
-        {
-            let running = thread.resume()?;
-            std::thread::sleep(NUDGE);
-            thread = running.stop()?;
-        } else {
-            break;
-        }
-    }
-    Ok(thread)
-}
-
-fn seize(pid: Pid) -> Result<StoppedProcess> {
-    loop {
-        let mut process = StoppedProcess::seize(pid)?;
-        let vdso =
-            maps::outline(pid)?.into_iter().find(|area| area.path == "[vdso]").unwrap_or_default();
-        for thread in std::mem::take(&mut process.threads) {
-            match settle(thread, vdso.span) {
-                Err(JobError::Ptrace(PtraceError::Gone(_))) => {}
-                settled => process.threads.push(settled?),
-            }
-        }
-        // A thread that ran on for a moment may have started another, or ended.
-        let stat = Stat::of(pid)?;
-        if stat.is_zombie() {
-            return Err(PtraceError::Gone(pid).into());
-        } else if stat.get(Stat::THREADS) == process.threads.len() as i64 {
-            return Ok(process);
-        }
-    }
-}
-
 /// `None` for a process that has vanished, as those do whose parent ignores SIGCHLD.
-fn stop(pid: Pid) -> Result<Option<Found>> {
+fn stop(pid: Pid, prescan: &mut Prescan) -> Result<Option<Found>> {
     if is_omitted(pid) {
         return Ok(Some(Found::Omitted));
     }
-    match seize(pid) {
+    match stop::seize(pid, prescan.injection(pid)) {
         Err(JobError::Ptrace(PtraceError::Gone(_))) => {}
         stopped => return Ok(Some(Found::Stopped(stopped?))),
     }
-    let ended = ProcessHandle::open(pid).map(|handle| handle.has_ended_within(Some(EXIT_PATIENCE)));
-    match Stat::of(pid) {
-        Err(_) => Ok(None),
-        Ok(stat) if ended.unwrap_or(true) => {
-            Ok(Some(Found::Ended(stat.get(Stat::EXIT_STATUS) as i32)))
+    let started = std::time::Instant::now();
+    while started.elapsed() < EXIT_TIMEOUT {
+        match Stat::of(pid) {
+            Err(_) => return Ok(None),
+            Ok(stat) if stat.is_zombie() && stat.get(Stat::THREADS) <= 1 => {
+                return Ok(Some(Found::Ended(stat.get(Stat::EXIT_STATUS) as i32)));
+            }
+            Ok(_) => std::thread::sleep(Duration::from_micros(200)),
         }
-        Ok(_) => Err(JobError::unsupported(pid, "its main thread has ended before the others")),
     }
+    Err(JobError::unsupported(pid, "its main thread has ended before the others"))
 }
 
 fn check_kinship(parent: Pid, child: Pid) -> Result<()> {
-    if is_keeper(child) || Sign::is_shown_by(child) {
+    if is_keeper(child) || Rebuilding::is_announced_by(child) {
         let why = "it is a restart within the job; checkpoint it by its own process id";
         return Err(JobError::unsupported(parent, why));
     }
-    if proc::link(parent, "ns/pid")? != proc::link(child, "ns/pid")? {
-        return Err(JobError::unsupported(child, "it is in a PID namespace of its own"));
+    if let Some((_, name)) =
+        NAMESPACES.iter().find(|(kind, _)| !proc::shares_namespace(parent, child, kind))
+    {
+        return Err(JobError::unsupported(
+            child,
+            format_args!("it is in a {name} namespace of its own"),
+        ));
     }
     if same_address_space(parent, child).unwrap_or(false) {
         return Err(JobError::unsupported(child, "it shares all its memory with its parent"));
@@ -204,33 +175,86 @@ fn check_kinship(parent: Pid, child: Pid) -> Result<()> {
     Ok(())
 }
 
-/// Parents come before their children.
-pub fn freeze(scope: Scope) -> Result<Vec<Member>> {
-    let gone = || JobError::from(PtraceError::Gone(scope.id()));
-    let (roots, scope) = scope.roots()?;
-    let mut members = Vec::new();
-    for (pid, role) in roots {
-        match stop(pid)? {
-            Some(found @ Found::Stopped(_)) => members.push(Member { pid, role, found }),
-            Some(Found::Omitted) if role == Role::Root => {
-                return Err(JobError::unsupported(pid, "it was started with `cr_run --omit`"));
-            }
-            _ => {}
-        }
-    }
-    members.first().filter(|first| first.role == Role::Root).ok_or_else(gone)?;
-    let mut next = 0;
-    while let Some(&Member { pid: parent, ref found, .. }) = members.get(next) {
+/// Stops the descendants of the members from `next` on.
+fn descend(
+    members: &mut Vec<Member>,
+    mut next: usize,
+    scope: Scope,
+    prescan: &mut Prescan,
+) -> Result<()> {
+    while let Some(member) = members.get_mut(next) {
         next += 1;
-        let children =
-            if matches!(found, Found::Stopped(_)) { proc::children(parent)? } else { Vec::new() };
-        for pid in children.into_iter().filter(|&pid| scope.holds(pid)) {
-            let Some(found) = stop(pid)? else { continue };
+        let parent = member.pid;
+        let children = if member.frozen().is_some() { proc::children(parent)? } else { Vec::new() };
+        for pid in
+            children.into_iter().filter(|&pid| scope.holds(pid) && !orphans::is_snapshot(pid))
+        {
+            let Some(found) = stop(pid, prescan)? else { continue };
             if matches!(found, Found::Stopped(_)) {
                 check_kinship(parent, pid)?;
             }
             members.push(Member { pid, role: Role::Child, found });
         }
     }
+    Ok(())
+}
+
+/// Parents come before their children.
+pub fn freeze(
+    asked: Scope,
+    prescan: &mut Prescan,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Member>> {
+    let (mut tops, scope) = asked.roots()?;
+    let (mut members, mut seen, mut doubtful) = (Vec::<Member>::new(), HashSet::new(), Vec::new());
+    // Until its parent is stopped, any process can become an orphan.
+    while !tops.is_empty() {
+        let first = members.len();
+        for (pid, role) in tops {
+            seen.insert(pid);
+            match stop(pid, prescan)? {
+                Some(found @ Found::Stopped(_)) => {
+                    members.first().map_or(Ok(()), |first| check_kinship(first.pid, pid))?;
+                    members.push(Member { pid, role, found });
+                }
+                Some(Found::Omitted) if role == Role::Root => {
+                    return Err(JobError::unsupported(pid, "it was started with `cr_run --omit`"));
+                }
+                _ => {}
+            }
+        }
+        let Some(root) =
+            members.first().filter(|first| first.role == Role::Root).map(|first| first.pid)
+        else {
+            break;
+        };
+        descend(&mut members, first, scope, prescan)?;
+        seen.extend(members[first..].iter().map(|member| member.pid));
+        let found = match scope {
+            Scope::Tree(pid) if pid == root => {
+                orphans::find(root, &seen, &mut prescan.elders, &mut doubtful)?
+            }
+            _ => asked
+                .roots()?
+                .0
+                .into_iter()
+                .map(|(pid, _)| pid)
+                .filter(|pid| !seen.contains(pid))
+                .collect(),
+        };
+        tops = found.into_iter().map(|pid| (pid, Role::Orphan)).collect();
+    }
+    members
+        .first()
+        .filter(|first| first.role == Role::Root)
+        .ok_or(PtraceError::Gone(asked.id()))?;
+    warnings.extend(doubtful.into_iter().map(|pid| {
+        let name = proc::name(pid).unwrap_or_default();
+        format!(
+            "PID {pid} ({}) has lost its parent and shares the job's files, but is left out; \
+             if the job started it, start the job under cr_run",
+            name.display()
+        )
+    }));
     Ok(members)
 }

@@ -3,7 +3,8 @@
 use crate::model::{PAGE_SIZE, PageNumber};
 
 pub const CHUNK_PAGES: usize = 256;
-const PLACE_BYTES: usize = 16;
+pub const CHUNK_BYTES: usize = CHUNK_PAGES * PAGE_SIZE;
+pub(super) const PLACE_BYTES: usize = 16;
 const HEAD_BYTES: usize = PLACE_BYTES + CHUNK_PAGES;
 
 /// What pages belong to.
@@ -17,11 +18,30 @@ pub enum Space {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mark {
-    /// It is as a new mapping or file has it.
+    /// It is as a new mapping or file has it, or as the process's template has.
     Absent = 0,
     Stored = 1,
     /// It is the same as in the base image.
     Inherited = 2,
+    /// The process's template has a page here, and the process has none.
+    Discarded = 3,
+    /// Any access to it faults.
+    Guard = 4,
+}
+
+const MARKS: [Mark; 5] =
+    [Mark::Absent, Mark::Stored, Mark::Inherited, Mark::Discarded, Mark::Guard];
+
+impl Space {
+    /// Reads the start of a frame of pages.
+    pub(super) fn decode(place: &[u8]) -> Option<Self> {
+        let word = |at: usize| place.get(at..)?.first_chunk().map(|word| u32::from_le_bytes(*word));
+        match word(0)? {
+            0 => Some(Self::Memory(word(4)? as i32)),
+            1 => Some(Self::File(word(4)?)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,17 +80,12 @@ impl Chunk {
     /// Splits a frame's payload into the chunk and its pages' bytes.
     pub(super) fn decode(payload: &[u8]) -> Option<(Self, &[u8])> {
         let (head, bytes) = payload.split_at_checked(HEAD_BYTES)?;
-        let word = |at: usize| head[at..].first_chunk().map(|word| u32::from_le_bytes(*word));
-        let space = match word(0)? {
-            0 => Space::Memory(word(4)? as i32),
-            1 => Space::File(word(4)?),
-            _ => return None,
-        };
+        let space = Space::decode(head)?;
         let first = u64::from_le_bytes(*head[8..].first_chunk()?);
         first.checked_add(CHUNK_PAGES as u64)?.checked_mul(PAGE_SIZE as u64)?;
         let mut marks = [Mark::Absent; CHUNK_PAGES];
         for (mark, &byte) in marks.iter_mut().zip(&head[PLACE_BYTES..]) {
-            *mark = *[Mark::Absent, Mark::Stored, Mark::Inherited].get(usize::from(byte))?;
+            *mark = *MARKS.get(usize::from(byte))?;
         }
         Some((Self { space, first: PageNumber(first), marks }, bytes))
     }

@@ -1,12 +1,13 @@
 //! Frames: a kind, a length and a checksum, then that many bytes.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 
 pub const LINEAGE: u32 = 1;
 pub const JOB: u32 = 2;
 pub const PAGES: u32 = 3;
 pub const PACKED_PAGES: u32 = 4;
 pub const END: u32 = 5;
+pub const SECTION_END: u32 = 6;
 
 /// The limit on a frame, and on the job's description once unpacked.
 pub const LONGEST_BYTES: usize = 256 << 20;
@@ -63,6 +64,16 @@ impl Frame {
         self.payload.reserve(length as usize);
         let read = input.take(length.into()).read_to_end(&mut self.payload)?;
         if read == length as usize { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// Reads a frame's kind and the `start` of its payload, unchecked, and moves on to the next frame.
+    pub fn skim(input: &mut (impl Read + Seek), start: &mut [u8]) -> io::Result<u32> {
+        let mut head = [0u32; 3];
+        input.read_exact(bytemuck::cast_slice_mut(&mut head))?;
+        let [kind, length, _] = head;
+        let wanted = start.len().min(length as usize);
+        input.read_exact(&mut start[..wanted])?;
+        input.seek_relative(i64::from(length) - wanted as i64).map(|()| kind)
     }
 
     pub fn checked_payload(&self) -> io::Result<&[u8]> {

@@ -1,7 +1,7 @@
 //! The checkpoint image: a header that describes the job, then its pages in checksummed frames.
 //!
-//! `docs/checkpoint-format.md` is its specification. Frames of pages stand alone and come in any order,
-//! so that several threads can pack or unpack them at once, and an image can pass through a pipe.
+//! `docs/checkpoint-format.md` is its specification. Within a section, frames of pages stand alone and come in
+//! any order, so that several threads can pack or unpack them at once, and an image can pass through a pipe.
 
 mod chain;
 mod chunk;
@@ -15,13 +15,14 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-pub use chain::load;
-pub use chunk::{CHUNK_PAGES, Chunk, Mark, Space};
+pub use chain::{Loader, Run, kept_name};
+pub use chunk::{CHUNK_BYTES, CHUNK_PAGES, Chunk, Mark, Space};
 pub use reader::Reader;
-pub use writer::Writer;
+pub use writer::{Writer, write_header};
 
 const MAGIC: [u8; 8] = *b"PROBECKP";
-const VERSION: u32 = 1;
+/// The version that is written. Every earlier one is read too.
+const VERSION: u32 = 2;
 /// More threads than this only wait for the disk.
 const MOST_WORKERS: usize = 4;
 

@@ -18,13 +18,15 @@ fn write(path: &Path, lineage: Lineage, pages: &[Option<u8>], compress: bool) {
     let writer =
         Writer::start(std::fs::File::create(path).unwrap(), &lineage, &"job", compress).unwrap();
     writer.add(&Chunk { space: Space::Memory(7), first: PageNumber(100), marks }, &stored).unwrap();
+    writer.end_section().unwrap();
     assert_eq!(writer.finish().unwrap(), path.metadata().unwrap().len());
 }
 
 fn read(path: &Path) -> Result<Vec<(u64, u8)>> {
     let (image, pages) = (Reader::open(path)?, Mutex::new(BTreeMap::new()));
     assert_eq!(image.job::<String>()?, "job");
-    load(image, |_, first, bytes| {
+    Loader::new(image).rest(|_, first, run| {
+        let Run::Stored(bytes) = run else { panic!("only stored pages were written") };
         pages.lock().unwrap().extend((first.0..).zip(bytes.chunks(PAGE_SIZE).map(|page| page[9])));
         Ok(())
     })?;
@@ -46,6 +48,9 @@ fn a_chain_gives_the_newest_copy_of_each_page_that_is_still_there() {
 
     write(&a, Lineage { id: 9, base: None }, &[Some(1)], false);
     assert!(read(&c).unwrap_err().to_string().contains("has been replaced"));
+    let kept = kept_name(&a, 1);
+    write(&kept, Lineage { id: 1, base: None }, &[Some(5)], false);
+    assert_eq!(read(&c).unwrap(), [(100, 5), (101, 2), (103, 3)]);
     write(&a, Lineage { id: 1, base: None }, &[Some(0)], false);
     assert!(read(&c).unwrap_err().to_string().contains("lacks pages"));
     write(&a, on("a", 1, 1), &[None], false);

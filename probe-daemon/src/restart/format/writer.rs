@@ -14,7 +14,7 @@ const LEVEL: i32 = 1;
 struct Output<W> {
     out: W,
     bytes: u64,
-    chunks: u64,
+    frames: u64,
 }
 
 /// Any number of threads may add chunks at once.
@@ -32,6 +32,19 @@ fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     zstd::bulk::compress(&bytes, LEVEL)
 }
 
+/// Writes all that comes before the pages, and returns its length.
+pub fn write_header(
+    out: &mut impl Write,
+    lineage: &Lineage,
+    job: &impl Serialize,
+) -> io::Result<u64> {
+    let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    out.write_all(&start)?;
+    Ok(start.len() as u64
+        + Sealed::new(frame::LINEAGE, &[&encode(lineage)?]).write(out)?
+        + Sealed::new(frame::JOB, &[&encode(job)?]).write(out)?)
+}
+
 impl<W: Write> Writer<W> {
     pub fn start(
         mut out: W,
@@ -39,12 +52,20 @@ impl<W: Write> Writer<W> {
         job: &impl Serialize,
         compress: bool,
     ) -> io::Result<Self> {
-        let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-        out.write_all(&start)?;
-        let bytes = start.len() as u64
-            + Sealed::new(frame::LINEAGE, &[&encode(lineage)?]).write(&mut out)?
-            + Sealed::new(frame::JOB, &[&encode(job)?]).write(&mut out)?;
-        Ok(Self { output: Mutex::new(Output { out, bytes, chunks: 0 }), compress })
+        let bytes = write_header(&mut out, lineage, job)?;
+        Ok(Self { output: Mutex::new(Output { out, bytes, frames: 0 }), compress })
+    }
+
+    fn write(&self, kind: u32, parts: &[&[u8]]) -> io::Result<()> {
+        let sealed = Sealed::new(kind, parts);
+        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        output.bytes += sealed.write(&mut output.out)?;
+        output.frames += 1;
+        Ok(())
+    }
+
+    pub fn end_section(&self) -> io::Result<()> {
+        self.write(frame::SECTION_END, &[])
     }
 
     /// `stored` holds the pages that `chunk` marks as stored, one after another.
@@ -54,19 +75,14 @@ impl<W: Write> Writer<W> {
             Some(packed) if packed.len() < stored.len() => (frame::PACKED_PAGES, &packed[..]),
             _ => (frame::PAGES, stored),
         };
-        let parts = [&chunk.encode()[..], bytes];
-        let sealed = Sealed::new(kind, &parts);
-        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
-        output.bytes += sealed.write(&mut output.out)?;
-        output.chunks += 1;
-        Ok(())
+        self.write(kind, &[&chunk.encode(), bytes])
     }
 
     /// Returns the size of the image.
     pub fn finish(self) -> io::Result<u64> {
-        let Output { mut out, bytes, chunks } =
+        let Output { mut out, bytes, frames } =
             self.output.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let end = Sealed::new(frame::END, &[&chunks.to_le_bytes()]).write(&mut out)?;
+        let end = Sealed::new(frame::END, &[&frames.to_le_bytes()]).write(&mut out)?;
         out.flush().map(|()| bytes + end)
     }
 }

@@ -6,7 +6,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::{Doing, Result};
-use crate::restart::inside::{Inside, call};
+use crate::restart::remote::Remote;
 
 const CLOCKS: [(ClockId, &str); 2] =
     [(ClockId::CLOCK_MONOTONIC, "monotonic"), (ClockId::CLOCK_BOOTTIME, "boottime")];
@@ -19,12 +19,10 @@ const LONGEST_TICK: Duration = Duration::from_millis(10);
 pub struct Clocks([Duration; 2]);
 
 impl Clocks {
-    pub fn save(thread: &mut impl Inside) -> Result<Self> {
+    pub fn save(thread: &mut impl Remote) -> Result<Self> {
         let mut clocks = Self::default();
         for (reading, (clock, _)) in clocks.0.iter_mut().zip(CLOCKS) {
-            call!(thread, SYS_clock_gettime, clock.as_raw(), thread.scratch());
-            let [seconds, nanoseconds] = thread.answer()?;
-            *reading = Duration::new(seconds, nanoseconds as u32);
+            *reading = super::cpu_time::read(thread, clock.as_raw())?;
         }
         Ok(clocks)
     }

@@ -1,6 +1,13 @@
 //! The processor's features. Libraries choose their routines when they start, and never ask again.
 
+use super::layout::Layout;
+use crate::arch::lazy_binding;
 use crate::restart::error::{JobError, Result};
+use crate::restart::remote::{EmptyTask, Remote};
+use crate::sys::fault;
+
+/// What a signal takes on the stack beside the vector registers.
+const FRAME_BYTES: u64 = 1024;
 
 macro_rules! detected {
     ($($name:tt)*) => { [$(($name, is_x86_feature_detected!($name))),*] };
@@ -26,6 +33,30 @@ pub fn check(saved: &[String]) -> Result<()> {
          restart on a node like the first, or try --ignore-cpu",
         missing.join(", ")
     )))
+}
+
+/// Whether this processor may have more registers to save than one with these features.
+pub fn may_have_more_registers(saved: &[String]) -> bool {
+    save().iter().any(|name| !saved.contains(name)) || fault::without("same-registers")
+}
+
+/// What a signal takes on the stack here.
+pub fn signal_frame_bytes() -> u64 {
+    lazy_binding::area_bytes() + FRAME_BYTES
+}
+
+/// Has the dynamic loader leave room for all this processor's registers.
+pub fn widen_lazy_binding(task: &EmptyTask, layout: &Layout) -> Result<()> {
+    let Some(span) = layout.loader_code() else { return Ok(()) };
+    // The code may end in pages past the end of its file.
+    let mut code = vec![0; span.len() as usize];
+    task.memory().read_shared_runs(&[span], &mut code);
+    for variable in lazy_binding::room_variables(&code, span.start) {
+        if task.read::<u64>(variable.0, 1)?[0] < lazy_binding::room_needed() {
+            task.poke(variable.0, &[lazy_binding::room_needed()])?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,76 +1,90 @@
 //! A process's table of descriptors: which open file each number stands for.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::fs::File;
 use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
 
 use super::locks::Lock;
-use super::open::{Description, OpenFiles, Reopened, events};
 use crate::restart::error::{Doing, JobError, Result};
-use crate::restart::inside::{attempt, call};
-use crate::restart::rebuild::Blank;
+use crate::restart::remote::{EmptyTask, Tasks, call};
+use crate::sys::open_files::borrow;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Descriptor {
     pub fd: RawFd,
-    /// An index into [`OpenFiles::descriptions`].
+    /// An index into [`OpenFiles::descriptions`](super::open::OpenFiles::descriptions).
     pub description: usize,
     pub close_on_exec: bool,
-    /// This is the first descriptor for it in the job, through which it is set up.
-    pub first: bool,
     pub locks: Vec<Lock>,
 }
 
-/// Turns the descriptors that the blank inherited into `table`, which is in order, and closes the rest.
-pub fn restore(
-    blank: &mut Blank,
-    table: &[Descriptor],
-    open: &OpenFiles,
-    reopened: &Reopened,
-) -> Result<()> {
-    let mut sources = BTreeMap::new();
-    for &Descriptor { description: index, .. } in table {
-        if sources.contains_key(&index) {
-            continue;
+impl Descriptor {
+    /// Makes `from`, which the task has just been given, this descriptor.
+    pub fn place(&self, task: &mut EmptyTask, from: RawFd) -> Result<()> {
+        task.renumber(from, self.fd)?;
+        if self.close_on_exec {
+            call!(task, SYS_fcntl, self.fd, libc::F_SETFD, libc::FD_CLOEXEC);
         }
-        let source = match (open.descriptions.get(index), reopened.inherited(index)) {
-            (_, Some(fd)) => fd,
-            (Some(Description::Proc(file)), None) => file.open_in(blank)?,
-            _ => return Err(JobError::Unfit("the image names an open file that it lacks".into())),
-        };
-        sources.insert(index, source);
+        Ok(())
     }
-    for descriptor in table {
-        place(blank, descriptor, &mut sources)?;
-    }
-    let mut next = 0;
-    for fd in table.iter().map(|descriptor| descriptor.fd).chain([RawFd::MAX]) {
-        if next < fd {
-            call!(blank, SYS_close_range, next, fd - 1, 0);
-        }
-        next = fd.saturating_add(1);
-    }
-    // Only now, since closing any descriptor of a file drops the process's locks on it.
-    for descriptor in table {
-        descriptor.locks.iter().try_for_each(|lock| lock.restore(blank, descriptor.fd))?;
-        if let Description::Epoll { watches, .. } = &open.descriptions[descriptor.description]
-            && descriptor.first
-        {
-            events::restore_watches(blank, descriptor.fd, watches)?;
-        }
-    }
-    Ok(())
 }
 
-/// Puts one descriptor at its number, first moving aside any source that has that number.
-fn place(blank: &mut Blank, to: &Descriptor, sources: &mut BTreeMap<usize, RawFd>) -> Result<()> {
-    let fd = to.fd;
-    if let Some(in_the_way) = sources.values_mut().find(|source| **source == fd) {
-        *in_the_way = call!(blank, SYS_dup, fd) as RawFd;
+/// The descriptors of one open file description, each with the id of its process.
+pub type Holders<'a> = [(i32, &'a Descriptor)];
+
+/// Hands each open file to the processes that hold it, and lets go of it.
+pub struct Installer<'a> {
+    pub tasks: &'a mut Tasks,
+    holders: HashMap<usize, Vec<(i32, &'a Descriptor)>>,
+    /// Those that are only on their way through a socket.
+    unheld: HashMap<usize, File>,
+}
+
+impl<'a> Installer<'a> {
+    /// `tables` are those of the processes that do not share an earlier one's, each with its process's id.
+    pub fn new(tasks: &'a mut Tasks, tables: &[(i32, &'a [Descriptor])]) -> Result<Self> {
+        let mut holders: HashMap<usize, Vec<_>> = HashMap::new();
+        for &(pid, table) in tables {
+            let gap = (0..).zip(table).find(|(number, descriptor)| descriptor.fd != *number);
+            tasks.get(pid)?.move_channel(gap.map_or(table.len() as RawFd, |(number, _)| number))?;
+            for descriptor in table {
+                holders.entry(descriptor.description).or_default().push((pid, descriptor));
+            }
+        }
+        Ok(Self { tasks, holders, unheld: HashMap::new() })
     }
-    let flags = if to.close_on_exec { libc::O_CLOEXEC } else { 0 };
-    attempt!(blank, SYS_dup3, sources[&to.description], fd, flags)
-        .map(drop)
-        .doing(format_args!("give the job its descriptor {fd} (is `ulimit -Hn` too low?)"))
+
+    pub fn holders(&self, description: usize) -> &Holders<'a> {
+        self.holders.get(&description).map_or(&[], Vec::as_slice)
+    }
+
+    /// The first process that holds a description, and the number that it has there.
+    pub fn first_holder(&mut self, description: usize) -> Result<Option<(&mut EmptyTask, RawFd)>> {
+        let first = self.holders(description).first().copied();
+        first.map(|(pid, descriptor)| Ok((self.tasks.get(pid)?, descriptor.fd))).transpose()
+    }
+
+    pub fn install(&mut self, description: usize, file: File) -> Result<()> {
+        let Some(holders) = self.holders.get(&description) else {
+            self.unheld.insert(description, file);
+            return Ok(());
+        };
+        holders.iter().try_for_each(|(pid, descriptor)| {
+            let task = self.tasks.get(*pid)?;
+            let received = task.receive(&file)?;
+            descriptor.place(task, received)
+        })
+    }
+
+    /// A descriptor here for a description that has been installed.
+    pub fn fetch(&self, description: usize) -> Result<File> {
+        match (self.holders(description).first(), self.unheld.get(&description)) {
+            (Some((pid, descriptor)), _) => borrow(self.tasks.outer_id(*pid)?, descriptor.fd),
+            (None, Some(file)) => file.try_clone(),
+            (None, None) => return Err(JobError::lacking("an open file")),
+        }
+        .doing("borrow a descriptor of the job")
+    }
 }

@@ -4,9 +4,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::{JobError, Result};
-use crate::restart::inside::{attempt, call};
 use crate::restart::proc::Fields;
-use crate::restart::rebuild::Blank;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,25 +51,23 @@ impl Identity {
         }
         Ok(identity)
     }
+}
 
-    /// Founds the session or group that the process led. Its children, made afterwards, inherit them.
-    pub fn lead(&self, blank: &mut Blank, of_roots: Leadership) -> Result<()> {
-        let all = Leadership { group: true, session: true };
-        let wanted = if self.role == Role::Root { of_roots } else { all };
-        if self.session == self.pid && wanted.session {
-            call!(blank, SYS_setsid);
-        } else if self.group == self.pid && wanted.group {
-            call!(blank, SYS_setpgid, 0, 0);
-        }
-        Ok(())
-    }
+/// How a restart makes a process, where a plain fork of its parent and a fresh address space will not do.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Cloning {
+    /// The process that it is cloned from.
+    pub source: Option<i32>,
+    /// The source is its template: it keeps that one's memory, and the image has only what differs.
+    pub keeps_memory: bool,
+    /// Which of `CLONE_FILES` and `CLONE_FS` it shares with the source.
+    pub shared: i32,
+    /// What its parent is sent when it ends, if not SIGCHLD.
+    pub exit_signal: Option<i32>,
+}
 
-    /// Joins the group that another process led, once all have been made.
-    pub fn join_group(&self, blank: &mut Blank) -> Result<()> {
-        if self.group != self.pid && self.group != 0 {
-            // The group is missing when its leader is not in the job: the parent's then serves.
-            let _ = attempt!(blank, SYS_setpgid, 0, self.group);
-        }
-        Ok(())
+impl Cloning {
+    pub fn template(&self) -> Option<i32> {
+        self.source.filter(|_| self.keeps_memory)
     }
 }

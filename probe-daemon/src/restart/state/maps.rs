@@ -1,11 +1,12 @@
 //! The kernel's own list of a process's mappings, with the inodes and flags that a restart needs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use nix::unistd::Pid;
 
 use crate::model::Span;
 use crate::restart::error::Result;
+use crate::restart::paths::FileId;
 use crate::restart::proc;
 use crate::sys::maps::MapsLine;
 
@@ -15,12 +16,24 @@ pub struct Area {
     pub protection: i32,
     pub shared: bool,
     pub offset: u64,
-    pub inode: u64,
+    pub file: FileId,
     pub path: OsString,
     /// The two-letter words of `VmFlags`.
     pub flags: String,
     /// Some of it is in memory or in swap.
     pub populated: bool,
+    /// Its pages in memory that belong to no file.
+    pub anonymous_bytes: u64,
+    /// Its pages in memory, each divided by the number of processes that share it.
+    pub proportional_bytes: u64,
+    pub swapped_bytes: u64,
+    pub protection_key: u64,
+}
+
+/// Whether a path in `/proc` is that of shared memory which never had a name.
+pub fn is_memory(path: &OsStr) -> bool {
+    let starts = ["/memfd:", "/dev/zero ", "/anon_hugepage ", "/SYSV", "["];
+    starts.iter().any(|start| path.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
 impl Area {
@@ -32,13 +45,40 @@ impl Area {
         self.path.as_encoded_bytes().starts_with(start.as_bytes())
     }
 
+    pub fn is_memory(&self) -> bool {
+        is_memory(&self.path)
+    }
+
+    /// The most that a fork of it can come to hold, if those of the processes that share it are counted too.
+    pub fn own_bytes(&self) -> u64 {
+        self.anonymous_bytes.min(self.proportional_bytes) + self.swapped_bytes
+    }
+
     /// The vDSO, or the clock pages that must stay beside it.
     pub fn is_vdso_part(&self) -> bool {
         self.path == "[vdso]" || self.path_starts_with("[vvar")
     }
 
+    fn add_detail(&mut self, line: &str) {
+        let (key, value) = line.split_once(':').unwrap_or_default();
+        let number = || value.trim().trim_end_matches(" kB").parse().unwrap_or(0);
+        match key {
+            "VmFlags" => self.flags = value.trim().into(),
+            "Rss" | "Private_Hugetlb" | "Shared_Hugetlb" => self.populated |= number() > 0,
+            "Anonymous" => self.anonymous_bytes = number() << 10,
+            "Pss" => self.proportional_bytes = number() << 10,
+            "Swap" => self.swapped_bytes = number() << 10,
+            "ProtectionKey" => self.protection_key = number(),
+            _ => {}
+        }
+        // Guard pages are entries of the page tables, and count for nothing here.
+        self.populated |= self.swapped_bytes > 0 || (key == "VmFlags" && self.has("gu"));
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
-        let MapsLine { span, access, offset, inode, path, .. } = MapsLine::parse(line)?;
+        let MapsLine { span, access, offset, device, inode, path } = MapsLine::parse(line)?;
+        let (major, minor) = device.split_once(':')?;
+        let [major, minor] = [major, minor].map(|hex| u32::from_str_radix(hex, 16).unwrap_or(0));
         let rights = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
         let protection =
             rights.iter().filter(|right| access.contains(right.0)).map(|right| right.1).sum();
@@ -47,7 +87,7 @@ impl Area {
             protection,
             shared: access.ends_with('s'),
             offset,
-            inode,
+            file: FileId { device: libc::makedev(major, minor), inode },
             path: path.into(),
             ..Self::default()
         })
@@ -59,19 +99,15 @@ fn parse(text: &[u8]) -> Vec<Area> {
     for line in text.split(|&byte| byte == b'\n') {
         if !line.first().is_some_and(u8::is_ascii_uppercase) {
             areas.extend(Area::parse(line));
-        } else if let Some(area) = areas.last_mut() {
-            if let Some(flags) = line.strip_prefix(b"VmFlags:") {
-                area.flags = String::from_utf8_lossy(flags.trim_ascii()).into_owned();
-            } else if line.starts_with(b"Rss:") || line.starts_with(b"Swap:") {
-                area.populated |= !line.ends_with(b" 0 kB");
-            }
+        } else if let (Some(area), Ok(line)) = (areas.last_mut(), str::from_utf8(line)) {
+            area.add_detail(line);
         }
     }
     areas.retain(|area| area.path != "[vsyscall]" && area.path != "[uprobes]");
     areas
 }
 
-/// The mappings without `flags` and `populated`, which take a walk over every page to learn.
+/// The mappings without their flags and sizes, which take a walk over every page to learn.
 pub fn outline(pid: Pid) -> Result<Vec<Area>> {
     Ok(parse(&proc::read(pid, "maps")?))
 }
@@ -92,7 +128,7 @@ mod tests {
               a000-b000 ---p 00000000 00:00 0 \nRss:  0 kB\n",
         );
         assert_eq!(areas[0].path.as_encoded_bytes(), b"/a b\xff (deleted)");
-        assert_eq!((areas[0].offset, areas[0].inode, areas[0].protection), (0x2000, 77, 3));
+        assert_eq!((areas[0].offset, areas[0].file.inode, areas[0].protection), (0x2000, 77, 3));
         assert!(areas[0].shared && areas[0].populated && areas[0].has("sh"));
         assert_eq!(areas[1], Area { span: Span::at(Address(0xa000), 0x1000), ..Area::default() });
     }

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::Result;
-use crate::restart::inside::{Inside, call};
 use crate::restart::proc::Fields;
-use crate::restart::rebuild::Blank;
+use crate::restart::remote::{EmptyTask, Remote, call};
 use crate::sys::ptrace::SignalInfo;
 
 const MASK_BYTES: u64 = 8;
@@ -26,7 +25,7 @@ pub struct Signals {
 
 impl Signals {
     /// Saves the handlers. [`pending`](Self::pending) is left empty.
-    pub fn save(status: &Fields, thread: &mut impl Inside) -> Result<Self> {
+    pub fn save(status: &Fields, thread: &mut impl Remote) -> Result<Self> {
         let changed = status.number("SigCgt", 16) | status.number("SigIgn", 16);
         let mut actions = BTreeMap::new();
         // SIGCHLD's flags matter even with the default action.
@@ -44,16 +43,20 @@ impl Signals {
         self.pending.push(info);
     }
 
-    pub fn restore(&self, blank: &mut Blank) -> Result<()> {
+    pub fn restore(&self, task: &mut EmptyTask) -> Result<()> {
         // Setting the default discards the SIGCHLD that came of rebuilding ended children.
-        call!(blank, SYS_rt_sigaction, libc::SIGCHLD, blank.put(&[0u64; 4])?, 0, MASK_BYTES);
-        for signal in catchable() {
+        call!(task, SYS_rt_sigaction, libc::SIGCHLD, task.put(&[0u64; 4])?, 0, MASK_BYTES);
+        // Only what is ignored can have come down to a new task.
+        let ignored = Fields::status(task.tid())?.number("SigIgn", 16);
+        for signal in
+            catchable().filter(|n| self.actions.contains_key(n) || ignored >> (n - 1) & 1 == 1)
+        {
             let action = self.actions.get(&signal).copied().unwrap_or_default();
-            call!(blank, SYS_rt_sigaction, signal, blank.put(&action)?, 0, MASK_BYTES);
+            call!(task, SYS_rt_sigaction, signal, task.put(&action)?, 0, MASK_BYTES);
         }
-        let pid = call!(blank, SYS_getpid);
+        let pid = call!(task, SYS_getpid);
         for (signal, info) in deliverable(&self.pending) {
-            call!(blank, SYS_rt_sigqueueinfo, pid, signal, blank.put(info)?);
+            call!(task, SYS_rt_sigqueueinfo, pid, signal, task.put(info)?);
         }
         Ok(())
     }
@@ -65,7 +68,7 @@ fn deliverable(pending: &[SignalInfo]) -> impl Iterator<Item = (i32, &SignalInfo
 }
 
 /// Queues a thread's own signals. Only the thread itself may say that they came from the kernel.
-pub fn restore_pending(thread: &mut Blank, pending: &[SignalInfo]) -> Result<()> {
+pub fn restore_pending(thread: &mut EmptyTask, pending: &[SignalInfo]) -> Result<()> {
     for (signal, info) in deliverable(pending) {
         let (pid, tid) = (call!(thread, SYS_getpid), call!(thread, SYS_gettid));
         call!(thread, SYS_rt_tgsigqueueinfo, pid, tid, signal, thread.put(info)?);

@@ -1,19 +1,19 @@
 //! One thread: its registers, its signals, and the addresses that it has told the kernel about.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use libc::user_regs_struct;
 use serde::{Deserialize, Serialize};
 
-use super::signals;
+use super::{Context, cpu_time, signals};
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
 use crate::arch::{interrupted, timed_wait};
 use crate::model::Address;
 use crate::restart::error::{JobError, Result};
-use crate::restart::inside::{Inside, attempt, call};
 use crate::restart::proc::{self, Fields, Stat};
-use crate::restart::rebuild::Blank;
+use crate::restart::remote::{EmptyTask, Remote, attempt, call};
 use crate::sys::ptrace::{RemoteMemory, SignalInfo, Stopped};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +37,14 @@ pub struct Thread {
     /// Its head and size.
     robust_list: [u64; 2],
     parent_death_signal: u32,
+    /// Its scheduling policy and real-time priority.
+    #[serde(default)]
+    policy: [i64; 2],
+    /// In nanoseconds.
+    #[serde(default)]
+    timer_slack: Option<u64>,
+    #[serde(default)]
+    pub cpu_time: Duration,
 }
 
 /// The registers of a thread in a stop, in a form that means the same in another process.
@@ -66,12 +74,13 @@ pub fn leave_restartable_sequence(thread: &Stopped, memory: &RemoteMemory) -> Re
 
 impl Thread {
     /// Saves what shows from outside. This comes first, since making calls in a thread changes it.
-    pub fn save(thread: &Stopped, memory: &RemoteMemory) -> Result<Self> {
+    pub fn save(thread: &Stopped, status: &Fields, memory: &RemoteMemory) -> Result<Self> {
         let (tid, registers) = (thread.tid(), portable(thread, memory)?);
+        let stat = Stat::of(tid)?;
         Ok(Self {
-            tid: Fields::status(tid)?.own_id("NSpid"),
+            tid: status.own_id("NSpid"),
             name: proc::name(tid)?,
-            nice: Stat::of(tid)?.get(Stat::NICE),
+            nice: stat.get(Stat::NICE),
             registers: Registers::from(&registers),
             call: interrupted::will_restart(&registers).then_some(registers.orig_rax),
             vector: VectorState::from_area(&thread.xsave()?),
@@ -82,11 +91,14 @@ impl Thread {
             clear_at_exit: 0,
             robust_list: [0; 2],
             parent_death_signal: 0,
+            policy: [Stat::POLICY, Stat::REAL_TIME_PRIORITY].map(|field| stat.get(field)),
+            timer_slack: None,
+            cpu_time: Duration::ZERO,
         })
     }
 
     /// Saves what only the thread itself is told.
-    pub fn save_inside(&mut self, thread: &mut impl Inside) -> Result<()> {
+    pub fn save_inside(&mut self, thread: &mut impl Remote) -> Result<()> {
         let at = thread.scratch();
         call!(thread, SYS_sigaltstack, 0, at);
         call!(thread, SYS_prctl, libc::PR_GET_TID_ADDRESS, at + 24);
@@ -96,22 +108,40 @@ impl Thread {
         self.alternate_stack = [stack, u64::from(flags as u32 & !(libc::SS_ONSTACK as u32)), bytes];
         (self.clear_at_exit, self.robust_list) = (clear_at_exit, [head, size]);
         self.parent_death_signal = signal as u32;
+        self.timer_slack = Some(call!(thread, SYS_prctl, libc::PR_GET_TIMERSLACK));
+        self.cpu_time = cpu_time::read(thread, libc::CLOCK_THREAD_CPUTIME_ID)?;
         Ok(())
     }
 
-    pub fn check(&self) -> Result<()> {
-        if self.vector.unsupported().is_empty() {
+    /// `frame_bytes` is what a signal takes on the stack here, if that is more than it took before.
+    pub fn check(&self, frame_bytes: Option<u64>) -> Result<()> {
+        let [_, flags, stack_bytes] = self.alternate_stack;
+        let why = if !self.vector.unsupported().is_empty() {
+            "it has values in vector registers that this processor lacks"
+        } else if flags & libc::SS_DISABLE as u64 == 0 && Some(stack_bytes) < frame_bytes {
+            "its stack for signals is too small for this processor's registers"
+        } else {
             return Ok(());
-        }
-        let why = "it has values in vector registers that this processor lacks; restart on a node like the first";
-        Err(JobError::Unfit(why.into()))
+        };
+        Err(JobError::Unfit(format!("{why}; restart on a node like the first")))
     }
 
     /// Restores all but the registers and the mask, once memory is in place.
-    pub fn restore(&self, thread: &mut Blank) -> Result<()> {
+    pub fn restore(&self, thread: &mut EmptyTask, context: &Context) -> Result<()> {
         call!(thread, SYS_prctl, libc::PR_SET_NAME, thread.put_text(&self.name)?);
         // Only a higher niceness than the restart's own is allowed.
         let _ = attempt!(thread, SYS_setpriority, libc::PRIO_PROCESS, 0, self.nice);
+        if let [policy @ (1..), priority] = self.policy
+            && attempt!(thread, SYS_sched_setscheduler, 0, policy, thread.put(&[priority])?)
+                .is_err()
+        {
+            context
+                .events
+                .notice(format!("thread {} may not have its scheduling policy here", self.tid));
+        }
+        if let Some(slack) = self.timer_slack {
+            call!(thread, SYS_prctl, libc::PR_SET_TIMERSLACK, slack);
+        }
         call!(thread, SYS_sigaltstack, thread.put(&self.alternate_stack)?, 0);
         call!(thread, SYS_set_tid_address, self.clear_at_exit);
         if let [head, bytes] = self.robust_list
@@ -128,7 +158,7 @@ impl Thread {
 
     /// The registers to go on from. A sleep is begun again, for the time that it had left, and interrupted,
     /// so that the kernel's own note of it is there.
-    pub fn prepare_registers(&self, thread: &mut Blank) -> Result<user_regs_struct> {
+    pub fn prepare_registers(&self, thread: &mut EmptyTask) -> Result<user_regs_struct> {
         let mut registers = self.registers.onto(thread.stopped()?.registers()?);
         registers.orig_rax = self.call.unwrap_or(u64::MAX);
         if timed_wait::is_timed_wait(&registers) {
@@ -143,7 +173,7 @@ impl Thread {
     }
 
     /// Leaves the thread as it was saved. It can make no more calls for us.
-    pub fn load(&self, thread: &mut Blank, registers: &user_regs_struct) -> Result<()> {
+    pub fn load(&self, thread: &mut EmptyTask, registers: &user_regs_struct) -> Result<()> {
         // Only on the way out of this kind of stop does the kernel restart calls and take signals.
         thread.stop_as_for_signal()?;
         let thread = thread.stopped()?;

@@ -1,12 +1,13 @@
 //! Interval timers and POSIX timers. Each goes on with the time that it had left.
 
+use std::collections::HashMap;
+
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::{JobError, Result};
-use crate::restart::inside::{Inside, attempt, call};
 use crate::restart::proc::{self, Fields};
-use crate::restart::rebuild::Blank;
+use crate::restart::remote::{EmptyTask, Remote, attempt, call};
 
 /// Since Linux 6.15, lets `timer_create` be told the id.
 const PR_TIMER_CREATE_RESTORE_IDS: i32 = 77;
@@ -66,11 +67,11 @@ impl Timer {
         event
     }
 
-    fn create(&self, thread: &mut Blank) -> Result<()> {
+    fn create(&self, thread: &mut EmptyTask) -> Result<()> {
         let tid = call!(thread, SYS_gettid) as u32;
         // An older kernel counts ids upwards, so the ones before are made and deleted.
         loop {
-            thread.put_answer(&[self.id])?;
+            thread.poke(thread.scratch(), &[self.id])?;
             let event = thread.put(&self.event(tid))?;
             call!(thread, SYS_timer_create, self.clock, event, thread.scratch());
             match thread.answer::<1>()?[0] as u32 {
@@ -83,7 +84,7 @@ impl Timer {
 }
 
 impl Timers {
-    pub fn save(pid: Pid, thread: &mut impl Inside) -> Result<Self> {
+    pub fn save(pid: Pid, thread: &mut impl Remote) -> Result<Self> {
         let mut interval = [Setting::default(); 3];
         for (which, setting) in interval.iter_mut().enumerate() {
             call!(thread, SYS_getitimer, which, thread.scratch());
@@ -105,18 +106,19 @@ impl Timers {
     }
 
     /// `threads` are the process's, each with its saved id, the main thread first.
-    pub fn restore(&self, threads: &mut [(i32, &mut Blank)]) -> Result<()> {
+    pub fn restore(&self, threads: &mut [(i32, &mut EmptyTask)]) -> Result<()> {
+        let places: HashMap<i32, usize> = threads.iter().map(|(tid, _)| *tid).zip(0..).collect();
         let _ = attempt!(threads[0].1, SYS_prctl, PR_TIMER_CREATE_RESTORE_IDS, 1);
         for timer in &self.posix {
             // A clock of "this thread's CPU time" belongs to the thread that makes the timer.
-            let owner = threads.iter().position(|(tid, _)| Some(*tid) == timer.thread);
+            let owner = timer.thread.and_then(|tid| places.get(&tid).copied());
             let thread = &mut *threads[owner.unwrap_or(0)].1;
             timer.create(thread)?;
             call!(thread, SYS_timer_settime, timer.id, 0, thread.put(&timer.setting)?, 0);
         }
         let main = &mut *threads[0].1;
         let _ = attempt!(main, SYS_prctl, PR_TIMER_CREATE_RESTORE_IDS, 0);
-        for (which, setting) in self.interval.iter().enumerate() {
+        for (which, setting) in self.interval.iter().enumerate().filter(|(_, it)| **it != [0; 4]) {
             call!(main, SYS_setitimer, which, main.put(setting)?, 0);
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The vDSO: kernel code in every process, whose addresses the C library has noted.
 //!
-//! Under the same kernel, the blank's is moved to the old place. Under another, the old code goes there,
+//! Under the same kernel, the task's is moved to the old place. Under another, the old code goes there,
 //! with each function turned into a jump to the new one.
 
 use std::ops::Range;
@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::maps::{self, Area};
+use crate::arch::cpu_time_shim::DISPLACED_BYTES;
 use crate::arch::jumps;
 use crate::model::{Address, Span};
 use crate::restart::error::{Doing, JobError, Result};
-use crate::restart::inside::{Inside, NO_FILE, call};
-use crate::restart::rebuild::Blank;
+use crate::restart::remote::{EmptyTask, NO_FILE, Remote, call};
 use crate::sys::fault;
 use crate::sys::ptrace::RemoteMemory;
 
@@ -38,7 +38,17 @@ pub struct Vdso {
     pub parts: Vec<Span>,
     pub start: Address,
     code: ByteBuf,
+    /// Where an earlier restart put the code that keeps the CPU-time clocks going.
+    #[serde(default)]
+    pub shim: Option<Address>,
 }
+
+/// When the clock function is diverted, the unused bytes at the vDSO's end hold a far jump to the shim,
+/// the bytes that were displaced, and a mark.
+const TRAILER_BYTES: usize = 32;
+const TRAILER_MARK: [u8; 8] = *b"PROBECPU";
+const SHIM_IN_TRAILER: usize = 2;
+const DISPLACED_IN_TRAILER: usize = 16;
 
 fn entry(elf: &ElfFile64<LittleEndian>, name: &str) -> Option<u64> {
     elf.dynamic_symbols().find(|symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address())
@@ -52,36 +62,76 @@ impl Vdso {
         let mut code = memory.read_vec(span.start, span.len() as usize).doing("read the vDSO")?;
         code[PADDING].fill(0);
         let parts = areas.iter().filter(|area| area.is_vdso_part()).map(|area| area.span).collect();
-        Ok(Some(Self { parts, start: span.start, code: code.into() }))
+        let mut vdso = Self { parts, start: span.start, code: code.into(), shim: None };
+        vdso.forget_diversion();
+        Ok(Some(vdso))
+    }
+
+    /// The one that a task has now.
+    pub fn of(task: &EmptyTask) -> Result<Option<Self>> {
+        Self::save(&maps::outline(task.tid())?, task.memory())
+    }
+
+    fn clock_entry(&self) -> Option<usize> {
+        entry(&ElfFile64::parse(&self.code[..]).ok()?, FUNCTIONS[0].0).map(|entry| entry as usize)
+    }
+
+    /// Where `clock_gettime` is, and its code, if there is room to divert it.
+    pub fn clock_function(&self) -> Option<(Address, &[u8])> {
+        let entry = self.clock_entry().filter(|_| self.code.ends_with(&[0; 2 * TRAILER_BYTES]))?;
+        Some((self.start + entry as u64, self.code.get(entry..)?))
+    }
+
+    pub fn divert_clock_function(&self, task: &EmptyTask, shim: Address) -> Result<()> {
+        let Some((entry, code)) = self.clock_function() else { return Ok(()) };
+        let (mut trailer, place) =
+            (jumps::far(shim), self.start + (self.code.len() - TRAILER_BYTES) as u64);
+        trailer.resize(DISPLACED_IN_TRAILER, 0);
+        trailer.extend(&code[..DISPLACED_BYTES]);
+        trailer.resize(TRAILER_BYTES - TRAILER_MARK.len(), 0);
+        task.poke(place.0, &[&trailer[..], &TRAILER_MARK].concat())?;
+        task.poke(entry.0, &jumps::near(entry, place))
+    }
+
+    /// Makes the saved code the kernel's own again.
+    fn forget_diversion(&mut self) -> Option<()> {
+        let trailer: [u8; TRAILER_BYTES] =
+            *self.code.last_chunk().filter(|it| it.ends_with(&TRAILER_MARK))?;
+        let entry = self.clock_entry()?;
+        self.shim = Some(Address(u64::from_le_bytes(*trailer[SHIM_IN_TRAILER..].first_chunk()?)));
+        *self.code.last_chunk_mut()? = [0; TRAILER_BYTES];
+        *self.code.get_mut(entry..)?.first_chunk_mut::<DISPLACED_BYTES>()? =
+            *trailer[DISPLACED_IN_TRAILER..].first_chunk()?;
+        Some(())
     }
 
     fn shape(&self) -> Vec<(u64, u64)> {
         self.parts.iter().map(|part| (part.start - self.start, part.len())).collect()
     }
 
-    /// Moves a blank's vDSO so that its code is at `start`.
-    pub fn move_to(&self, blank: &mut Blank, start: Address) -> Result<()> {
+    /// Moves a task's vDSO so that its code is at `start`.
+    pub fn move_to(&self, task: &mut EmptyTask, start: Address) -> Result<()> {
         for part in &self.parts {
             let (bytes, to) = (part.len(), start + (part.start - self.start));
             let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            call!(blank, SYS_mremap, part.start.0, bytes, bytes, flags, to.0);
+            call!(task, SYS_mremap, part.start.0, bytes, bytes, flags, to.0);
         }
         Ok(())
     }
 
-    pub fn restore(&self, blank: &mut Blank) -> Result<()> {
-        let new = Self::save(&maps::outline(blank.tid())?, blank.memory())?;
+    pub fn restore(&self, task: &mut EmptyTask) -> Result<()> {
+        let new = Self::of(task)?;
         if let Some(new) = &new
             && (&new.code, new.shape()) == (&self.code, self.shape())
             && !fault::without("same-vdso")
         {
-            return new.move_to(blank, self.start);
+            return new.move_to(task, self.start);
         }
         // Clock pages of zeros send old code that is already under way to the system call.
         for part in &self.parts {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
             call!(
-                blank,
+                task,
                 SYS_mmap,
                 part.start.0,
                 part.len(),
@@ -92,7 +142,7 @@ impl Vdso {
             );
         }
         let unreadable = || JobError::Unfit("the vDSO of its kernel is not understood".into());
-        blank.poke(self.start, &self.redirected(new.as_ref()).ok_or_else(unreadable)?)
+        task.poke(self.start.0, &self.redirected(new.as_ref()).ok_or_else(unreadable)?)
     }
 
     fn redirected(&self, new: Option<&Self>) -> Option<Vec<u8>> {

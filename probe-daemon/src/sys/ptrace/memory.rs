@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::FileExt;
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
@@ -15,7 +16,8 @@ use crate::sys::fault;
 #[derive(Debug)]
 pub struct RemoteMemory {
     tid: Pid,
-    file: File,
+    /// `None` if it is opened for each use.
+    file: Option<File>,
 }
 
 impl RemoteMemory {
@@ -24,7 +26,12 @@ impl RemoteMemory {
     /// `tid` is any live thread of the process.
     pub fn open(tid: Pid) -> Result<Self> {
         let file = File::open(format!("/proc/{tid}/mem")).map_err(|_| PtraceError::refusal(tid))?;
-        Ok(Self { tid, file })
+        Ok(Self { tid, file: Some(file) })
+    }
+
+    /// One that holds no descriptor, of which there might not be enough for every process of a job.
+    pub(crate) fn without_descriptor(tid: Pid) -> Self {
+        Self { tid, file: None }
     }
 
     /// Fills `into`, even from pages that the process itself may not read.
@@ -32,12 +39,18 @@ impl RemoteMemory {
         // The call copies once where the file copies twice, but it respects page protections.
         let remote = [RemoteIoVec { base: address.0 as usize, len: into.len() }];
         let done = process_vm_readv(self.tid, &mut [IoSliceMut::new(into)], &remote).unwrap_or(0);
-        self.file.read_exact_at(&mut into[done..], (address + done as u64).0)
+        match &mut into[done..] {
+            [] => Ok(()),
+            rest => self.read_same_program(address + done as u64, rest),
+        }
     }
 
     /// Like [`read`](Self::read), but slower, and never from another program should this one exec or end.
     pub fn read_same_program(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, address.0)
+        match &self.file {
+            Some(file) => file.read_exact_at(into, address.0),
+            None => File::open(format!("/proc/{}/mem", self.tid))?.read_exact_at(into, address.0),
+        }
     }
 
     /// Fills `into` with at most [`MAX_RUNS`](Self::MAX_RUNS) runs of pages, end to end.
@@ -92,9 +105,20 @@ impl RemoteMemory {
         if done == bytes.len() { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
     }
 
+    /// Stores `bytes`, even in pages that the process itself may only read.
+    pub(crate) fn overwrite(&self, address: Address, bytes: &[u8]) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(format!("/proc/{}/mem", self.tid))?;
+        file.write_all_at(bytes, address.0)
+    }
+
     /// Extends the main stack down to `address`, as a touch by the process itself would.
     pub fn grow_stack(&self, address: Address) -> io::Result<()> {
-        let file = OpenOptions::new().write(true).open(format!("/proc/{}/mem", self.tid))?;
-        file.write_all_at(&[0], address.0)
+        // The kernel holds the stack to the limit of the process that writes, not of its owner.
+        let (soft, hard) = getrlimit(Resource::RLIMIT_STACK)?;
+        setrlimit(Resource::RLIMIT_STACK, RLIM_INFINITY, RLIM_INFINITY)
+            .or_else(|_| setrlimit(Resource::RLIMIT_STACK, hard, hard))?;
+        let grown = self.overwrite(address, &[0]);
+        setrlimit(Resource::RLIMIT_STACK, soft, hard)?;
+        grown
     }
 }

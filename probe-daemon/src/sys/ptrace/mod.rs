@@ -21,6 +21,7 @@ pub use memory::RemoteMemory;
 pub use process::{StoppedProcess, threads_of};
 pub use request::{Queue, SignalInfo};
 pub use tracee::{Rseq, Running, Stop, Stopped};
+pub(crate) use wait::interrupt_after;
 pub use wait::{ALARM_SIGNAL, next_event};
 
 pub type Result<T> = std::result::Result<T, PtraceError>;

@@ -236,6 +236,12 @@ impl Stopped {
         request::control(Control::SetOptions, self.tid(), OPTIONS | libc::PTRACE_O_EXITKILL)
     }
 
+    /// Like [`kill_with_tracer`](Self::kill_with_tracer), and every process or thread that it makes is traced alike.
+    pub(crate) fn own_with_descendants(&self) -> Result<()> {
+        let made = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACECLONE;
+        request::control(Control::SetOptions, self.tid(), OPTIONS | libc::PTRACE_O_EXITKILL | made)
+    }
+
     /// Has the thread stop once more after it is resumed, before it runs any of its own code.
     pub fn interrupt_again(&self) -> Result<()> {
         request::control(Control::Interrupt, self.tid(), 0)

@@ -15,7 +15,7 @@ use super::{PtraceError, Result};
 use crate::sys::task_status::TaskStatus;
 
 /// How long a thread may take to stop. Forking a very large process is the slowest thing waited for.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a wait looks up from `waitid`.
 const TICK: Duration = Duration::from_millis(20);
 /// A real-time signal that C libraries and runtimes leave free.
@@ -30,7 +30,7 @@ pub(super) fn stop_code(tid: Pid) -> Result<i32> {
             Some(_) => break,
             // A dead main thread is not reported for as long as another thread remains.
             None if TaskStatus::of_living(tid).is_none() => break,
-            None if start.elapsed() > PATIENCE => return Err(PtraceError::Unresponsive(tid)),
+            None if start.elapsed() > STOP_TIMEOUT => return Err(PtraceError::Unresponsive(tid)),
             None => {}
         }
     }
@@ -89,13 +89,18 @@ fn peek(tid: Option<Pid>, limit: Duration) -> nix::Result<Option<Report>> {
     if ready.is_some() || limit.is_zero() {
         return Ok(ready);
     }
+    interrupt_after(limit, || waitid(tid, libc::WNOWAIT))?
+}
+
+/// Runs `call`, whose blocking system call is interrupted once `limit` has passed.
+pub(crate) fn interrupt_after<T>(limit: Duration, call: impl FnOnce() -> T) -> nix::Result<T> {
     ALARM.with(|alarm| {
         let alarm = alarm.as_ref().map_err(|errno| *errno)?;
-        // It repeats, in case the first ring comes before the wait has begun.
+        // It repeats, in case the first ring comes before the call has begun.
         alarm.set(limit, TICK);
-        let report = waitid(tid, libc::WNOWAIT);
+        let result = call();
         alarm.set(Duration::ZERO, Duration::ZERO);
-        report
+        Ok(result)
     })
 }
 

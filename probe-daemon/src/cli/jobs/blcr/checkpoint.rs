@@ -8,14 +8,26 @@ use clap::ArgAction;
 use nix::unistd::Pid;
 
 use super::{Common, Failure};
-use crate::cli::jobs::inherited;
+use crate::cli::jobs::{inherited, prepare_to_checkpoint};
 use crate::events::{Event, Subscriber};
-use crate::restart::{CheckpointOptions, Destination, Existing, JobError, Scope, checkpoint};
-use crate::sys::relay;
+use crate::restart::{
+    CheckpointOptions, Destination, Existing, JobError, Policy, Scope, checkpoint_with, lock_image,
+};
 
 const SCOPES: [&str; 4] = ["tree", "pid", "pgid", "sid"];
 const POLICIES: [&str; 4] = ["atomic", "backup", "clobber", "noclobber"];
 const SAVES: [&str; 2] = ["save_all", "save_none"];
+/// The signals that do not end a process by default.
+const SPARING: [i32; 8] = [
+    libc::SIGSTOP,
+    libc::SIGCONT,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCHLD,
+    libc::SIGURG,
+    libc::SIGWINCH,
+];
 
 /// Checkpoint a job, as BLCR's command of this name does
 #[derive(clap::Parser)]
@@ -70,6 +82,9 @@ pub struct CrCheckpoint {
     /// Fail if a process is traced (the default); --ptracer-error is accepted too
     #[arg(long, alias = "ptracer-error")]
     ptraced_error: bool,
+    /// Save connections that leave the job as closed, rather than refuse them
+    #[arg(long)]
+    close_connections: bool,
     /// Give up after this many seconds
     #[arg(short, long, value_name = "SEC")]
     time: Option<u32>,
@@ -134,6 +149,10 @@ impl CrCheckpoint {
         }
     }
 
+    fn path(&self) -> PathBuf {
+        self.file.clone().unwrap_or_else(|| format!("context.{}", self.id).into())
+    }
+
     fn destination(&self) -> Result<Destination, Failure> {
         if [self.cwd, self.file.is_some(), self.fd.is_some()].iter().filter(|&&given| given).count()
             > 1
@@ -150,15 +169,14 @@ impl CrCheckpoint {
             None if self.noclobber => Existing::Refuse,
             None => Existing::Replace,
         };
-        let path = self.file.clone().unwrap_or_else(|| format!("context.{}", self.id).into());
-        let destination = Destination::file(&path, existing)?;
+        let destination = Destination::file(&self.path(), existing)?;
         destination.make_read_only()?;
         Ok(destination)
     }
 
     fn checkpoint(&self, events: &dyn Subscriber) -> Result<(), Failure> {
         self.refused.check()?;
-        relay::catch_requests_to_stop();
+        prepare_to_checkpoint();
         let limit = self
             .time
             .filter(|&seconds| seconds > 0)
@@ -170,7 +188,12 @@ impl CrCheckpoint {
             embed_everything: self.save_all,
             ..Default::default()
         };
-        let taken = match checkpoint(self.scope(), self.destination()?, &options, &events) {
+        let prove = signal.is_some_and(|signal| !SPARING.contains(&signal));
+        let policy = Policy { prove, close_connections: self.close_connections };
+        let lock = self.fd.map_or_else(|| lock_image(&self.path(), &events), |_| Ok(None));
+        let destination = self.destination()?;
+        let take = |_lock| checkpoint_with(self.scope(), destination, &options, policy, &events);
+        let taken = match lock.and_then(take) {
             Err(JobError::Cancelled) if events.cancelled() => {
                 return Err(Failure::new(
                     libc::ETIMEDOUT,

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use clap::ArgAction;
 
 use crate::cli::output;
-use crate::restart::OMIT_VARIABLE;
+use crate::restart::{MARKER_VARIABLE, Marker, OMIT_VARIABLE};
 use crate::sys::{keeper, relay};
 
 /// Run a program so that it can be checkpointed even where ptrace is restricted
@@ -42,6 +42,7 @@ impl CrRun {
                 "only root will be able to checkpoint the program's children: {error}"
             ));
         }
+        command.envs(Marker::for_this_process().map(|marker| (MARKER_VARIABLE, marker)));
         if self.ignore_term {
             relay::ignore(libc::SIGTERM);
         }

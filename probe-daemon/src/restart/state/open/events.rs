@@ -1,20 +1,13 @@
-//! The descriptors that event loops are made of: eventfd, timerfd, signalfd and epoll.
+//! The descriptors that count events: eventfd, timerfd and signalfd.
 
-use std::fs;
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::OwnedFd;
 
-use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::{Deserialize, Serialize};
 
-use super::Description;
 use super::survey::Held;
 use crate::restart::error::{Doing, Result};
-use crate::restart::inside::attempt;
-use crate::restart::rebuild::Blank;
 use crate::sys::open_files::{signalfd, timerfd};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,33 +28,6 @@ pub enum Source {
     },
 }
 
-/// One descriptor that an epoll instance watches.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Watch {
-    fd: RawFd,
-    events: u32,
-    data: u64,
-}
-
-pub(super) fn save(held: &Held) -> Result<Description> {
-    let (info, flags) = (&held.info, held.flags);
-    let source = match held.path.to_str().unwrap_or_default() {
-        "anon_inode:[eventfd]" => Source::Counter {
-            count: info.number("eventfd-count", 16),
-            semaphore: info.number("eventfd-semaphore", 10) != 0,
-        },
-        "anon_inode:[timerfd]" => save_timer(held),
-        "anon_inode:[signalfd]" => Source::Signals { mask: info.number("sigmask", 16) },
-        "anon_inode:[eventpoll]" => {
-            let stale = || held.refusal("an epoll instance that watches a closed descriptor");
-            let watches = info.all("tfd").map(|line| save_watch(held, line).ok_or_else(stale));
-            return Ok(Description::Epoll { watches: watches.collect::<Result<_>>()?, flags });
-        }
-        _ => return Err(held.refusal("a kernel object")),
-    };
-    Ok(Description::Event { source, flags })
-}
-
 fn save_timer(held: &Held) -> Source {
     let text = [held.info.get("it_interval"), held.info.get("it_value")].concat();
     let mut numbers =
@@ -75,17 +41,20 @@ fn save_timer(held: &Held) -> Source {
     Source::Timer { clock: held.info.number("clockid", 10) as i32, setting, ticks }
 }
 
-/// Reads a line such as `5 events: 19 data: 7f00 pos:0 ino:61af sdev:7`.
-fn save_watch(held: &Held, line: &str) -> Option<Watch> {
-    let hex =
-        |key| u64::from_str_radix(line.split_once(key)?.1.split_whitespace().next()?, 16).ok();
-    let fd = line.split_whitespace().next()?.parse().ok()?;
-    let watched = fs::metadata(format!("/proc/{}/fd/{fd}", held.pid)).ok()?;
-    let watch = Watch { fd, events: hex("events:")? as u32, data: hex("data:")? };
-    (watched.ino() == hex("ino:")?).then_some(watch)
-}
-
 impl Source {
+    pub(super) fn save(held: &Held) -> Result<Self> {
+        let info = &held.info;
+        Ok(match held.object().unwrap_or_default() {
+            "[eventfd]" => Self::Counter {
+                count: info.number("eventfd-count", 16),
+                semaphore: info.number("eventfd-semaphore", 10) != 0,
+            },
+            "[timerfd]" => save_timer(held),
+            "[signalfd]" => Self::Signals { mask: info.number("sigmask", 16) },
+            _ => return Err(held.refusal("a kernel object")),
+        })
+    }
+
     pub(super) fn restore(&self) -> Result<OwnedFd> {
         match *self {
             Self::Counter { count, semaphore } => counter(count, semaphore),
@@ -102,22 +71,4 @@ fn counter(count: u64, semaphore: bool) -> io::Result<OwnedFd> {
     let counter = EventFd::from_flags(flags)?;
     counter.write(count)?;
     Ok(counter.into())
-}
-
-pub(super) fn new_epoll() -> Result<OwnedFd> {
-    Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map(|epoll| epoll.0).doing("make an epoll instance")
-}
-
-/// A watch is known by its descriptor's number, so it is added from inside the process.
-pub fn restore_watches(blank: &mut Blank, epoll: RawFd, watches: &[Watch]) -> Result<()> {
-    for &Watch { fd, events, data } in watches {
-        let event = blank.put(&[events, data as u32, (data >> 32) as u32])?;
-        attempt!(blank, SYS_epoll_ctl, epoll, libc::EPOLL_CTL_ADD, fd, event)
-            .map_err(|errno| match errno {
-                Errno::EPERM => io::Error::other("it is a file now; give the restart a pipe there"),
-                errno => errno.into(),
-            })
-            .doing(format_args!("have the job wait for its descriptor {fd}"))?;
-    }
-    Ok(())
 }

@@ -1,31 +1,52 @@
 //! The files that a job has open. Each open file description is saved once, however many descriptors
 //! in however many processes share it.
 
-mod channels;
-pub mod events;
+mod epoll;
+mod events;
 mod files;
+mod inotify;
+mod message_queues;
+mod owner;
 mod pipes;
+mod process_files;
+mod ring;
+mod save;
 mod sockets;
+mod streams;
 mod survey;
+mod terminals;
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
-pub use survey::save;
-
-use super::saved_files::RestoredFiles;
-use crate::events::Subscriber;
+pub use self::files::removed_folder;
+pub use self::save::{Holder, Saved, save};
+pub use self::sockets::{Links, Network, abort_connections};
+pub use self::terminals::RestoredTerminals;
+use super::Context;
+use super::contents::RestoredFiles;
+use super::descriptors::Installer;
 use crate::restart::error::{Doing, Result};
-use crate::restart::paths::Relocation;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct OpenFiles {
     pub descriptions: Vec<Description>,
     pipes: Vec<pipes::Pipe>,
-    socket_pairs: Vec<sockets::Pair>,
+    /// Only in version 1.
+    #[serde(default, skip_serializing)]
+    socket_pairs: Vec<sockets::OldPair>,
+    #[serde(default)]
+    sockets: Vec<sockets::Socket>,
+    #[serde(default)]
+    terminals: Vec<terminals::Terminal>,
+    #[serde(default)]
+    queues: Vec<message_queues::Queue>,
+    #[serde(default)]
+    owners: Vec<owner::Owner>,
 }
 
 /// `flags` are those of `open`.
@@ -43,43 +64,52 @@ pub enum Description {
         flags: i32,
         position: u64,
     },
-    Proc(files::ProcFile),
+    RemovedFolder {
+        path: std::ffi::OsString,
+        flags: i32,
+    },
+    Proc(process_files::ProcFile),
+    Pidfd(process_files::Pidfd),
     Pipe {
         pipe: usize,
         flags: i32,
     },
+    /// One of [`OpenFiles::sockets`], which knows its description.
+    Endpoint,
+    /// Only in version 1, as is the next.
+    #[serde(skip_serializing)]
     Socket {
         pair: usize,
         end: usize,
         flags: i32,
     },
-    Listener(sockets::Listener),
+    #[serde(skip_serializing)]
+    Listener(sockets::OldListener),
     Event {
         source: events::Source,
         flags: i32,
     },
     Epoll {
-        watches: Vec<events::Watch>,
+        watches: Vec<epoll::Watch>,
+        flags: i32,
+    },
+    Inotify(inotify::Inotify),
+    Ring(ring::Ring),
+    Terminal {
+        terminal: usize,
+        master: bool,
+        flags: i32,
+    },
+    Queue {
+        queue: usize,
         flags: i32,
     },
 }
 
-/// The job's open files, opened again in this process for the blanks to inherit.
-pub struct Reopened(Vec<Option<File>>);
-
-impl Reopened {
-    pub fn inherited(&self, description: usize) -> Option<RawFd> {
-        self.0.get(description)?.as_ref().map(File::as_raw_fd)
-    }
-
-    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.0.iter().flatten().map(File::as_raw_fd)
-    }
-}
-
+/// Signals are asked for later, by a process that holds the file.
 fn with_flags(file: impl Into<OwnedFd>, flags: i32) -> Result<File> {
-    let file = File::from(file.into());
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::from_bits_retain(flags))).doing("set a file's flags")?;
+    let (file, flags) = (File::from(file.into()), OFlag::from_bits_retain(flags & !libc::O_ASYNC));
+    fcntl(&file, FcntlArg::F_SETFL(flags)).doing("set a file's flags")?;
     Ok(file)
 }
 
@@ -87,66 +117,112 @@ fn is_writable(flags: i32) -> bool {
     flags & libc::O_ACCMODE != libc::O_RDONLY
 }
 
-fn stream(number: usize) -> Result<File> {
-    let stream = match number {
-        0 => std::io::stdin().as_fd().try_clone_to_owned(),
-        1 => std::io::stdout().as_fd().try_clone_to_owned(),
-        _ => std::io::stderr().as_fd().try_clone_to_owned(),
-    };
-    stream.map(File::from).doing("pass a standard stream to the job")
+/// What descriptions are restored from, beside the image.
+pub struct Materials<'a> {
+    pub files: &'a RestoredFiles<'a>,
+    pub terminals: RestoredTerminals,
+    pub network: Network,
 }
 
 impl OpenFiles {
-    pub fn warn_of_strays(&self, events: &dyn Subscriber) {
-        for description in &self.descriptions {
-            if let Description::Stray(fd) = description {
-                events.notice(format!("descriptor {fd}, which the job only inherited from its parent, will not work after a restart"));
-            }
-        }
+    /// Turns what version 1 says of sockets into today's terms.
+    pub fn upgrade(&mut self) {
+        self.sockets.extend(sockets::upgrade(&mut self.descriptions, &self.socket_pairs));
     }
 
-    /// Opens everything, and changes no file that has a name.
-    pub fn reopen(
+    pub fn has_message_queues(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
+    pub fn reads_standard_input(&self) -> bool {
+        self.descriptions.iter().any(|description| matches!(description, Description::Stream(0)))
+    }
+
+    fn each(&self) -> impl Iterator<Item = (usize, &Description)> {
+        self.descriptions.iter().enumerate()
+    }
+
+    /// Opens everything and hands it to the job's tasks. No regular file that has a name is changed.
+    pub fn restore(
         &self,
-        saved: &RestoredFiles,
-        relocations: &[Relocation],
-        events: &dyn Subscriber,
-    ) -> Result<Reopened> {
-        let pipes = self.pipes.iter().map(|pipe| pipe.restore(relocations));
-        let mut pipes = pipes.collect::<Result<Vec<_>>>()?;
-        let pairs = self.socket_pairs.iter().map(sockets::Pair::restore);
-        let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
-        let mut reopen = |description: &Description| -> Result<Option<File>> {
-            Ok(match *description {
-                Description::Stream(number) => Some(stream(number)?),
-                Description::Named(ref named) => Some(named.reopen(saved, relocations, events)?),
+        installer: &mut Installer,
+        materials: Materials,
+        context: &Context,
+    ) -> Result<()> {
+        let Materials { files, terminals, network } = materials;
+        let mut ends = vec![Vec::new(); self.pipes.len()];
+        let mut queues = message_queues::Maker::new(&self.queues);
+        for (index, description) in self.each() {
+            let file = match *description {
+                Description::Stream(number) => streams::own(number)?,
+                // A number above the limit is as unusable, and no other file can get it.
+                Description::Stray(fd)
+                    if getrlimit(Resource::RLIMIT_NOFILE).is_ok_and(|it| fd as u64 >= it.1) =>
+                {
+                    continue;
+                }
+                Description::Stray(_) => files::unusable()?,
+                Description::Named(ref named) => named.reopen(files, context)?,
                 Description::Saved { file, flags, position } => {
-                    Some(files::reopen_saved(saved.get(file)?, flags, position)?)
+                    files::reopen_saved(files.get(file)?, flags, position)?
                 }
-                Description::Stray(_) => Some(files::unusable()?),
-                Description::Proc(_) => None,
+                Description::RemovedFolder { ref path, flags } => {
+                    removed_folder(&context.place(path), flags, context)?
+                }
+                Description::Proc(ref file) => file.reopen(installer.tasks)?,
+                Description::Pidfd(ref pidfd) => pidfd.reopen(installer.tasks)?,
+                Description::Event { ref source, flags } => with_flags(source.restore()?, flags)?,
+                Description::Epoll { flags, .. } => with_flags(epoll::new()?, flags)?,
+                Description::Inotify(ref inotify) => inotify.restore(context)?,
+                Description::Terminal { terminal, master, flags } => {
+                    terminals.open(terminal, master, flags)?
+                }
+                Description::Queue { queue, flags } => {
+                    queues.open(queue, flags, installer.tasks.helper()?)?
+                }
                 Description::Pipe { pipe, flags } => {
-                    pipes.get_mut(pipe).map(|pipe| pipe.end(flags)).transpose()?
+                    ends.get_mut(pipe).into_iter().for_each(|ends| ends.push((index, flags)));
+                    continue;
                 }
-                Description::Socket { pair, end, flags } => {
-                    let end = pairs.get_mut(pair).and_then(|pair| pair.get_mut(end)?.take());
-                    end.map(|end| with_flags(end, flags)).transpose()?
+                Description::Ring(ref ring) => {
+                    ring.restore(index, installer)?;
+                    continue;
                 }
-                Description::Listener(ref listener) => Some(listener.restore()?),
-                Description::Event { ref source, flags } => {
-                    Some(with_flags(source.restore()?, flags)?)
+                Description::Endpoint | Description::Socket { .. } | Description::Listener(_) => {
+                    continue;
                 }
-                Description::Epoll { flags, .. } => Some(with_flags(events::new_epoll()?, flags)?),
-            })
-        };
-        self.descriptions.iter().map(&mut reopen).collect::<Result<_>>().map(Reopened)
+            };
+            installer.install(index, file)?;
+        }
+        for (pipe, ends) in self.pipes.iter().zip(&ends) {
+            pipe.restore(ends, installer, context)?;
+        }
+        sockets::restore(&self.sockets, network, installer, context)?;
+        for (index, description) in self.each() {
+            if let Description::Epoll { watches, .. } = description {
+                watches
+                    .iter()
+                    .try_for_each(|watch| watch.restore(index, installer, context.trial))?;
+            }
+        }
+        terminals.finish(&self.terminals, installer.tasks)
     }
 
     /// Cuts each output file back to its length at the checkpoint.
-    pub fn cut_back(&self, reopened: &Reopened) -> Result<()> {
-        self.descriptions.iter().zip(&reopened.0).try_for_each(|pair| match pair {
-            (Description::Named(named), Some(file)) => named.cut_back(file),
+    pub fn cut_back(&self, context: &Context) -> Result<()> {
+        self.descriptions.iter().try_for_each(|description| match description {
+            Description::Named(named) => named.cut_back(context),
             _ => Ok(()),
         })
+    }
+
+    /// Has files send their signals and events again, now that the restart has done with them.
+    pub fn finish(&self, installer: &mut Installer) -> Result<()> {
+        for (index, description) in self.each() {
+            if let Description::Inotify(_) = description {
+                inotify::discard_events(&installer.fetch(index)?)?;
+            }
+        }
+        self.owners.iter().try_for_each(|owner| owner.restore(installer))
     }
 }

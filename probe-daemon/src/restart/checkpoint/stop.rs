@@ -1,0 +1,105 @@
+//! Stops one process of a job, at a point from which it can go on anywhere.
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use super::transfers;
+use crate::capture::{Hazard, Injection, Site};
+use crate::model::{Address, Span};
+use crate::restart::error::{JobError, Result};
+use crate::restart::proc::Stat;
+use crate::restart::state::maps;
+use crate::sys::ptrace::{Injector, PtraceError, Stop, Stopped, StoppedProcess};
+
+const MOST_NUDGES: usize = 500;
+const NUDGE: Duration = Duration::from_micros(20);
+
+/// The means to run system calls in the threads of one stopped process.
+pub struct Entrance {
+    pub pid: Pid,
+    injection: Injection,
+    site: Site,
+}
+
+impl Entrance {
+    fn new(pid: Pid, injection: Option<Injection>) -> std::result::Result<Self, Hazard> {
+        // It may have run another program since the injection was prepared.
+        if let Some((Ok(site), injection)) = injection.map(|it| (it.site(pid), it)) {
+            return Ok(Self { pid, injection, site });
+        }
+        let injection = Injection::prepare(pid)?;
+        Ok(Self { pid, site: injection.site(pid)?, injection })
+    }
+
+    pub fn enter<'a>(&'a self, thread: &'a mut Stopped) -> Result<Injector<'a>> {
+        self.injection.enter_at(&self.site, thread).map_err(JobError::hazard(self.pid))
+    }
+}
+
+/// It runs on when this is dropped.
+pub struct Frozen {
+    /// The threads that the kernel has started for io_uring, and will again. They are let go first.
+    _workers: Vec<Stopped>,
+    pub process: StoppedProcess,
+    pub entrance: Entrance,
+}
+
+/// Lets a thread take the signal that it has already been handed, and leave the vDSO, which another
+/// kernel replaces.
+fn settle(mut thread: Stopped, vdso: Span) -> Result<Stopped> {
+    for _ in 0..MOST_NUDGES {
+        if matches!(thread.reason(), Stop::Signal(_)) {
+            thread.interrupt_again()?;
+            thread = thread.resume()?.wait()?;
+        } else if thread.reason() == Stop::Interrupt
+            && vdso.contains(Address(thread.registers()?.rip))
+        {
+            let running = thread.resume()?;
+            std::thread::sleep(NUDGE);
+            thread = running.stop()?;
+        } else {
+            break;
+        }
+    }
+    Ok(thread)
+}
+
+/// `injection` is prepared first, so that a process which must not be entered is not even stopped:
+/// a write that the stop cut short could not be made to go on.
+pub fn seize(pid: Pid, injection: std::result::Result<Injection, Hazard>) -> Result<Frozen> {
+    let mut injection = match injection {
+        Err(hazard @ (Hazard::Seccomp | Hazard::Guarded)) if !Stat::of(pid)?.is_zombie() => {
+            return Err(JobError::hazard(pid)(hazard));
+        }
+        prepared => prepared.ok(),
+    };
+    loop {
+        let (mut process, mut workers) = (StoppedProcess::seize(pid)?, Vec::new());
+        let vdso =
+            maps::outline(pid)?.into_iter().find(|area| area.path == "[vdso]").unwrap_or_default();
+        for thread in std::mem::take(&mut process.threads) {
+            match settle(thread, vdso.span) {
+                Err(JobError::Ptrace(PtraceError::Gone(_))) => {}
+                Ok(thread) if thread.registers().is_ok_and(|it| it.rip == 0 && it.rsp == 0) => {
+                    workers.push(thread)
+                }
+                settled => process.threads.push(settled?),
+            }
+        }
+        let stat = Stat::of(pid)?;
+        if stat.is_zombie() {
+            return Err(PtraceError::Gone(pid).into());
+        }
+        let entrance = Entrance::new(pid, injection).map_err(JobError::hazard(pid))?;
+        process
+            .threads
+            .iter_mut()
+            .try_for_each(|thread| transfers::resume_if_cut_short(thread, &entrance))?;
+        // A thread that ran on for a moment may have started another, or ended.
+        if stat.get(Stat::THREADS) == (process.threads.len() + workers.len()) as i64 {
+            return Ok(Frozen { _workers: workers, process, entrance });
+        }
+        injection = Some(entrance.injection);
+    }
+}

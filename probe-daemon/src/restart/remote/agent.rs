@@ -1,0 +1,52 @@
+//! A child of this process that makes system calls in one of a job's namespaces, which a process with threads cannot enter.
+
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+
+use super::{EmptyTask, attempt, call};
+use crate::restart::error::{Doing, Result};
+use crate::restart::proc;
+use crate::sys::launch::fork_held;
+
+pub struct Agent {
+    pub task: EmptyTask,
+    /// It is dropped after the task has been killed.
+    _child: Child,
+}
+
+struct Child(Pid);
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = waitpid(self.0, None);
+    }
+}
+
+impl Agent {
+    /// Starts one in the namespace of this `kind` that `pid` is in.
+    pub fn start(pid: Pid, kind: &str) -> Result<Self> {
+        // The child waits at its gate, and would end at once if that opened.
+        let (child, gate) = fork_held(&[c"/".into()], &[]).doing("start a process")?;
+        let task = EmptyTask::seize(child, None);
+        drop(gate);
+        let child = Child(child);
+        let mut agent = Self { task: task?, _child: child };
+        if !proc::shares_namespace(pid, Pid::this(), kind) {
+            let task = &mut agent.task;
+            let mut open = |kind| -> Result<u64> {
+                Ok(call!(
+                    task,
+                    SYS_open,
+                    task.put_text(format!("/proc/{pid}/ns/{kind}"))?,
+                    libc::O_RDONLY
+                ))
+            };
+            let (user, wanted) = (open("user")?, open(kind)?);
+            // Without root, the right to enter comes with the job's user namespace.
+            let _ = attempt!(task, SYS_setns, user, 0);
+            attempt!(task, SYS_setns, wanted, 0)
+                .doing(format_args!("enter the job's {kind} namespace"))?;
+        }
+        Ok(agent)
+    }
+}

@@ -1,0 +1,78 @@
+//! What the kernel's `sock_diag` interface says of Unix sockets.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use netlink_packet_core::{
+    Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload, Nla as _,
+};
+use netlink_packet_sock_diag::SockDiagMessage;
+use netlink_packet_sock_diag::unix::nlas::Nla;
+use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
+
+/// The arguments of the `socket` call that opens the interface.
+pub const INTERFACE: [i32; 3] = [libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG];
+
+#[derive(Debug, Clone, Default)]
+pub struct UnixSocket {
+    /// The peer's inode. It is 0 once the peer is closed, and before it is accepted.
+    pub peer: Option<u64>,
+    /// For a listener, the inodes of the sockets that wait to be accepted, oldest first.
+    pub waiting: Vec<u64>,
+    pub backlog: u32,
+    /// 1 if it receives no more, plus 2 if it sends no more.
+    pub shutdown: u8,
+    /// The low half of the inode of the file that it is bound to.
+    pub file_inode: Option<u32>,
+}
+
+impl From<&UnixResponse> for UnixSocket {
+    fn from(response: &UnixResponse) -> Self {
+        let file_inode = response.nlas.iter().find(|nla| matches!(nla, Nla::Vfs(_))).map(|nla| {
+            let mut inode_and_device = [0u32; 2];
+            nla.emit_value(bytemuck::cast_slice_mut(&mut inode_and_device));
+            inode_and_device[0]
+        });
+        let waiting = response.pending_connections().unwrap_or_default();
+        Self {
+            peer: response.peer().map(u64::from),
+            waiting: waiting.iter().copied().map(u64::from).collect(),
+            backlog: response.max_number_of_pending_connection().unwrap_or(0),
+            shutdown: response.shutdown_state().unwrap_or(0),
+            file_inode,
+        }
+    }
+}
+
+/// Every Unix socket in the network namespace of `interface`, by inode. To ask for one takes the kernel as long.
+pub fn unix_sockets(mut interface: &File) -> io::Result<HashMap<u64, UnixSocket>> {
+    let mut request = NetlinkMessage::from(SockDiagMessage::UnixRequest(UnixRequest {
+        state_flags: StateFlags::from_bits_retain(u32::MAX),
+        inode: 0,
+        show_flags: ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN | ShowFlags::VFS,
+        cookie: [0xff; 8],
+    }));
+    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.emit(&mut bytes);
+    interface.write_all(&bytes)?;
+
+    let (mut sockets, mut buffer) = (HashMap::new(), vec![0; 64 << 10]);
+    loop {
+        let length = interface.read(&mut buffer)?;
+        let mut rest = &buffer[..length];
+        while !rest.is_empty() {
+            let message = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get(message.header.length.next_multiple_of(4) as usize..).unwrap_or(&[]);
+            match message.payload {
+                NetlinkPayload::InnerMessage(SockDiagMessage::UnixResponse(response)) => {
+                    sockets.insert(response.header.inode.into(), UnixSocket::from(&*response));
+                }
+                NetlinkPayload::Error(error) => return Err(error.to_io()),
+                _ => return Ok(sockets),
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+// A working directory, and an open one, that have been removed.
+#include "stage.h"
+
+int main(void) {
+    struct stat status;
+    int home = open(".", O_DIRECTORY);
+    CHECK(mkdir("open", 0700) == 0 && mkdir("here", 0700) == 0);
+    int removed = open("open", O_DIRECTORY);
+    CHECK(chdir("here") == 0 && unlinkat(home, "open", AT_REMOVEDIR) == 0 && unlinkat(home, "here", AT_REMOVEDIR) == 0);
+
+    CHECK(mknodat(home, "ready", S_IFREG | 0600, 0) == 0);
+    while (faccessat(home, "go", F_OK, 0) != 0) usleep(2000);
+
+    CHECK(stat(".", &status) == 0 && status.st_nlink == 0 && creat("new", 0600) == -1 && errno == ENOENT);
+    CHECK(fstat(removed, &status) == 0 && S_ISDIR(status.st_mode) && status.st_nlink == 0);
+    return pass();
+}
