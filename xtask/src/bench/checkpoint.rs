@@ -2,10 +2,11 @@
 
 mod ballast;
 mod cycles;
+mod scaling;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -24,6 +25,15 @@ const CALM: Duration = Duration::from_secs(1);
 enum Tool<'a> {
     Probe(&'a Bench),
     Criu(&'a Path),
+}
+
+/// Kills its process when it is dropped.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 /// Seconds.
@@ -184,6 +194,7 @@ fn compare(bench: &Bench, figures: &mut Figures) -> Result<()> {
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
     compare(bench, &mut figures)?;
+    scaling::run(bench, &mut figures)?;
     cycles::run(bench, &mut figures)?;
     bench.report(figures)
 }

@@ -1,11 +1,12 @@
 //! Checkpoints, kills and restarts the workloads at random moments, and compares what they print.
 
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Running;
 use crate::bench::job::Job;
 use crate::bench::table::{Figures, Table};
 use crate::bench::{Bench, timing};
@@ -16,15 +17,6 @@ const QUICK_CYCLES: usize = 20;
 /// How `probe checkpoint` says that it came too early, and that it never could succeed.
 const TOO_EARLY: &str = "still being restarted";
 const REFUSED: &str = "which cannot be restored";
-
-/// Kills its process when it is dropped.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 struct Cycler<'a> {
     bench: &'a Bench,

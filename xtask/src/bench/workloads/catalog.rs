@@ -258,6 +258,16 @@ pub const STOPWATCH: Workload = Workload {
     ..BASE
 };
 
+/// Holds many descriptors, threads, processes or mappings.
+pub const MULTITUDE: Workload = Workload {
+    name: "multitude",
+    packages: "gcc",
+    command: &["./multitude"],
+    inputs: &[source!("multitude.c")],
+    setup: "cc -O2 -pthread -o multitude multitude.c",
+    ..BASE
+};
+
 const REWRITER: Workload = Workload {
     name: "rewrite-16MiB",
     packages: "gcc",

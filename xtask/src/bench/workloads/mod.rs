@@ -8,7 +8,8 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 pub use catalog::{
-    BALLAST, CACHE_CANARY, REWRITERS, ROAMERS, SCHEDULE, STOPWATCH, STORE_CANARY, WORKLOADS,
+    BALLAST, CACHE_CANARY, MULTITUDE, REWRITERS, ROAMERS, SCHEDULE, STOPWATCH, STORE_CANARY,
+    WORKLOADS,
 };
 pub use inputs::Input;
 
