@@ -49,7 +49,7 @@ pub fn run(_: Options) -> Result<()> {
 
     let mut products = vec![tarball(root.path(), &dist)?];
     match shell::find("dpkg-deb") {
-        Some(_) => products.push(debian_package(root.path(), &dist)?),
+        Some(_) => products.push(debian_package(root.path())?),
         None => eprintln!("There is no .deb, since dpkg-deb is not installed."),
     }
     fs::rename(prefix.join("bin"), dist.join("bin"))?;
@@ -123,7 +123,11 @@ fn tarball(root: &Path, dist: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn debian_package(root: &Path, dist: &Path) -> Result<PathBuf> {
+pub(crate) fn package_path() -> PathBuf {
+    workspace::target().join(format!("dist/probe_{VERSION}_amd64.deb"))
+}
+
+fn debian_package(root: &Path) -> Result<PathBuf> {
     let settings = read(&workspace::root().join("packaging/daemon.toml"))?;
     install(&settings, &root.join(SETTINGS), 0o644)?;
     install(format!("/{SETTINGS}\n").as_bytes(), &root.join("DEBIAN/conffiles"), 0o644)?;
@@ -133,7 +137,7 @@ fn debian_package(root: &Path, dist: &Path) -> Result<PathBuf> {
         .replace("@KIB@", usage.split_whitespace().next().unwrap_or("0"));
     install(control.as_bytes(), &root.join("DEBIAN/control"), 0o644)?;
     fs::set_permissions(root, fs::Permissions::from_mode(0o755))?;
-    let path = dist.join(format!("probe_{VERSION}_amd64.deb"));
+    let path = package_path();
     let mut dpkg = Command::new("dpkg-deb");
     shell::output(dpkg.args(["--root-owner-group", "-Zxz", "--build"]).arg(root).arg(&path))?;
     Ok(path)

@@ -30,6 +30,7 @@ pub struct Guest {
 
 impl Guest {
     /// Fails if the script does. What it writes to [`EXCHANGE`] appears in `exchange`.
+    /// If `exchange` holds a script named `init`, that becomes the first process, and sees to running this one.
     pub fn run(&self, kernel: &Kernel, script: &str, exchange: &Path) -> Result<()> {
         shell::find(QEMU).context("install Debian's qemu-system-x86")?;
         let (initramfs, status) = (exchange.join("initramfs"), exchange.join("status"));

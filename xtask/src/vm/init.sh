@@ -35,5 +35,6 @@ cp /bin/busybox run/busybox
 ip link set lo up
 
 # A plain chroot would do, but the kernel refuses user namespaces inside one.
+[ ! -e run/exchange/init ] || exec switch_root /guest /bin/sh /run/exchange/init
 exec switch_root /guest /bin/sh -c \
     'sh /run/exchange/script </dev/null; echo $? >/run/exchange/status; /run/busybox poweroff -f'

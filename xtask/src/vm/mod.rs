@@ -5,11 +5,13 @@ mod kernel;
 mod probes;
 mod tests;
 
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::workspace;
+use crate::{dist, shell, workspace};
 pub(crate) use guest::EXCHANGE;
 use guest::Guest;
 use kernel::Kernel;
@@ -50,6 +52,12 @@ enum Task {
     },
     /// Record as a plain user under Yama, without perf, user namespaces or locked memory
     Tight,
+    /// Install the Debian package, and run the daemon under systemd
+    Systemd {
+        /// [default: the one that `cargo xtask dist` has built]
+        #[arg(value_name = "DEB")]
+        package: Option<PathBuf>,
+    },
     /// Run a shell command inside
     Shell { command: String },
 }
@@ -62,6 +70,7 @@ pub fn run(options: Options) -> Result<()> {
         Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
         Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
         Some(Task::Tight) => tight(&kernel, &guest, &probe()?),
+        Some(Task::Systemd { package }) => systemd(&kernel, &guest, package),
         Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
         None => {
             let probe = probe()?;
@@ -83,4 +92,16 @@ pub(crate) fn run_on_oldest_cpu(script: &str, exchange: &Path) -> Result<()> {
 fn tight(kernel: &Kernel, guest: &Guest, probe: &Path) -> Result<()> {
     let words = ["sh", "-c", include_str!("tight.sh"), "tight.sh", &probe.display().to_string()];
     guest.run(kernel, &shlex::try_join(words)?, tempfile::tempdir()?.path())
+}
+
+fn systemd(kernel: &Kernel, guest: &Guest, package: Option<PathBuf>) -> Result<()> {
+    let package = package.unwrap_or_else(dist::package_path);
+    let exchange = tempfile::tempdir()?;
+    fs::copy(&package, exchange.path().join("probe.deb"))
+        .with_context(|| format!("cannot read {}; run `cargo xtask dist`", package.display()))?;
+    let mut compiler = Command::new("cc");
+    compiler.args(["-O2", "-o"]).arg(exchange.path().join("busy"));
+    shell::run(compiler.arg(workspace::root().join("tests/programs/daemon/busy.c")))?;
+    fs::write(exchange.path().join("init"), include_str!("systemd-init.sh"))?;
+    guest.run(kernel, include_str!("systemd.sh"), exchange.path())
 }
