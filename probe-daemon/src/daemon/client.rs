@@ -16,9 +16,9 @@ use super::protocol::{Job, JobRequest, REPORT_PROTOCOL};
 use super::refusal::Refusal;
 
 /// Longer than the daemon ever takes to begin an answer.
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 /// A command that only reports to the daemon does not wait long for it.
-const REPORT_PATIENCE: Duration = Duration::from_secs(5);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -76,7 +76,7 @@ impl Client {
             .header(header::CONNECTION, "upgrade")
             .header(header::UPGRADE, REPORT_PROTOCOL);
         self.runtime.block_on(async {
-            let response = self.exchange(head, body, REPORT_PATIENCE).await?;
+            let response = self.exchange(head, body, REPORT_TIMEOUT).await?;
             let upgraded = hyper::upgrade::on(response).await.map_err(lost)?;
             let parts = upgraded.downcast::<TokioIo<tokio::net::UnixStream>>();
             Ok(parts.map_err(|_| lost("it did not upgrade"))?.io.into_inner().into_std()?)
@@ -107,7 +107,7 @@ impl Client {
 
     fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming, Error> {
         let head = Request::builder().method(method).uri(path);
-        self.runtime.block_on(self.exchange(head, body, PATIENCE)).map(Response::into_body)
+        self.runtime.block_on(self.exchange(head, body, TIMEOUT)).map(Response::into_body)
     }
 
     fn copy(&self, mut body: Incoming, sink: &mut impl Write) -> Result<(), Error> {
@@ -127,14 +127,14 @@ impl Client {
         &self,
         head: hyper::http::request::Builder,
         body: Vec<u8>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Response<Incoming>, Error> {
         let request = head.header(header::HOST, "localhost").body(Full::<Bytes>::from(body));
         let stream = TokioIo::new(self.connect().await?);
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
         tokio::spawn(connection.with_upgrades());
-        let answer = tokio::time::timeout(patience, sender.send_request(request.map_err(lost)?));
+        let answer = tokio::time::timeout(timeout, sender.send_request(request.map_err(lost)?));
         let response = answer.await.map_err(|_| lost("it does not answer"))?.map_err(lost)?;
         let status = response.status();
         if status.is_success() || status.is_informational() {

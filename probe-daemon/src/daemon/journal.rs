@@ -21,7 +21,7 @@ const BATCH: u32 = 128;
 /// Events that come within this time of a write share the next one.
 const COALESCE: Duration = Duration::from_millis(5);
 /// How long subscribers get to read the last events of a daemon that is stopping.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Journal {
     store: Arc<Store>,
@@ -90,7 +90,7 @@ impl Journal {
     pub async fn close(&self) {
         self.head.send_modify(|head| head.closed = true);
         // A stalled subscriber is not waited for.
-        let _ = timeout(LAST_CALL, self.head.closed()).await;
+        let _ = timeout(CLOSE_TIMEOUT, self.head.closed()).await;
         tokio::task::yield_now().await;
     }
 

@@ -62,12 +62,12 @@ impl Peer {
     }
 
     pub fn process(&self) -> Result<&ProcessHandle, Refusal> {
-        self.process.as_ref().filter(|process| !process.has_ended()).ok_or_else(out_of_sight)
+        self.process.as_ref().filter(|process| !process.has_ended()).ok_or_else(cannot_inspect)
     }
 
     /// Where the peer runs now.
     pub fn surroundings(&self) -> Result<Surroundings, Refusal> {
-        let surroundings = Surroundings::of(self.pid).map_err(|_| out_of_sight())?;
+        let surroundings = Surroundings::of(self.pid).map_err(|_| cannot_inspect())?;
         self.process().map(|_| surroundings)
     }
 
@@ -75,7 +75,7 @@ impl Peer {
     pub fn check_unconfined(&self) -> Result<(), Refusal> {
         let is_same_user = |it: &TaskStatus| it.numbers("Uid").nth(1) == Some(self.uid().into());
         let status = TaskStatus::of(Pid::from_raw(self.pid)).filter(is_same_user);
-        let confinement = confinement::of(self.pid, &status.ok_or_else(out_of_sight)?);
+        let confinement = confinement::of(self.pid, &status.ok_or_else(cannot_inspect)?);
         self.process()?;
         confinement.map_or(Ok(()), |what| {
             Err(Refusal::Forbidden(format!(
@@ -86,6 +86,6 @@ impl Peer {
     }
 }
 
-fn out_of_sight() -> Refusal {
+fn cannot_inspect() -> Refusal {
     Refusal::Forbidden("the daemon cannot inspect the process that opened this connection".into())
 }

@@ -20,22 +20,27 @@ use super::refusal::Refusal;
 use super::{Daemon, api};
 
 /// How long a connection may take to send a request's head, and so how long it may idle.
-const HEAD_PATIENCE: Duration = Duration::from_secs(30);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds a request's head, and what is buffered for a subscriber that does not read.
 const BUFFER_BYTES: usize = 32 << 10;
 /// So many refused connections at a time are told why, if they ask soon. More are just closed.
-const APOLOGIES: usize = 32;
-const APOLOGY_PATIENCE: Duration = Duration::from_secs(2);
+const REFUSED_CONNECTIONS: usize = 32;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Running out of descriptors makes `accept` fail at once, again and again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn accept(daemon: Arc<Daemon>, listener: UnixListener) {
     let router = api::router(daemon.clone());
-    let apologies = Arc::new(Semaphore::new(APOLOGIES));
+    let refusals = Arc::new(Semaphore::new(REFUSED_CONNECTIONS));
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                tokio::spawn(converse(daemon.clone(), router.clone(), apologies.clone(), stream));
+                tokio::spawn(serve_connection(
+                    daemon.clone(),
+                    router.clone(),
+                    refusals.clone(),
+                    stream,
+                ));
             }
             Err(error) => {
                 warn!(%error, "cannot accept a connection");
@@ -45,34 +50,34 @@ pub async fn accept(daemon: Arc<Daemon>, listener: UnixListener) {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     daemon: Arc<Daemon>,
     router: Router,
-    apologies: Arc<Semaphore>,
+    refusals: Arc<Semaphore>,
     stream: UnixStream,
 ) {
-    let seated =
+    let admitted =
         Peer::of(&stream).and_then(|peer| Ok((daemon.throttle.connect(peer.uid())?, peer)));
-    let (_seat, peer) = match seated {
-        Ok((seat, peer)) => (Some(seat), Ok(Arc::new(peer))),
+    let (_connection_guard, peer) = match admitted {
+        Ok((connection_guard, peer)) => (Some(connection_guard), Ok(Arc::new(peer))),
         Err(refusal) => (None, Err(refusal)),
     };
-    let welcome = peer.is_ok();
+    let is_admitted = peer.is_ok();
     let service =
         service_fn(move |request| answer(daemon.clone(), router.clone(), peer.clone(), request));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(BUFFER_BYTES)
-        .keep_alive(welcome)
+        .keep_alive(is_admitted)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
-    if welcome {
+    if is_admitted {
         if let Err(error) = connection.await {
             debug!(%error, "a connection ended badly");
         }
-    } else if let Ok(_turn) = apologies.try_acquire() {
-        let _ = tokio::time::timeout(APOLOGY_PATIENCE, connection).await;
+    } else if let Ok(_turn) = refusals.try_acquire() {
+        let _ = tokio::time::timeout(REFUSAL_TIMEOUT, connection).await;
     }
 }
 

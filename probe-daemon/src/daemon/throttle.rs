@@ -8,17 +8,16 @@ use super::config::Limits;
 use super::lock;
 use super::refusal::Refusal;
 
-/// A burst may use up this many seconds' allowance at once.
+/// A burst may use up this many seconds' tokens at once.
 const BURST_SECONDS: f64 = 5.0;
 
-/// A token bucket.
-pub struct Allowance {
+pub struct TokenBucket {
     per_second: f64,
     left: f64,
     counted: Instant,
 }
 
-impl Allowance {
+impl TokenBucket {
     pub fn new(per_second: f64) -> Self {
         Self { per_second, left: per_second * BURST_SECONDS, counted: Instant::now() }
     }
@@ -37,7 +36,7 @@ impl Allowance {
 }
 
 struct Usage {
-    requests: Allowance,
+    requests: TokenBucket,
     /// Every open connection holds a clone.
     connections: Arc<()>,
 }
@@ -49,7 +48,7 @@ pub struct Throttle {
 }
 
 /// Counts as one connection until it is dropped.
-pub struct Seat {
+pub struct ConnectionGuard {
     _count: Arc<()>,
 }
 
@@ -63,19 +62,19 @@ impl Throttle {
     }
 
     fn with_usage<T>(&self, uid: u32, act: impl FnOnce(&mut Usage) -> T) -> T {
-        let requests = Allowance::new(self.requests_per_second.into());
+        let requests = TokenBucket::new(self.requests_per_second.into());
         act(lock(&self.users)
             .entry(uid)
             .or_insert_with(|| Usage { requests, connections: Arc::default() }))
     }
 
-    pub fn connect(&self, uid: u32) -> Result<Seat, Refusal> {
+    pub fn connect(&self, uid: u32) -> Result<ConnectionGuard, Refusal> {
         let most = self.connections_per_user;
         let count = self.with_usage(uid, |usage| usage.connections.clone());
         if Arc::strong_count(&count) - 1 > most {
             return Err(Refusal::TooMany(format!("you hold {most} connections; close one first")));
         }
-        Ok(Seat { _count: count })
+        Ok(ConnectionGuard { _count: count })
     }
 
     pub fn request(&self, uid: u32) -> Result<(), Refusal> {
@@ -90,11 +89,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_allowance_gives_a_burst_and_then_its_rate() {
-        let mut allowance = Allowance::new(2.0);
+    fn a_bucket_gives_a_burst_and_then_its_rate() {
+        let mut bucket = TokenBucket::new(2.0);
         let later = Instant::now() + Duration::from_secs(3600);
-        assert_eq!((0..100).filter(|_| allowance.spend(later).is_ok()).count(), 10);
-        assert_eq!(allowance.spend(later), Err(Duration::from_millis(500)));
-        assert_eq!(allowance.spend(later + Duration::from_millis(500)), Ok(()));
+        assert_eq!((0..100).filter(|_| bucket.spend(later).is_ok()).count(), 10);
+        assert_eq!(bucket.spend(later), Err(Duration::from_millis(500)));
+        assert_eq!(bucket.spend(later + Duration::from_millis(500)), Ok(()));
     }
 }

@@ -19,7 +19,7 @@ use super::openapi;
 use crate::support::{PROBE, program, succeed, text};
 
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[track_caller]
 pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
@@ -28,7 +28,7 @@ pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "it never happened");
+        assert!(started.elapsed() < TIMEOUT, "it never happened");
         std::thread::sleep(Duration::from_millis(100));
     }
 }
@@ -164,7 +164,7 @@ impl Rig {
     /// Sends a request's head and body, and returns the connection just after the answer's head.
     pub fn raw(&self, head: &str, body: &str) -> (String, BufReader<UnixStream>) {
         let mut stream = UnixStream::connect(self.path("socket")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(stream, "{head}\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}", body.len())
             .unwrap();
         let (mut reader, mut answer) = (BufReader::new(stream), String::new());

@@ -83,10 +83,10 @@ impl Args {
             }
             Action::Show { id } => self.print(&client.get(&format!("/v1/jobs/{id}"))?, details),
             Action::Stop { id } => {
-                self.print(&client.post(&format!("/v1/jobs/{id}/stop"))?, standing)
+                self.print(&client.post(&format!("/v1/jobs/{id}/stop"))?, state_line)
             }
             Action::Cancel { id } => {
-                self.print(&client.post(&format!("/v1/jobs/{id}/cancel"))?, standing)
+                self.print(&client.post(&format!("/v1/jobs/{id}/cancel"))?, state_line)
             }
             Action::Wait { id } => {
                 let job = remote::follow(client, *id)?;
@@ -115,7 +115,7 @@ impl Args {
     }
 }
 
-fn standing(job: &Job) -> String {
+fn state_line(job: &Job) -> String {
     let state = if job.state == JobState::Running { "told to end" } else { job.state.name() };
     format!("job {}: {state}\n", job.id)
 }

@@ -25,11 +25,11 @@ pub struct Remote {
 impl Remote {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let code = if self.request.kind.observes() { FAILURE_STATUS } else { 1 };
-        let outcome = if self.detach { self.leave() } else { self.attend() };
+        let outcome = if self.detach { self.detach() } else { self.follow_here() };
         outcome.map_err(|error| Status { code, what: format!("{error:#}") }.into())
     }
 
-    fn leave(mut self) -> anyhow::Result<ExitCode> {
+    fn detach(mut self) -> anyhow::Result<ExitCode> {
         let launches = self.request.launches();
         if launches {
             self.request.log = Some(LOG.into());
@@ -51,7 +51,7 @@ impl Remote {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn attend(mut self) -> anyhow::Result<ExitCode> {
+    fn follow_here(mut self) -> anyhow::Result<ExitCode> {
         self.request.cancel_on_exit = true;
         self.request.default_output = true;
         let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{BoundedBody, Caller, Id, Shared, parameters};
-use crate::daemon::jobs::{Applicant, Signal};
+use crate::daemon::jobs::{Requester, Signal};
 use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, REPORT_PROTOCOL, Runner};
 use crate::daemon::refusal::Refusal;
 
@@ -21,7 +21,7 @@ const LONGEST_PATH: usize = libc::PATH_MAX as usize;
 const DEFAULT_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1000;
 /// A cancel is answered when the job has ended, or after this long.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,20 +65,20 @@ pub async fn start(daemon: Shared, peer: Caller, body: Body) -> Result<impl Into
     let request = read_request(body).await?;
     request.check().map_err(Refusal::Invalid)?;
     peer.check_unconfined()?;
-    let applicant = Applicant {
+    let requester = Requester {
         identity: peer.identity.clone(),
         viewer: peer.viewer(),
         surroundings: Some(peer.surroundings()?),
         rule: None,
         quota: daemon.limits.quota_per_user,
-        lifeline: if request.cancel_on_exit {
+        requester_pidfd: if request.cancel_on_exit {
             Some(peer.process()?.as_fd().try_clone_to_owned()?)
         } else {
             None
         },
         target: None,
     };
-    let job = daemon.start_worker(applicant, request).await?;
+    let job = daemon.start_worker(requester, request).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{}", job.id))], Json(job)))
 }
 
@@ -108,7 +108,7 @@ pub async fn start_in_client(
 pub async fn cancel(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
     let control = daemon.jobs.control(&daemon.job(id, peer.viewer())?)?;
     control.send(Signal::Cancel);
-    let _ = tokio::time::timeout(CANCEL_PATIENCE, control.ended()).await;
+    let _ = tokio::time::timeout(CANCEL_TIMEOUT, control.ended()).await;
     show(daemon, peer, Id(id)).await
 }
 

@@ -23,7 +23,7 @@ use super::{Daemon, metrics};
 
 const OPENAPI: &str = include_str!("openapi.json");
 /// How long a client may pause in the middle of a request's body.
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Shared = State<Arc<Daemon>>;
 type Caller = Extension<Arc<Peer>>;
@@ -114,7 +114,7 @@ impl BoundedBody {
 
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         self.check_size()?;
-        let frame = tokio::time::timeout(BODY_PATIENCE, self.body.frame()).await;
+        let frame = tokio::time::timeout(BODY_TIMEOUT, self.body.frame()).await;
         let Ok(Ok(frame)) = frame.map(Option::transpose) else {
             return Err(Refusal::Invalid("the request's body broke off".into()));
         };

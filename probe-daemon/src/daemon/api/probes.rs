@@ -19,15 +19,15 @@ pub async fn list(daemon: Shared, peer: Caller) -> Result<Json<Value>, Refusal> 
 
 pub async fn upload(daemon: Shared, peer: Caller, body: Body) -> Result<Response, Refusal> {
     let mut body = BoundedBody::new(body, daemon.limits.upload_size);
-    let mut incoming =
+    let mut pending =
         daemon.probe_files.receive(peer.owner(), None, daemon.limits.quota_per_user)?;
     while let Some(bytes) = body.next().await? {
-        incoming.write(&bytes).await?;
+        pending.write(&bytes).await?;
     }
-    if incoming.is_empty() {
+    if pending.is_empty() {
         return Err(Refusal::Invalid("the body is empty; send the probe's bytes".into()));
     }
-    let probe = incoming.keep(&daemon.store).await?;
+    let probe = pending.keep(&daemon.store).await?;
     daemon.store.sync_soon();
     let location = [(header::LOCATION, format!("/v1/probes/{}", probe.id))];
     Ok((StatusCode::CREATED, location, Json(probe)).into_response())

@@ -9,13 +9,13 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::report::Report;
-use super::{Outcome, Ticket};
+use super::{Outcome, SlotGuard};
 use crate::daemon::Daemon;
 use crate::daemon::protocol::{CANCEL_LINE, Job, JobId};
 use crate::daemon::refusal::Refusal;
 
 /// How long the client gets to take a few bytes.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Daemon {
     pub(in crate::daemon) fn follow_client(
@@ -23,37 +23,37 @@ impl Daemon {
         mut job: Job,
         connection: OnUpgrade,
     ) -> Result<JobId, Refusal> {
-        let mut ticket = Ticket::take(self, &job)?;
-        ticket.begin(&mut job)?;
+        let mut slot = SlotGuard::take(self, &job)?;
+        slot.begin(&mut job)?;
         let id = job.id;
         tokio::spawn(async move {
             let mut report = Report::default();
-            let outcome = follow(&mut ticket, &job, connection, &mut report).await;
+            let outcome = follow(&mut slot, &job, connection, &mut report).await;
             report.fill_in(&mut job);
-            ticket.end(job, outcome).await;
+            slot.end(job, outcome).await;
         });
         Ok(id)
     }
 }
 
 async fn follow(
-    ticket: &mut Ticket,
+    slot: &mut SlotGuard,
     job: &Job,
     connection: OnUpgrade,
     report: &mut Report,
 ) -> Outcome {
-    let Ok(Ok(connection)) = timeout(PATIENCE, connection).await else {
+    let Ok(Ok(connection)) = timeout(TIMEOUT, connection).await else {
         return Outcome::Failed("its client went away".into());
     };
     let mut connection = BufReader::new(TokioIo::new(connection));
-    let daemon = ticket.daemon.clone();
+    let daemon = slot.daemon.clone();
     let demanded = tokio::select! {
         () = report.follow(&mut connection, job, &daemon.journal) => None,
-        signal = ticket.next_signal() => Outcome::of(signal),
+        signal = slot.next_signal() => Outcome::of(signal),
     };
     if matches!(demanded, Some(Outcome::Cancelled)) {
         // A client that no longer listens has ended anyway.
-        let _ = timeout(PATIENCE, connection.write_all(CANCEL_LINE)).await;
+        let _ = timeout(TIMEOUT, connection.write_all(CANCEL_LINE)).await;
     }
     demanded.unwrap_or_else(|| report.outcome(job, ""))
 }

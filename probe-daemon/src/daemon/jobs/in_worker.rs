@@ -11,9 +11,9 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
 use super::report::Report;
-use super::{Outcome, Ticket};
+use super::{Outcome, SlotGuard};
 use crate::daemon::Daemon;
-use crate::daemon::probe_files::Incoming;
+use crate::daemon::probe_files::PendingProbe;
 use crate::daemon::protocol::{Job, JobKind, JobRequest, Runner};
 use crate::daemon::refusal::Refusal;
 use crate::daemon::store::Viewer;
@@ -26,10 +26,10 @@ const LONGEST_RESULT: u64 = 128 << 10;
 const LONGEST_ERROR: u64 = 4 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A worker's pipes end with it, unless a process that it left behind holds them.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whom a job is for.
-pub struct Applicant {
+pub struct Requester {
     pub identity: Identity,
     pub viewer: Viewer,
     /// Where the worker runs. Without them, it runs where the daemon does.
@@ -37,21 +37,22 @@ pub struct Applicant {
     pub rule: Option<String>,
     pub quota: u64,
     /// The job is cancelled when the process of this pidfd ends.
-    pub lifeline: Option<OwnedFd>,
-    /// The process to watch, if the applicant has already pinned it down.
+    pub requester_pidfd: Option<OwnedFd>,
+    /// The process to watch, if the requester has already opened it.
     pub target: Option<ProcessHandle>,
 }
 
 impl Daemon {
-    /// Returns once the worker has the applicant's rights, and they have proved enough for the job.
+    /// Returns once the worker has the requester's rights, and they have proved enough for the job.
     pub(in crate::daemon) async fn start_worker(
         self: &Arc<Self>,
-        applicant: Applicant,
+        requester: Requester,
         request: JobRequest,
     ) -> Result<Job, Refusal> {
-        let Applicant { identity, viewer, surroundings, rule, quota, lifeline, target } = applicant;
+        let Requester { identity, viewer, surroundings, rule, quota, requester_pidfd, target } =
+            requester;
         let mut job = Job { rule, ..Job::new(&request, identity.uid, Runner::Daemon) };
-        let ticket = Ticket::take(self, &job)?;
+        let slot = SlotGuard::take(self, &job)?;
         let input = match request.probe {
             Some(id) => Some(self.probe_files.read(&self.probe(id, viewer)?)?),
             None => None,
@@ -59,12 +60,12 @@ impl Daemon {
         let (mut worker, pipes, admission) =
             worker::start(&request, identity, surroundings, target, input).await?;
         admission.surroundings.describe(&mut job);
-        ticket.begin(&mut job)?;
+        slot.begin(&mut job)?;
         for text in admission.notices {
             self.journal.publish(&job, &Event::Notice { text });
         }
         worker.release(&pipes);
-        let supervisor = Supervisor { ticket, worker, lifeline };
+        let supervisor = Supervisor { slot, worker, requester_pidfd };
         tokio::spawn(supervisor.supervise(job.clone(), pipes, quota));
         Ok(job)
     }
@@ -72,15 +73,15 @@ impl Daemon {
 
 /// Everything that a worker has handed over.
 #[derive(Default)]
-struct Harvest<'a> {
+struct WorkerOutput<'a> {
     report: Report,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
-    probe: Option<Result<Incoming<'a>, Refusal>>,
+    probe: Option<Result<PendingProbe<'a>, Refusal>>,
 }
 
-impl<'a> Harvest<'a> {
-    async fn gather(&mut self, pipes: Pipes, job: &Job, daemon: &'a Daemon, quota: u64) {
+impl<'a> WorkerOutput<'a> {
+    async fn read(&mut self, pipes: Pipes, job: &Job, daemon: &'a Daemon, quota: u64) {
         self.report.holds_result = pipes.output.is_some();
         let receive = async {
             if let Some(output) = pipes.output {
@@ -96,7 +97,7 @@ impl<'a> Harvest<'a> {
     }
 
     /// Judges a job that ended by itself, and keeps its results.
-    async fn settle(mut self, job: &mut Job, daemon: &Daemon) -> Outcome {
+    async fn finish(mut self, job: &mut Job, daemon: &Daemon) -> Outcome {
         self.report.fill_in(job);
         if job.kind == JobKind::Run {
             job.result = serde_json::from_slice(&self.stdout).ok().or(job.result.take());
@@ -106,8 +107,8 @@ impl<'a> Harvest<'a> {
         let Some(received) = self.probe.take() else { return outcome };
         job.result = None;
         let kept = match (received, outcome) {
-            (Ok(incoming), Outcome::Finished) if !incoming.is_empty() => {
-                incoming.keep(&daemon.store).await
+            (Ok(pending), Outcome::Finished) if !pending.is_empty() => {
+                pending.keep(&daemon.store).await
             }
             (Ok(_), Outcome::Finished) => return Outcome::Failed("it wrote no probe".into()),
             (Ok(_), outcome) => return outcome,
@@ -144,32 +145,32 @@ async fn receive_probe<'a>(
     job: &Job,
     daemon: &'a Daemon,
     quota: u64,
-) -> Result<Incoming<'a>, Refusal> {
+) -> Result<PendingProbe<'a>, Refusal> {
     output.readable().await?;
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-    let mut incoming = daemon.probe_files.receive(job.owner, Some(job), quota)?;
+    let mut pending = daemon.probe_files.receive(job.owner, Some(job), quota)?;
     while output.read_buf(&mut chunk).await? > 0 {
-        incoming.write(&chunk).await?;
+        pending.write(&chunk).await?;
         chunk.clear();
     }
-    Ok(incoming)
+    Ok(pending)
 }
 
 struct Supervisor {
-    ticket: Ticket,
+    slot: SlotGuard,
     worker: Worker,
-    lifeline: Option<OwnedFd>,
+    requester_pidfd: Option<OwnedFd>,
 }
 
 impl Supervisor {
     async fn supervise(mut self, mut job: Job, pipes: Pipes, quota: u64) {
-        let daemon = self.ticket.daemon.clone();
-        let mut harvest = Harvest::default();
-        let outcome = match self.watch(harvest.gather(pipes, &job, &daemon, quota)).await {
-            None => harvest.settle(&mut job, &daemon).await,
+        let daemon = self.slot.daemon.clone();
+        let mut worker_output = WorkerOutput::default();
+        let outcome = match self.watch(worker_output.read(pipes, &job, &daemon, quota)).await {
+            None => worker_output.finish(&mut job, &daemon).await,
             // The pipes have just closed, which tells the worker to let go and end.
             Some(outcome) => {
-                drop(harvest);
+                drop(worker_output);
                 // A worker that launched a program is its parent, and stays as long as it does.
                 if !job.launches() {
                     self.worker.see_out().await;
@@ -178,25 +179,25 @@ impl Supervisor {
             }
         };
         drop(self.worker);
-        self.ticket.end(job, outcome).await;
+        self.slot.end(job, outcome).await;
     }
 
-    /// Runs `gathering` to the worker's end, or drops it and says why.
-    async fn watch(&mut self, gathering: impl Future<Output = ()>) -> Option<Outcome> {
-        let (mut gathering, mut gathered) = (pin!(gathering), false);
-        let mut abandoned = pin!(until_ended(self.lifeline.take()));
+    /// Runs `reading` to the worker's end, or drops it and says why.
+    async fn watch(&mut self, reading: impl Future<Output = ()>) -> Option<Outcome> {
+        let (mut reading, mut is_read) = (pin!(reading), false);
+        let mut abandoned = pin!(until_ended(self.requester_pidfd.take()));
         loop {
             tokio::select! {
-                () = &mut gathering, if !gathered => gathered = true,
+                () = &mut reading, if !is_read => is_read = true,
                 () = self.worker.ended() => break,
                 () = &mut abandoned => return Some(Outcome::Cancelled),
-                signal = self.ticket.next_signal() => match Outcome::of(signal) {
+                signal = self.slot.next_signal() => match Outcome::of(signal) {
                     None => self.worker.terminate(),
                     outcome => return outcome,
                 },
             }
         }
-        let drained = gathered || timeout(DRAIN_PATIENCE, gathering).await.is_ok();
+        let drained = is_read || timeout(DRAIN_TIMEOUT, reading).await.is_ok();
         (!drained).then(|| Outcome::Failed("its worker left a process behind".into()))
     }
 }

@@ -1,4 +1,4 @@
-//! A job's life: its place among the running ones, its record in the store, its first and last event.
+//! A job's life: its slot among the running ones, its record in the store, its first and last event.
 
 mod in_client;
 mod in_worker;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-pub use in_worker::Applicant;
+pub use in_worker::Requester;
 
 use super::protocol::{self, Job, JobId, JobState, Lifecycle, ProbeId, StoredProbe};
 use super::refusal::Refusal;
@@ -46,8 +46,8 @@ impl Control {
     }
 }
 
-/// One of the places that the limits on jobs allow.
-struct Place {
+/// One of the slots that the limits on jobs allow.
+struct Slot {
     owner: u32,
     by_rule: bool,
     pid: Option<i32>,
@@ -58,30 +58,30 @@ struct Place {
 
 #[derive(Default)]
 pub struct Registry {
-    places: Mutex<Vec<Place>>,
+    slots: Mutex<Vec<Slot>>,
     /// Jobs that have ended, though the store could not yet be told.
     unsaved: Mutex<HashMap<JobId, Job>>,
 }
 
 impl Registry {
     pub fn running(&self) -> usize {
-        lock(&self.places).len()
+        lock(&self.slots).len()
     }
 
     pub fn running_by_rule(&self) -> usize {
-        lock(&self.places).iter().filter(|place| place.by_rule).count()
+        lock(&self.slots).iter().filter(|slot| slot.by_rule).count()
     }
 
     /// Whether a job of `user`'s or of root's names `pid`. Anyone can announce a job on any PID, so no other counts.
     pub fn watches(&self, pid: i32, user: u32) -> bool {
-        let counts = |place: &Place| place.owner == user || place.owner == 0;
-        lock(&self.places).iter().any(|place| place.pid == Some(pid) && counts(place))
+        let counts = |slot: &Slot| slot.owner == user || slot.owner == 0;
+        lock(&self.slots).iter().any(|slot| slot.pid == Some(pid) && counts(slot))
     }
 
     pub fn control(&self, job: &Job) -> Result<Control, Refusal> {
-        let places = lock(&self.places);
-        let place = places.iter().find(|place| place.job == Some(job.id));
-        place.map(|place| place.control.clone()).ok_or_else(|| {
+        let slots = lock(&self.slots);
+        let slot = slots.iter().find(|slot| slot.job == Some(job.id));
+        slot.map(|slot| slot.control.clone()).ok_or_else(|| {
             Refusal::Conflict(format!("job {} has already ended: {}", job.id, job.state.name()))
         })
     }
@@ -106,19 +106,19 @@ impl Outcome {
     }
 }
 
-/// Holds a job's place until it is dropped, and hears what the job is told.
-struct Ticket {
+/// Holds a job's slot until it is dropped, and hears what the job is told.
+struct SlotGuard {
     daemon: Arc<Daemon>,
     control: Control,
     signals: watch::Receiver<Signal>,
 }
 
-impl Ticket {
+impl SlotGuard {
     fn take(daemon: &Arc<Daemon>, job: &Job) -> Result<Self, Refusal> {
         let (limits, by_rule) = (&daemon.limits, job.rule.is_some());
-        let mut places = lock(&daemon.jobs.places);
-        let own = places.iter().filter(|place| place.owner == job.owner && !place.by_rule).count();
-        if places.len() >= limits.jobs {
+        let mut slots = lock(&daemon.jobs.slots);
+        let own = slots.iter().filter(|slot| slot.owner == job.owner && !slot.by_rule).count();
+        if slots.len() >= limits.jobs {
             let most = limits.jobs;
             return Err(Refusal::TooMany(format!(
                 "the daemon runs {most} jobs at most; try later"
@@ -130,7 +130,7 @@ impl Ticket {
         }
         let (sender, signals) = watch::channel(Signal::None);
         let control = Control(sender);
-        places.push(Place {
+        slots.push(Slot {
             owner: job.owner,
             by_rule,
             pid: job.pid,
@@ -140,8 +140,8 @@ impl Ticket {
         Ok(Self { daemon: daemon.clone(), control, signals })
     }
 
-    fn holds(&self, place: &Place) -> bool {
-        place.control.0.same_channel(&self.control.0)
+    fn holds(&self, slot: &Slot) -> bool {
+        slot.control.0.same_channel(&self.control.0)
     }
 
     /// Gives `job` its id, and announces it.
@@ -149,8 +149,8 @@ impl Ticket {
         let daemon = &self.daemon;
         job.first_seq = daemon.journal.last_seq() + 1;
         job.id = daemon.store.insert_job(job)?;
-        if let Some(place) = lock(&daemon.jobs.places).iter_mut().find(|place| self.holds(place)) {
-            place.job = Some(job.id);
+        if let Some(slot) = lock(&daemon.jobs.slots).iter_mut().find(|slot| self.holds(slot)) {
+            slot.job = Some(job.id);
         }
         let (job_kind, owner, pid, rule) = (job.kind, job.owner, job.pid, job.rule.clone());
         info!(job = job.id, kind = job_kind.name(), owner, pid, rule, "job started");
@@ -159,15 +159,15 @@ impl Ticket {
     }
 
     async fn next_signal(&mut self) -> Signal {
-        // The ticket holds a sender, so the channel never closes.
+        // The guard holds a sender, so the channel never closes.
         let _ = self.signals.changed().await;
         *self.signals.borrow_and_update()
     }
 
-    /// Ends `job`, frees its place, and keeps trying until the store has its end.
+    /// Ends `job`, frees its slot, and keeps trying until the store has its end.
     async fn end(self, mut job: Job, outcome: Outcome) {
         let daemon = self.daemon.clone();
-        let saved = daemon.conclude(&mut job, outcome);
+        let saved = daemon.record_end(&mut job, outcome);
         drop(self);
         if let Err(error) = saved {
             warn!(job = job.id, %error, "cannot store the job's end yet");
@@ -183,15 +183,15 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        lock(&self.daemon.jobs.places).retain(|place| !self.holds(place));
+        lock(&self.daemon.jobs.slots).retain(|slot| !self.holds(slot));
     }
 }
 
 impl Daemon {
     pub(super) fn job(&self, id: JobId, viewer: Viewer) -> Result<Job, Refusal> {
-        let job = self.store.job(id, viewer)?.map(|job| self.freshest(job));
+        let job = self.store.job(id, viewer)?.map(|job| self.with_unsaved_end(job));
         job.ok_or_else(|| {
             Refusal::NotFound(format!("you have no job {id}; `probe jobs` lists yours"))
         })
@@ -205,7 +205,7 @@ impl Daemon {
         limit: u32,
     ) -> Result<Vec<Job>, Refusal> {
         let stored = self.store.jobs(viewer, state, before, limit)?;
-        Ok(stored.into_iter().map(|job| self.freshest(job)).collect())
+        Ok(stored.into_iter().map(|job| self.with_unsaved_end(job)).collect())
     }
 
     pub(super) fn probe(&self, id: ProbeId, viewer: Viewer) -> Result<StoredProbe, Refusal> {
@@ -213,7 +213,7 @@ impl Daemon {
         probe.ok_or_else(|| Refusal::NotFound(format!("the daemon keeps no probe {id} of yours")))
     }
 
-    fn freshest(&self, stored: Job) -> Job {
+    fn with_unsaved_end(&self, stored: Job) -> Job {
         lock(&self.jobs.unsaved).get(&stored.id).cloned().unwrap_or(stored)
     }
 
@@ -225,7 +225,7 @@ impl Daemon {
             job.probe = kept.iter().find(|probe| probe.job == Some(job.id)).map(|probe| probe.id);
             let outcome =
                 if job.probe.is_some() { Outcome::Finished } else { Outcome::Interrupted };
-            if let Err(error) = self.conclude(&mut job, outcome) {
+            if let Err(error) = self.record_end(&mut job, outcome) {
                 warn!(job = job.id, %error, "cannot store the job's end");
                 lock(&self.jobs.unsaved).insert(job.id, job);
             }
@@ -235,7 +235,7 @@ impl Daemon {
 
     pub(super) async fn interrupt_all(&self) {
         let controls = || -> Vec<Control> {
-            lock(&self.jobs.places).iter().map(|place| place.control.clone()).collect()
+            lock(&self.jobs.slots).iter().map(|slot| slot.control.clone()).collect()
         };
         while self.jobs.running() > 0 {
             let controls = controls();
@@ -247,7 +247,7 @@ impl Daemon {
     }
 
     /// The store comes first: a job that anyone has heard end stays ended.
-    fn conclude(&self, job: &mut Job, outcome: Outcome) -> Result<(), store::Error> {
+    fn record_end(&self, job: &mut Job, outcome: Outcome) -> Result<(), store::Error> {
         (job.state, job.error) = match outcome {
             Outcome::Finished => (JobState::Finished, None),
             Outcome::Failed(error) => (JobState::Failed, Some(error)),
@@ -275,12 +275,12 @@ mod tests {
 
     #[test]
     fn a_users_job_keeps_rules_from_only_their_own_processes() {
-        let place = |owner, pid| {
+        let slot = |owner, pid| {
             let control = Control(watch::Sender::new(Signal::None));
-            Place { owner, by_rule: false, pid: Some(pid), job: None, control }
+            Slot { owner, by_rule: false, pid: Some(pid), job: None, control }
         };
-        let places = vec![place(1000, 1), place(0, 7)].into();
-        let jobs = Registry { places, ..Registry::default() };
+        let slots = vec![slot(1000, 1), slot(0, 7)].into();
+        let jobs = Registry { slots, ..Registry::default() };
         assert!(jobs.watches(1, 1000) && jobs.watches(7, 1001));
         assert!(!jobs.watches(1, 1001) && !jobs.watches(8, 1000));
     }

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use super::Outcome;
 use crate::daemon::journal::Journal;
 use crate::daemon::protocol::{End, Job, JobKind};
-use crate::daemon::throttle::Allowance;
+use crate::daemon::throttle::TokenBucket;
 use crate::events::Event;
 
 const LONGEST_LINE: u64 = 8 << 10;
@@ -33,12 +33,12 @@ impl Report {
         job: &Job,
         journal: &Journal,
     ) {
-        let mut allowance = Allowance::new(LINES_PER_SECOND);
+        let mut bucket = TokenBucket::new(LINES_PER_SECOND);
         let mut line = Vec::new();
         while let Ok(1..) = (&mut lines).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
             self.take(&line, job, journal);
             line.clear();
-            while let Err(wait) = allowance.spend(Instant::now()) {
+            while let Err(wait) = bucket.spend(Instant::now()) {
                 tokio::time::sleep(wait).await;
             }
             // Subscribers get their turn between the lines of a burst.

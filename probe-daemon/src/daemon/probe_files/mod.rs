@@ -70,7 +70,7 @@ impl ProbeFiles {
         owner: u32,
         job: Option<&Job>,
         quota: u64,
-    ) -> Result<Incoming<'_>, Refusal> {
+    ) -> Result<PendingProbe<'_>, Refusal> {
         let mut builder = tempfile::Builder::new();
         builder.prefix(name::UNFINISHED).rand_bytes(name::KEY_LETTERS);
         let (file, path) = builder.tempfile_in(&self.folder)?.into_parts();
@@ -83,9 +83,10 @@ impl ProbeFiles {
             created: protocol::now(),
             file: path.file_name().unwrap_or_default().to_string_lossy().into(),
         };
-        let mut charge = Charge { files: self, account: Account::of(&probe), quota, bytes: 0 };
-        charge.add(FILE_OVERHEAD)?;
-        Ok(Incoming { probe, file: file.into(), path, charge })
+        let mut reservation =
+            Reservation { files: self, account: Account::of(&probe), quota, bytes: 0 };
+        reservation.add(FILE_OVERHEAD)?;
+        Ok(PendingProbe { probe, file: file.into(), path, reservation })
     }
 
     pub fn remove(&self, probe: &StoredProbe, store: &Store) -> Result<(), Refusal> {
@@ -94,24 +95,24 @@ impl ProbeFiles {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             _ => store.delete_probe(probe.id)?,
         }
-        self.refund(Account::of(probe), probe.bytes + FILE_OVERHEAD);
+        self.release(Account::of(probe), probe.bytes + FILE_OVERHEAD);
         Ok(())
     }
 
-    fn refund(&self, account: Account, bytes: u64) {
+    fn release(&self, account: Account, bytes: u64) {
         lock(&self.used).entry(account).and_modify(|used| *used = used.saturating_sub(bytes));
     }
 }
 
 /// Part of a quota, given back when dropped.
-struct Charge<'a> {
+struct Reservation<'a> {
     files: &'a ProbeFiles,
     account: Account,
     quota: u64,
     bytes: u64,
 }
 
-impl Charge<'_> {
+impl Reservation<'_> {
     fn add(&mut self, bytes: u64) -> Result<(), Refusal> {
         let mut accounts = lock(&self.files.used);
         let used = accounts.entry(self.account).or_default();
@@ -127,27 +128,27 @@ impl Charge<'_> {
     }
 }
 
-impl Drop for Charge<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.files.refund(self.account, self.bytes);
+        self.files.release(self.account, self.bytes);
     }
 }
 
 /// A probe that is still being written. Dropped without [`keep`](Self::keep), it leaves nothing behind.
-pub struct Incoming<'a> {
+pub struct PendingProbe<'a> {
     probe: StoredProbe,
     file: tokio::fs::File,
     path: TempPath,
-    charge: Charge<'a>,
+    reservation: Reservation<'a>,
 }
 
-impl Incoming<'_> {
+impl PendingProbe<'_> {
     pub fn is_empty(&self) -> bool {
         self.probe.bytes == 0
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
-        self.charge.add(bytes.len() as u64)?;
+        self.reservation.add(bytes.len() as u64)?;
         self.probe.bytes += bytes.len() as u64;
         Ok(self.file.write_all(bytes).await?)
     }
@@ -156,7 +157,7 @@ impl Incoming<'_> {
     pub async fn keep(mut self, store: &Store) -> Result<StoredProbe, Refusal> {
         self.file.flush().await?;
         self.file.sync_all().await?;
-        let folder = &self.charge.files.folder;
+        let folder = &self.reservation.files.folder;
         self.probe.id = store.new_probe_id();
         self.probe.file = name::of(&self.probe);
         let path = folder.join(&self.probe.file);
@@ -165,7 +166,7 @@ impl Incoming<'_> {
         tokio::fs::File::open(folder).await?.sync_all().await?;
         store.save_probe(&self.probe)?;
         unlisted.disable_cleanup(true);
-        self.charge.bytes = 0;
+        self.reservation.bytes = 0;
         Ok(self.probe)
     }
 }

@@ -88,7 +88,7 @@ impl Candidate {
     }
 
     /// Leaves out init, traced processes such as snapshots, Probe itself, and whatever Probe already watches.
-    pub fn is_fair_game(&self, jobs: &Registry) -> bool {
+    pub fn is_eligible(&self, jobs: &Registry) -> bool {
         let Some(status) = self.status() else { return false };
         let user = status.number("Uid") as u32;
         let file = |pid: i32| {
@@ -103,7 +103,7 @@ impl Candidate {
     }
 
     /// A handle on the process, and the identity under which `rule` records it.
-    pub fn pin_down(self, rule: &Rule) -> Result<(ProcessHandle, Identity), Refusal> {
+    pub fn open_process(self, rule: &Rule) -> Result<(ProcessHandle, Identity), Refusal> {
         let gone = || Refusal::no_such_process(self.pid());
         let handle = ProcessHandle::open(Pid::from_raw(self.pid())).map_err(|_| gone())?;
         // The folder can still be read, so the handle is of the same process.

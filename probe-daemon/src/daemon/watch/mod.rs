@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::Daemon;
 use super::config::{Rule, Watch};
-use super::jobs::Applicant;
+use super::jobs::Requester;
 use super::probe_files::Account;
 use super::protocol::{JobKind, JobRequest};
 use super::refusal::Refusal;
@@ -65,9 +65,9 @@ impl Watcher<'_> {
             for (pid, arrived) in arrivals.take() {
                 self.due.insert(pid, arrived.saturating_add(earliest));
             }
-            let ripe: Vec<i32> =
+            let due_now: Vec<i32> =
                 self.due.extract_if(.., |_, due| *due <= now).map(|(pid, _)| pid).collect();
-            for pid in ripe {
+            for pid in due_now {
                 if let Some(again) = self.consider(pid).await {
                     self.due.insert(pid, now.saturating_add(again));
                 }
@@ -84,7 +84,7 @@ impl Watcher<'_> {
             return Some(rule.after.max(LEAST_WORK));
         }
         let (started, age) = candidate.start_and_age()?;
-        if self.recorded.get(&pid) == Some(&started) || !candidate.is_fair_game(&self.daemon.jobs) {
+        if self.recorded.get(&pid) == Some(&started) || !candidate.is_eligible(&self.daemon.jobs) {
             return None;
         }
         if age < rule.after || self.daemon.jobs.running_by_rule() >= self.settings.jobs {
@@ -121,17 +121,17 @@ impl Watcher<'_> {
             options: options.map(|(name, value)| (name.into(), value)).into(),
             ..JobRequest::default()
         };
-        let (target, identity) = candidate.pin_down(rule)?;
-        let applicant = Applicant {
+        let (target, identity) = candidate.open_process(rule)?;
+        let requester = Requester {
             viewer: Some(identity.uid),
             identity,
             // In the program's own cgroup, the recorder's memory could get the program killed.
             surroundings: None,
             rule: Some(rule.name.clone()),
             quota,
-            lifeline: None,
+            requester_pidfd: None,
             target: Some(target),
         };
-        self.daemon.start_worker(applicant, request).await.map(drop)
+        self.daemon.start_worker(requester, request).await.map(drop)
     }
 }

@@ -65,7 +65,7 @@ fn admit(
     check: CheckArguments,
     command: &mut Command,
 ) -> Result<Admission, Refusal> {
-    let notices = settle_in(order.surroundings.as_ref())?;
+    let notices = enter_surroundings(order.surroundings.as_ref())?;
     let capabilities = take_identity(&order.identity, order.may_use_ebpf)
         .map_err(|error| Refusal::Internal(format!("the daemon cannot act as you: {error}")))?;
 
@@ -96,7 +96,7 @@ fn admit(
 }
 
 /// Root's daemon must not lift a client's limits. Any other has none of its own to give away, and only says so.
-fn settle_in(surroundings: Option<&Surroundings>) -> Result<Vec<String>, Refusal> {
+fn enter_surroundings(surroundings: Option<&Surroundings>) -> Result<Vec<String>, Refusal> {
     // The daemon's terminal, if it has one, is no place for another user's program.
     unistd::setsid().map_err(io::Error::from)?;
     let problems = surroundings.map(Surroundings::enter).unwrap_or_default();

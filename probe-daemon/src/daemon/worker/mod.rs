@@ -35,9 +35,9 @@ use crate::sys::process_handle::ProcessHandle;
 /// The hidden command that is the gate.
 pub const GATE_COMMAND: &str = "start-worker";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-const GATE_PATIENCE: Duration = Duration::from_secs(30);
+const GATE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a worker gets to let go of its program. Killing it then is safe, only less tidy.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -92,7 +92,7 @@ pub async fn start(
     target: Option<ProcessHandle>,
     input: Option<File>,
 ) -> Result<(Worker, Pipes, Admission), Refusal> {
-    let target = target.map(Ok).or_else(|| request.pid.map(pin_down)).transpose()?;
+    let target = target.map(Ok).or_else(|| request.pid.map(open_process)).transpose()?;
     let (output, output_end) =
         request.is_kept().then(|| output_pipe(&identity)).transpose()?.unzip();
     let output_fd = output_end.as_ref().map(OwnedFd::as_raw_fd);
@@ -114,14 +114,14 @@ pub async fn start(
     let (stdout, stderr) = (process.stdout.take(), process.stderr.take());
     let worker = Worker { process, released: false };
     let mut pipes = Pipes { events: BufReader::new(events), stdout, stderr, output };
-    match timeout(GATE_PATIENCE, consult_gate(&mut pipes.events, &order)).await {
+    match timeout(GATE_TIMEOUT, send_order(&mut pipes.events, &order)).await {
         Ok(Ok(answer)) => answer.map(|admission| (worker, pipes, admission)),
         Ok(Err(error)) => Err(Refusal::Internal(format!("the worker did not start: {error}"))),
         Err(_) => Err(Refusal::Internal("the worker did not start in time".into())),
     }
 }
 
-fn pin_down(pid: i32) -> Result<ProcessHandle, Refusal> {
+fn open_process(pid: i32) -> Result<ProcessHandle, Refusal> {
     ProcessHandle::open(Pid::from_raw(pid)).map_err(|error| match error.raw_os_error() {
         Some(libc::ESRCH | libc::EINVAL | libc::ENOENT) => Refusal::no_such_process(pid),
         _ => error.into(),
@@ -167,7 +167,7 @@ fn spawn_gate(order: &Order, input: Option<File>) -> io::Result<(Child, UnixStre
     Ok((tokio::process::Command::from(command).spawn()?, UnixStream::from_std(ours)?))
 }
 
-async fn consult_gate(
+async fn send_order(
     channel: &mut BufReader<UnixStream>,
     order: &Order,
 ) -> io::Result<Result<Admission, Refusal>> {
@@ -196,7 +196,7 @@ impl Worker {
 
     /// Waits for a worker whose pipes have closed, and kills it if it lingers.
     pub async fn see_out(&mut self) {
-        if timeout(EXIT_PATIENCE, self.ended()).await.is_err() {
+        if timeout(EXIT_TIMEOUT, self.ended()).await.is_err() {
             let _ = self.process.start_kill();
         }
     }

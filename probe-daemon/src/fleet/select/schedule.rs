@@ -47,13 +47,13 @@ impl Schedule {
 }
 
 /// A node's slots ask for tasks at 0, at `first_end`, and every `period` from then on.
-struct Rhythm {
+struct RequestTimes {
     slots: u64,
     first_end: f64,
     period: f64,
 }
 
-impl Rhythm {
+impl RequestTimes {
     /// The tasks asked for before `time`.
     fn requests(&self, time: f64) -> u64 {
         let rounds = match time - self.first_end {
@@ -74,25 +74,26 @@ impl Rhythm {
 
 /// Hands `tasks` to `workers`. Of those that ask at the same moment, the earlier in the list is served first.
 pub fn schedule(workers: &[Worker], tasks: u64) -> Schedule {
-    let rhythms = rhythms(workers, tasks);
-    let requests = |time| rhythms.iter().map(|r| r.requests(time)).fold(0, u64::saturating_add);
-    let alone = rhythms.iter().map(|r| r.end(tasks)).fold(f64::INFINITY, f64::min);
-    let rate: f64 = rhythms.iter().map(|r| r.slots as f64 / r.period).sum();
-    let latest_start = rhythms.iter().map(|r| r.first_end).fold(0.0, f64::max);
+    let request_times = request_times(workers, tasks);
+    let requests =
+        |time| request_times.iter().map(|r| r.requests(time)).fold(0, u64::saturating_add);
+    let alone = request_times.iter().map(|r| r.end(tasks)).fold(f64::INFINITY, f64::min);
+    let rate: f64 = request_times.iter().map(|r| r.slots as f64 / r.period).sum();
+    let latest_start = request_times.iter().map(|r| r.first_end).fold(0.0, f64::max);
     let enough = alone.min(latest_start + tasks as f64 / rate);
     let (before, after) = bisect(enough, |time| requests(time) >= tasks);
 
     let mut left = tasks - requests(before);
-    let shares: Vec<_> = rhythms
+    let shares: Vec<_> = request_times
         .iter()
-        .map(|rhythm| {
-            let sure = rhythm.requests(before);
-            let last = (rhythm.requests(after) - sure).min(left);
+        .map(|times| {
+            let sure = times.requests(before);
+            let last = (times.requests(after) - sure).min(left);
             left -= last;
             sure + last
         })
         .collect();
-    let ends: Vec<_> = rhythms.iter().zip(&shares).map(|(r, &share)| r.end(share)).collect();
+    let ends: Vec<_> = request_times.iter().zip(&shares).map(|(r, &share)| r.end(share)).collect();
     let computing: f64 = (workers.iter().zip(&shares))
         .map(|(worker, &share)| worker.slots.min(share) as f64 / worker.compute)
         .sum();
@@ -105,22 +106,22 @@ pub fn schedule(workers: &[Worker], tasks: u64) -> Schedule {
     }
 }
 
-fn rhythms(workers: &[Worker], tasks: u64) -> Vec<Rhythm> {
+fn request_times(workers: &[Worker], tasks: u64) -> Vec<RequestTimes> {
     let links = workers.iter().map(|worker| worker.link + 1).max().unwrap_or(0);
     let mut sharing = vec![Vec::new(); links];
     workers.iter().for_each(|worker| sharing[worker.link].push(worker));
     let queueing: Vec<_> = sharing.iter().map(|workers| queueing(workers)).collect();
     // The first tasks leave one after another.
     let mut sent = vec![0; links];
-    let rhythm = |worker: &Worker| {
+    let times = |worker: &Worker| {
         sent[worker.link] = tasks.min(sent[worker.link] + worker.slots);
-        Rhythm {
+        RequestTimes {
             slots: worker.slots,
             first_end: worker.cycle() + (sent[worker.link] - 1) as f64 * worker.transfer,
             period: worker.cycle() + queueing[worker.link],
         }
     };
-    workers.iter().map(rhythm).collect()
+    workers.iter().map(times).collect()
 }
 
 /// The wait for the link that slows `workers` to what it can carry.

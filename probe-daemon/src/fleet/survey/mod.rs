@@ -5,11 +5,11 @@
 
 mod batch;
 mod command;
-mod ledger;
 mod payload;
 mod plan;
 mod protocol;
 mod report;
+mod results;
 mod session;
 mod ssh;
 mod transfer;
@@ -67,17 +67,17 @@ pub fn survey(
     events: &dyn Subscriber,
 ) -> Result<Survey, Error> {
     let plan = plan::Plan::new(probes, options, events).map_err(Error::Runner)?;
-    let ledger = ledger::Ledger::new(&plan, history);
+    let results = results::Results::new(&plan, history);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| Error::Engine(error.to_string()))?;
     let outcome = match engine {
-        Engine::Ssh(ssh) => runtime.block_on(ssh::survey(ssh, &plan, &ledger)),
-        Engine::Batch(batch) => runtime.block_on(batch::survey(batch, &plan, &ledger)),
+        Engine::Ssh(ssh) => runtime.block_on(ssh::survey(ssh, &plan, &results)),
+        Engine::Batch(batch) => runtime.block_on(batch::survey(batch, &plan, &results)),
     };
     // The runner may still be being compressed, for nobody.
     runtime.shutdown_background();
     outcome?;
-    Ok(ledger.close()?)
+    Ok(results.close()?)
 }

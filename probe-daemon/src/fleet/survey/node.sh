@@ -22,10 +22,10 @@ request() {
 # Runs a long request, showing meanwhile that the node is alive.
 slowly() {
     while sleep 1; do reply alive; done &
-    pulse=$!
+    heartbeat=$!
     "$@" </dev/null
-    kill "$pulse"
-    wait "$pulse" 2>/dev/null
+    kill "$heartbeat"
+    wait "$heartbeat" 2>/dev/null
 }
 
 enter() {

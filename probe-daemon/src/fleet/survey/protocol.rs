@@ -76,7 +76,7 @@ pub fn gives_no_cause(line: &str) -> bool {
     CLOSED.iter().any(|words| line.contains(words))
 }
 
-/// The last words of a program, which say why it failed.
+/// The last lines that a program wrote, which say why it failed.
 #[derive(Default)]
 pub struct Explanation {
     lines: Vec<String>,

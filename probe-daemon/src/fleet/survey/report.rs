@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Target;
 use super::payload::ProbeFile;
+use super::results::Target;
 use crate::fleet::history::Record;
 use crate::fleet::hosts::NodeName;
 use crate::fleet::link::Link;

@@ -18,10 +18,10 @@ use super::protocol::{self, Explanation, Fault};
 
 /// A longer line is read in pieces. A prediction is far shorter.
 const MAX_LINE_BYTES: u64 = 1 << 20;
-/// A chore may take this many times the timeout, while the host shows that it is alive.
-const CHORE_TIMEOUTS: u32 = 10;
-/// How long a program that has closed its output gets to finish its last words.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Unpacking or copying a file may take this many times the timeout, while the host shows that it is alive.
+const LONG_REQUEST_TIMEOUTS: u32 = 10;
+/// How long a program that has closed its output gets to finish writing to stderr.
+const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where a node keeps what it is sent.
 #[derive(Debug, Clone, Default)]
@@ -38,10 +38,10 @@ pub struct Session {
     /// What has come on stderr, and the task that reads it.
     errors: watch::Receiver<Explanation>,
     error_reader: JoinHandle<()>,
-    patience: Duration,
+    timeout: Duration,
     pub cache: Cache,
     /// Whether any bytes of a file have arrived through it.
-    pub fruitful: bool,
+    pub made_progress: bool,
 }
 
 impl Session {
@@ -63,9 +63,9 @@ impl Session {
             output: BufReader::new(output),
             errors: heard,
             error_reader: tokio::spawn(read_errors(errors, said)),
-            patience: options.timeout,
+            timeout: options.timeout,
             cache: Cache::default(),
-            fruitful: false,
+            made_progress: false,
         };
         session.ask(&format!("{}serve", protocol::script())).await?;
         let greeting = session.ask(&protocol::hello(options.cache_dir.as_deref())).await?;
@@ -75,7 +75,7 @@ impl Session {
     }
 
     pub async fn ask(&mut self, request: &str) -> Result<String, Fault> {
-        self.exchange(request, &[], 2 * self.patience).await
+        self.exchange(request, &[], 2 * self.timeout).await
     }
 
     /// Makes a request that may take as long as `limit`.
@@ -84,12 +84,12 @@ impl Session {
     }
 
     /// Makes a request that unpacks or copies a file.
-    pub async fn chore(&mut self, request: &str) -> Result<(), Fault> {
-        self.ask_slowly(request, self.patience * CHORE_TIMEOUTS).await.map(drop)
+    pub async fn run_long(&mut self, request: &str) -> Result<(), Fault> {
+        self.ask_slowly(request, self.timeout * LONG_REQUEST_TIMEOUTS).await.map(drop)
     }
 
     pub async fn can_run(&mut self, runner: &Runner) -> Result<bool, Fault> {
-        match self.chore(&runner.ready_request()).await {
+        match self.run_long(&runner.ready_request()).await {
             Err(Fault::Failed(_)) => Ok(false),
             answer => answer.map(|()| true),
         }
@@ -100,13 +100,13 @@ impl Session {
         if self.can_run(runner).await? {
             Ok(())
         } else {
-            self.chore(&runner.unpack_request()).await
+            self.run_long(&runner.unpack_request()).await
         }
     }
 
     /// Makes a request that `bytes` follow.
     pub async fn send(&mut self, request: &str, bytes: &[u8]) -> Result<(), Fault> {
-        self.exchange(request, bytes, 2 * self.patience).await.map(drop)
+        self.exchange(request, bytes, 2 * self.timeout).await.map(drop)
     }
 
     async fn exchange(
@@ -117,7 +117,7 @@ impl Session {
     ) -> Result<String, Fault> {
         let message = [request.as_bytes(), b"\n", bytes].concat();
         // If the write fails, what the other end said before it left tells why.
-        if timeout(self.patience, self.input.write_all(&message)).await.is_err() {
+        if timeout(self.timeout, self.input.write_all(&message)).await.is_err() {
             return Err(self.silent());
         }
         timeout(limit, self.reply()).await.unwrap_or_else(|_| {
@@ -128,19 +128,19 @@ impl Session {
     async fn reply(&mut self) -> Result<String, Fault> {
         let mut explanation = Explanation::default();
         while let Some(line) =
-            timeout(self.patience, line(&mut self.output)).await.map_err(|_| self.silent())?
+            timeout(self.timeout, line(&mut self.output)).await.map_err(|_| self.silent())?
         {
             if let Some(reply) = explanation.read(&line) {
                 return reply;
             }
         }
         // A jump host's ssh shares the stream, and may hold it open for longer.
-        let _ = timeout(LAST_WORDS, self.errors.wait_for(|_| false)).await;
+        let _ = timeout(STDERR_TIMEOUT, self.errors.wait_for(|_| false)).await;
         Err(Fault::Lost(self.errors.borrow().or(&explanation.or("the connection closed"))))
     }
 
     fn silent(&self) -> Fault {
-        Fault::Lost(format!("no answer for {}", whole_seconds(self.patience)))
+        Fault::Lost(format!("no answer for {}", whole_seconds(self.timeout)))
     }
 }
 

@@ -17,8 +17,8 @@ const PIECE_TIME: Duration = Duration::from_secs(1);
 const PIECE_ROUND_TRIPS: u32 = 8;
 const PINGS: usize = 2;
 /// Fewer bytes than this, in less time than that, say too little about a link.
-const TELLING_BYTES: u64 = 4 << 20;
-const TELLING_TIME: Duration = Duration::from_secs(1);
+const ESTIMATE_BYTES: u64 = 4 << 20;
+const ESTIMATE_TIME: Duration = Duration::from_secs(1);
 /// A link is measured for this long, or with this many bytes.
 const MEASURING_TIME: Duration = Duration::from_secs(2);
 const MEASURING_BYTES: usize = 32 << 20;
@@ -40,8 +40,8 @@ impl Traffic {
             bytes_per_second: self.timed_bytes as f64 / self.time.as_secs_f64(),
             round_trip_seconds: self.round_trip.as_secs_f64(),
         };
-        let telling = self.timed_bytes >= TELLING_BYTES || self.time >= TELLING_TIME;
-        (telling && link.bytes_per_second.is_normal()).then_some((link, self.timed_bytes))
+        let is_enough = self.timed_bytes >= ESTIMATE_BYTES || self.time >= ESTIMATE_TIME;
+        (is_enough && link.bytes_per_second.is_normal()).then_some((link, self.timed_bytes))
     }
 }
 
@@ -69,7 +69,7 @@ pub async fn upload(
         let request = format!("receive {} {offset} {length}", blob.name);
         pacer.send(session, &request, &blob.bytes[offset..offset + length]).await?;
         traffic.update(|sum| Traffic { delivered: sum.delivered + length as u64, ..sum });
-        session.fruitful = true;
+        session.made_progress = true;
         offset += length;
     }
     Ok(offset)

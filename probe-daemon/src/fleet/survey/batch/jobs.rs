@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::{Batch, JobState, Needs, Node};
-use crate::fleet::survey::ledger::Ledger;
 use crate::fleet::survey::plan::Plan;
 use crate::fleet::survey::protocol::{self, Explanation, Fault, quote};
+use crate::fleet::survey::results::Results;
 use crate::fleet::survey::{Error, command};
 
 /// Replies are looked for often. The scheduler, which everyone shares, is asked more and more rarely.
@@ -30,7 +30,7 @@ struct Job {
 pub struct Jobs<'a> {
     batch: &'a Batch,
     plan: &'a Plan<'a>,
-    ledger: &'a Ledger<'a>,
+    results: &'a Results<'a>,
     folder: TempDir,
     /// Those that have not given all their replies.
     open: Vec<Job>,
@@ -41,15 +41,15 @@ impl<'a> Jobs<'a> {
         batch: &'a Batch,
         cache: &str,
         plan: &'a Plan<'a>,
-        ledger: &'a Ledger<'a>,
+        results: &'a Results<'a>,
     ) -> Result<Self, Error> {
         let folder = TempDir::with_prefix_in("jobs-", cache)
             .map_err(|error| Error::Engine(format!("cannot write in {cache}: {error}")))?;
-        Ok(Self { batch, plan, ledger, folder, open: Vec::new() })
+        Ok(Self { batch, plan, results, folder, open: Vec::new() })
     }
 
     pub async fn submit(&mut self, index: usize, node: &Node) {
-        let probes = self.ledger.pending(index);
+        let probes = self.results.pending(index);
         let needs = Needs {
             threads: probes.iter().map(|&p| self.plan.probes[p].threads()).max().unwrap_or(1),
             time: self.plan.replay_limit().mul_f64(probes.len() as f64),
@@ -61,10 +61,10 @@ impl<'a> Jobs<'a> {
         let script = self.script(&replies.to_string_lossy(), &probes);
         match self.batch.submit(node, &needs, &script, self.plan.options.timeout).await {
             Ok(id) => {
-                self.ledger.stage(index, "queued");
+                self.results.stage(index, "queued");
                 self.open.push(Job { node: index, id, probes, replies, ended: None });
             }
-            Err(why) => self.ledger.fail_rest(index, &format!("its job was refused: {why}")),
+            Err(why) => self.results.fail_rest(index, &format!("its job was refused: {why}")),
         }
     }
 
@@ -89,7 +89,7 @@ impl<'a> Jobs<'a> {
     pub async fn wait(&mut self) {
         let (mut period, longest) = QUEUE_PERIODS;
         let mut asked = Instant::now();
-        while self.open.iter().any(|job| !self.ledger.pending(job.node).is_empty()) {
+        while self.open.iter().any(|job| !self.results.pending(job.node).is_empty()) {
             tokio::time::sleep(REPLY_PERIOD).await;
             if asked.elapsed() >= period {
                 // A scheduler that is busy or restarting has not lost the jobs.
@@ -110,10 +110,10 @@ impl<'a> Jobs<'a> {
             job.ended = state.is_none().then(|| job.ended.unwrap_or_else(Instant::now));
             match state {
                 Some(JobState::Queued(why)) => {
-                    self.ledger.stage(job.node, &format!("queued ({why})"));
+                    self.results.stage(job.node, &format!("queued ({why})"));
                 }
-                Some(JobState::Running) => self.ledger.stage(job.node, "replaying"),
-                Some(JobState::Broken(why)) => self.ledger.fail_rest(job.node, why),
+                Some(JobState::Running) => self.results.stage(job.node, "replaying"),
+                Some(JobState::Broken(why)) => self.results.fail_rest(job.node, why),
                 None => {}
             }
         }
@@ -132,7 +132,7 @@ impl<'a> Jobs<'a> {
             return false;
         }
         if let Err(fault) = self.record(job, replies) {
-            self.ledger.fail_rest(job.node, &fault.to_string());
+            self.results.fail_rest(job.node, &fault.to_string());
         }
         true
     }
@@ -151,8 +151,8 @@ impl<'a> Jobs<'a> {
         replies.next().ok_or_else(cut_short)??;
         for &probe in &job.probes {
             match replies.next().ok_or_else(cut_short)?.and_then(|r| protocol::prediction(&r)) {
-                Ok(prediction) => self.ledger.record(job.node, probe, prediction, false),
-                Err(fault) => self.ledger.fail(job.node, probe, &fault.to_string()),
+                Ok(prediction) => self.results.record(job.node, probe, prediction, false),
+                Err(fault) => self.results.fail(job.node, probe, &fault.to_string()),
             }
         }
         Ok(())

@@ -9,9 +9,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use self::jobs::Jobs;
-use super::ledger::{Ledger, Target};
 use super::plan::Plan;
 use super::protocol::Fault;
+use super::results::{Results, Target};
 use super::session::Session;
 use super::{Error, command, transfer};
 use crate::fleet::hosts::{Host, NodeName};
@@ -110,15 +110,15 @@ impl Batch {
     }
 }
 
-pub async fn survey(batch: &Batch, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<(), Error> {
-    let mut nodes = enter(batch, plan, ledger).await?;
-    nodes.retain(|(index, _)| !ledger.pending(*index).is_empty());
+pub async fn survey(batch: &Batch, plan: &Plan<'_>, results: &Results<'_>) -> Result<(), Error> {
+    let mut nodes = enter(batch, plan, results).await?;
+    nodes.retain(|(index, _)| !results.pending(*index).is_empty());
     if nodes.is_empty() {
         return Ok(());
     }
-    let Some(cache) = plan.unless_stopped(stock(plan)).await else { return Ok(()) };
+    let Some(cache) = plan.unless_stopped(fill_cache(plan)).await else { return Ok(()) };
     let cache = cache.map_err(|fault| Error::Engine(format!("this machine: {fault}")))?;
-    let mut jobs = Jobs::new(batch, &cache, plan, ledger)?;
+    let mut jobs = Jobs::new(batch, &cache, plan, results)?;
     // A submission is never dropped half-way, or its job could not be removed.
     for (index, node) in nodes.iter().take_while(|_| plan.stopped().is_none()) {
         jobs.submit(*index, node).await;
@@ -128,11 +128,11 @@ pub async fn survey(batch: &Batch, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Resu
     Ok(())
 }
 
-/// Enters the wanted nodes in the ledger, and returns them with their places there.
+/// Enters the wanted nodes in the results, and returns them with their places there.
 async fn enter(
     batch: &Batch,
     plan: &Plan<'_>,
-    ledger: &Ledger<'_>,
+    results: &Results<'_>,
 ) -> Result<Vec<(usize, Node)>, Error> {
     let Listing { site, mut nodes } =
         batch.list(plan.options.timeout).await.map_err(Error::Engine)?;
@@ -154,9 +154,9 @@ async fn enter(
             None => Host { name: node.name.clone(), slots: None },
         };
         let target = Target { host, address: address.clone(), cluster: node.queue.clone() };
-        let index = ledger.enter(target)?;
+        let index = results.enter(target)?;
         if let Some(state) = &node.unavailable {
-            ledger.fail_rest(index, &format!("unavailable: {state}"));
+            results.fail_rest(index, &format!("unavailable: {state}"));
         }
         entered.push((index, node));
     }
@@ -164,7 +164,7 @@ async fn enter(
 }
 
 /// Fills this machine's cache, and returns its path.
-async fn stock(plan: &Plan<'_>) -> Result<String, Fault> {
+async fn fill_cache(plan: &Plan<'_>) -> Result<String, Fault> {
     let mut session = Session::open(&["sh".into()], plan.options).await?;
     let traffic = Cell::default();
     if !session.can_run(&plan.runner).await? {

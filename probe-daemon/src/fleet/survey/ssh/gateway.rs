@@ -1,4 +1,4 @@
-//! A jump host as a depot: a file crosses the slow link to it once, and it copies the file to its nodes.
+//! A jump host as a cache: a file crosses the slow link to it once, and it copies the file to its nodes.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -24,7 +24,7 @@ pub struct Gateway {
     command: Vec<OsString>,
     relays: Semaphore,
     /// It gave no shell or no cache, so it is not asked again.
-    useless: Cell<bool>,
+    unusable: Cell<bool>,
     warned: Cell<bool>,
 }
 
@@ -43,7 +43,7 @@ impl Gateway {
             command,
             traffic: Cell::default(),
             relays: Semaphore::new(RELAYS_AT_ONCE),
-            useless: Cell::new(false),
+            unusable: Cell::new(false),
             warned: Cell::new(false),
         }
     }
@@ -58,24 +58,24 @@ impl Gateway {
         plan: &Plan<'_>,
     ) {
         let _turn = self.relays.acquire().await;
-        if self.useless.get() {
+        if self.unusable.get() {
             return;
         }
         let mut remote = Remote::new(&self.command, plan.options);
         remote.reached = self.traffic.get().delivered > 0;
-        let stock = async |session: &mut Session| {
+        let fill_cache = async |session: &mut Session| {
             let _alone = caches.lock(&session.cache).await;
             let stored = transfer::upload(session, blob, cutoff, &self.traffic).await?;
             Ok(stored > to.offset && session.cache.token != to.cache.token)
         };
-        let outcome = match remote.run(stock).await {
+        let outcome = match remote.run(fill_cache).await {
             Ok(true) => {
                 let request = relay_request(blob, to);
-                remote.run(async |session| session.chore(&request).await).await
+                remote.run(async |session| session.run_long(&request).await).await
             }
             Ok(false) => Ok(()),
             Err(fault) => {
-                self.useless.set(true);
+                self.unusable.set(true);
                 Err(fault)
             }
         };
@@ -91,9 +91,9 @@ impl Gateway {
             let _alone = caches.lock(&session.cache).await;
             let length = transfer::stored(session, blob).await?;
             let crc = crc32fast::hash(&blob.bytes[..length]).swap_bytes();
-            session.chore(&format!("verify {} {length} {crc:08x}", blob.name)).await
+            session.run_long(&format!("verify {} {length} {crc:08x}", blob.name)).await
         };
-        if !self.useless.get() {
+        if !self.unusable.get() {
             // If this fails, the node's last try goes without the gateway.
             let _ = Remote::new(&self.command, plan.options).run(verify).await;
         }

@@ -18,8 +18,8 @@ use self::remote::Remote;
 use self::route::{Route, Router};
 use self::visit::Visit;
 use super::Error;
-use super::ledger::{Ledger, Target};
 use super::plan::Plan;
+use super::results::{Results, Target};
 use super::session::Cache;
 use super::transfer::{self, Traffic};
 use crate::fleet::hosts::{Host, NodeName};
@@ -52,16 +52,16 @@ impl Caches {
 
 /// A host that the survey knows the way to.
 struct Node {
-    /// Its place in the ledger.
+    /// Its place in the results.
     index: usize,
     route: Route,
     cluster: String,
     traffic: Cell<Traffic>,
 }
 
-pub async fn survey(ssh: &Ssh, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<(), Error> {
+pub async fn survey(ssh: &Ssh, plan: &Plan<'_>, results: &Results<'_>) -> Result<(), Error> {
     let router = Router::new(ssh, plan.options);
-    let nodes = resolve(ssh, &router, plan, ledger).await?;
+    let nodes = resolve(ssh, &router, plan, results).await?;
     let mut gateways = HashMap::new();
     for (node, jumps) in nodes.iter().filter_map(|n| Some((n, n.route.jumps.as_deref()?))) {
         if !gateways.contains_key(jumps) {
@@ -76,30 +76,30 @@ pub async fn survey(ssh: &Ssh, plan: &Plan<'_>, ledger: &Ledger<'_>) -> Result<(
         let visit = |node| {
             let node: &Node = node;
             let gateway = node.route.jumps.as_deref().and_then(|jumps| gateways[jumps].as_ref());
-            Visit { node, gateway, caches: &caches, plan, ledger }.run()
+            Visit { node, gateway, caches: &caches, plan, results }.run()
         };
         stream::iter(&nodes).for_each_concurrent(ssh.parallel, visit).await;
         if ssh.measure_links {
-            measure_links(&nodes, plan, ledger).await;
+            measure_links(&nodes, plan, results).await;
         }
     };
     plan.unless_stopped(work).await;
 
     for node in &nodes {
-        ledger.traffic(ledger.name(node.index).as_str(), &node.cluster, node.traffic.get());
+        results.traffic(results.name(node.index).as_str(), &node.cluster, node.traffic.get());
     }
     for gateway in gateways.values().flatten() {
-        ledger.traffic(&gateway.name, &gateway.name, gateway.traffic.get());
+        results.traffic(&gateway.name, &gateway.name, gateway.traffic.get());
     }
     Ok(())
 }
 
-/// Enters every host in the ledger. It is an error only if ssh can make sense of none.
+/// Enters every host in the results. It is an error only if ssh can make sense of none.
 async fn resolve(
     ssh: &Ssh,
     router: &Router<'_>,
     plan: &Plan<'_>,
-    ledger: &Ledger<'_>,
+    results: &Results<'_>,
 ) -> Result<Vec<Node>, Error> {
     let route = |host| router.resolve(host);
     let names = ssh.hosts.iter().map(|host| &host.name);
@@ -114,19 +114,19 @@ async fn resolve(
         let cluster = cluster.to_owned();
         let address = route.as_ref().map(Route::address).unwrap_or_default();
         let index =
-            ledger.enter(Target { host: host.clone(), address, cluster: cluster.clone() })?;
+            results.enter(Target { host: host.clone(), address, cluster: cluster.clone() })?;
         match route {
             Ok(route) => nodes.push(Node { index, route, cluster, traffic: Cell::default() }),
-            Err(why) => ledger.fail_rest(index, &why),
+            Err(why) => results.fail_rest(index, &why),
         }
     }
     Ok(nodes)
 }
 
 /// One cluster at a time, since links that are measured together share this machine's own.
-async fn measure_links(nodes: &[Node], plan: &Plan<'_>, ledger: &Ledger<'_>) {
+async fn measure_links(nodes: &[Node], plan: &Plan<'_>, results: &Results<'_>) {
     let mut measured = std::collections::HashSet::new();
-    for node in nodes.iter().filter(|node| ledger.has_result(node.index)) {
+    for node in nodes.iter().filter(|node| results.has_result(node.index)) {
         if measured.contains(&node.cluster) {
             continue;
         }
@@ -135,11 +135,12 @@ async fn measure_links(nodes: &[Node], plan: &Plan<'_>, ledger: &Ledger<'_>) {
         match remote.run(async |session| transfer::measure(session, &traffic).await).await {
             Ok(()) => {
                 measured.insert(&node.cluster);
-                ledger.measured_link(&node.cluster, traffic.get());
+                results.measured_link(&node.cluster, traffic.get());
             }
-            Err(fault) => plan
-                .events
-                .notice(format!("cannot measure the link to {}: {fault}", ledger.name(node.index))),
+            Err(fault) => plan.events.notice(format!(
+                "cannot measure the link to {}: {fault}",
+                results.name(node.index)
+            )),
         }
     }
 }

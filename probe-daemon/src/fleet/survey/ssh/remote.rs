@@ -10,7 +10,7 @@ use crate::fleet::survey::session::Session;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A host that drops this many connections in a row, with nothing gained, is given up.
-const FRUITLESS_SESSIONS: u32 = 5;
+const MOST_STALLED_SESSIONS: u32 = 5;
 
 pub struct Remote<'a> {
     command: &'a [OsString],
@@ -30,7 +30,7 @@ impl<'a> Remote<'a> {
         &mut self,
         mut work: impl AsyncFnMut(&mut Session) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut fruitless = 0;
+        let mut stalled = 0;
         loop {
             let mut session = match self.session.take() {
                 Some(session) => session,
@@ -38,8 +38,8 @@ impl<'a> Remote<'a> {
             };
             match work(&mut session).await {
                 Err(Fault::Lost(why)) => {
-                    fruitless = if session.fruitful { 0 } else { fruitless + 1 };
-                    if fruitless == FRUITLESS_SESSIONS {
+                    stalled = if session.made_progress { 0 } else { stalled + 1 };
+                    if stalled == MOST_STALLED_SESSIONS {
                         return Err(Fault::Lost(format!("its connection keeps dropping: {why}")));
                     }
                 }

@@ -1,14 +1,14 @@
-//! Everything that a survey does with one host: check it, stock its cache, and replay each probe.
+//! Everything that a survey does with one host: check it, fill its cache, and replay each probe.
 
 use std::time::Instant;
 
 use super::gateway::{Gateway, Recipient};
 use super::remote::Remote;
 use super::{Caches, Node};
-use crate::fleet::survey::ledger::Ledger;
 use crate::fleet::survey::payload::Blob;
 use crate::fleet::survey::plan::Plan;
 use crate::fleet::survey::protocol::{self, Fault};
+use crate::fleet::survey::results::Results;
 use crate::fleet::survey::session::Session;
 use crate::fleet::survey::transfer;
 
@@ -17,12 +17,12 @@ pub struct Visit<'a> {
     pub gateway: Option<&'a Gateway>,
     pub caches: &'a Caches,
     pub plan: &'a Plan<'a>,
-    pub ledger: &'a Ledger<'a>,
+    pub results: &'a Results<'a>,
 }
 
 impl Visit<'_> {
     pub async fn run(self) {
-        let mut pending = self.ledger.pending(self.node.index);
+        let mut pending = self.results.pending(self.node.index);
         if pending.is_empty() {
             return;
         }
@@ -30,23 +30,23 @@ impl Visit<'_> {
         pending.sort_by_key(|&probe| self.plan.probes[probe].blob.bytes.len());
         let mut remote = Remote::new(&self.node.route.command, self.plan.options);
         if let Err(fault) = self.prepare(&mut remote).await {
-            return self.ledger.fail_rest(self.node.index, &fault.to_string());
+            return self.results.fail_rest(self.node.index, &fault.to_string());
         }
         for (done, &probe) in pending.iter().enumerate() {
             let cutoff = self.plan.cutoff(pending.len() - done);
             let measure = async |gateway: Option<&Gateway>| {
                 self.measure(&mut remote, probe, cutoff, gateway).await
             };
-            match self.mending(&self.plan.probes[probe].blob, measure).await {
+            match self.retrying_if_damaged(&self.plan.probes[probe].blob, measure).await {
                 Ok(()) => {}
-                Err(Fault::Lost(why)) => return self.ledger.fail_rest(self.node.index, &why),
-                Err(fault) => self.ledger.fail(self.node.index, probe, &fault.to_string()),
+                Err(Fault::Lost(why)) => return self.results.fail_rest(self.node.index, &why),
+                Err(fault) => self.results.fail(self.node.index, probe, &fault.to_string()),
             }
         }
     }
 
     /// Tries again after a node has deleted a damaged `blob`: with the gateway's copy checked, and last without the gateway.
-    async fn mending(
+    async fn retrying_if_damaged(
         &self,
         blob: &Blob,
         mut work: impl AsyncFnMut(Option<&Gateway>) -> Result<(), Fault>,
@@ -60,7 +60,7 @@ impl Visit<'_> {
     }
 
     async fn prepare(&self, remote: &mut Remote<'_>) -> Result<(), Fault> {
-        self.ledger.stage(self.node.index, "connecting");
+        self.results.stage(self.node.index, "connecting");
         protocol::check_platform(
             &remote.run(async |session| session.ask("platform").await).await?,
         )?;
@@ -68,14 +68,14 @@ impl Visit<'_> {
         if remote.run(async |session| session.can_run(runner).await).await? {
             return Ok(());
         }
-        self.ledger.stage(self.node.index, "sending the runner");
+        self.results.stage(self.node.index, "sending the runner");
         let packed = runner.packed().await?;
         let unpack = async |session: &mut Session| {
             let _alone = self.caches.lock(&session.cache).await;
             session.unpack(runner).await
         };
-        self.mending(packed, async |gateway| {
-            self.stock(remote, packed, None, gateway).await?;
+        self.retrying_if_damaged(packed, async |gateway| {
+            self.fill_cache(remote, packed, None, gateway).await?;
             remote.run(&unpack).await
         })
         .await
@@ -89,11 +89,11 @@ impl Visit<'_> {
         gateway: Option<&Gateway>,
     ) -> Result<(), Fault> {
         let probe = &self.plan.probes[index];
-        self.ledger.stage(self.node.index, "sending the probe");
-        let length = self.stock(remote, &probe.blob, cutoff, gateway).await?;
+        self.results.stage(self.node.index, "sending the probe");
+        let length = self.fill_cache(remote, &probe.blob, cutoff, gateway).await?;
         let whole = probe.blob.bytes.len();
 
-        self.ledger.stage(self.node.index, "replaying");
+        self.results.stage(self.node.index, "replaying");
         let request = protocol::replay(&self.plan.runner, probe, length, self.plan.budget);
         let limit = self.plan.replay_limit();
         let answer = match remote.run(async |s| s.ask_slowly(&request, limit).await).await {
@@ -103,26 +103,31 @@ impl Visit<'_> {
             ))),
             answer => answer,
         };
-        self.ledger.record(self.node.index, index, protocol::prediction(&answer?)?, length < whole);
+        self.results.record(
+            self.node.index,
+            index,
+            protocol::prediction(&answer?)?,
+            length < whole,
+        );
         Ok(())
     }
 
     /// Gets as much of `blob` into the node's cache as `cutoff` allows, and returns how much that is.
-    async fn stock(
+    async fn fill_cache(
         &self,
         remote: &mut Remote<'_>,
         blob: &Blob,
         cutoff: Option<Instant>,
         gateway: Option<&Gateway>,
     ) -> Result<usize, Fault> {
-        let stock = async |session: &mut Session| {
+        let fill_cache = async |session: &mut Session| {
             if let Some(gateway) = gateway {
                 self.through(gateway, session, blob, cutoff).await?;
             }
             let _alone = self.caches.lock(&session.cache).await;
             transfer::upload(session, blob, cutoff, &self.node.traffic).await
         };
-        remote.run(stock).await
+        remote.run(fill_cache).await
     }
 
     async fn through(

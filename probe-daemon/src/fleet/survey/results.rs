@@ -31,23 +31,23 @@ struct Entry {
     outcomes: Vec<Option<Outcome>>,
 }
 
-pub struct Ledger<'a> {
+pub struct Results<'a> {
     plan: &'a Plan<'a>,
     history: &'a History,
     entries: RefCell<Vec<Entry>>,
-    settled: Cell<u64>,
+    answered: Cell<u64>,
     bytes_sent: RefCell<BTreeMap<String, u64>>,
     /// Each cluster's link, and how much evidence there is for it.
     links: RefCell<BTreeMap<String, (Link, u64)>>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Results<'a> {
     pub fn new(plan: &'a Plan<'a>, history: &'a History) -> Self {
         Self {
             plan,
             history,
             entries: RefCell::default(),
-            settled: Cell::new(0),
+            answered: Cell::new(0),
             bytes_sent: RefCell::default(),
             links: RefCell::default(),
         }
@@ -64,7 +64,7 @@ impl<'a> Ledger<'a> {
                 if !fresh.iter().any(|known| known.label == probe.label) {
                     self.history.add(record)?;
                 }
-                self.settled.update(|count| count + 1);
+                self.answered.update(|count| count + 1);
             }
             outcomes.push(reused.map(|record| Outcome::Reused(Box::new(record))));
         }
@@ -106,31 +106,31 @@ impl<'a> Ledger<'a> {
                 prediction,
             }
         };
-        self.unless_saved(self.history.add(&record));
-        self.settle(node, probe, Outcome::Measured(Box::new(record)));
+        self.warn_if_unsaved(self.history.add(&record));
+        self.set_outcome(node, probe, Outcome::Measured(Box::new(record)));
     }
 
     pub fn fail(&self, node: usize, probe: usize, why: &str) {
-        self.settle(node, probe, Outcome::Failed(why.into()));
+        self.set_outcome(node, probe, Outcome::Failed(why.into()));
     }
 
     pub fn fail_rest(&self, node: usize, why: &str) {
         self.pending(node).into_iter().for_each(|probe| self.fail(node, probe, why));
     }
 
-    fn settle(&self, node: usize, probe: usize, outcome: Outcome) {
+    fn set_outcome(&self, node: usize, probe: usize, outcome: Outcome) {
         self.entries.borrow_mut()[node].outcomes[probe] = Some(outcome);
-        self.settled.update(|count| count + 1);
+        self.answered.update(|count| count + 1);
         self.show_progress();
     }
 
     fn show_progress(&self) {
         let total = self.entries.borrow().len() * self.plan.probes.len();
-        self.plan.events.progress("surveying", self.settled.get(), Some(total as u64));
+        self.plan.events.progress("surveying", self.answered.get(), Some(total as u64));
     }
 
     /// A history that cannot be written is no reason to lose the survey too.
-    fn unless_saved(&self, saved: Result<(), history::Error>) {
+    fn warn_if_unsaved(&self, saved: Result<(), history::Error>) {
         if let Err(error) = saved {
             self.plan.events.notice(format!("a result is not saved: {error}"));
         }
@@ -158,7 +158,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Closes the ledger. A node that has not answered has failed, at the stage that it reached.
+    /// Ranks the nodes. One that has not answered has failed, at the stage that it reached.
     pub fn close(self) -> Result<Survey, history::Error> {
         let mut links = self.history.links()?;
         for (cluster, (link, evidence)) in self.links.take() {
@@ -167,7 +167,7 @@ impl<'a> Ledger<'a> {
             if !estimated || matches!(stored, Ok(true)) || !links.contains_key(&cluster) {
                 links.insert(cluster, link);
             }
-            self.unless_saved(stored.map(drop));
+            self.warn_if_unsaved(stored.map(drop));
         }
         let entries = self.entries.take();
         let clusters: std::collections::HashSet<_> =
