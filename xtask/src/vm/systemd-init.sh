@@ -14,4 +14,6 @@ ExecStart=sh -c 'sh /run/exchange/script; echo $$? >/run/exchange/status; /run/b
 StandardOutput=tty
 TTYPath=/dev/console
 END
-exec /lib/systemd/systemd --unit=script.service --show-status=no systemd.mask=getty.target
+# These would take the console, and walk the host's /tmp.
+systemctl --quiet mask getty.target systemd-tmpfiles-setup.service
+exec /lib/systemd/systemd --unit=script.service --show-status=no

@@ -26,7 +26,8 @@ expect() {
     exit 1
 }
 
-dpkg --install /run/exchange/probe.deb >/dev/null
+# The triggers would index all of the host's man pages.
+dpkg --no-triggers --install /run/exchange/probe.deb >/dev/null
 expect "the package starts nothing" test "$(property ActiveState)" = inactive
 systemctl enable --now probe
 as_user probe jobs >/dev/null
@@ -65,5 +66,5 @@ kill -USR1 "$program"
 expect "the program is unharmed" grep -q unharmed said
 
 systemctl disable probe
-dpkg --purge probe >/dev/null
+dpkg --no-triggers --purge probe >/dev/null
 expect "purging the package leaves the kept probe" cmp -s kept.probe /var/lib/probe/probes/kept-1-*
