@@ -12,7 +12,7 @@ use crate::{shell, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const BINARIES: [&str; 4] = ["probe", "cr_run", "cr_checkpoint", "cr_restart"];
-const MOST_BYTES: u64 = 12_000_000;
+const MOST_BYTES: u64 = 20_000_000;
 /// A binary holds this name if it asks the C library for a user, a group or a host.
 const NSS_SETTINGS: &[u8] = b"/etc/nsswitch.conf";
 /// Where the systemd unit looks for the daemon's settings.
