@@ -63,12 +63,15 @@ fn a_cut_transfer_resumes() {
 fn a_deadline_gets_a_prefix_through_and_the_next_survey_the_rest() {
     require!(hosts::available(), hosts::NEEDS);
     let (hosts, _) = slow_host();
+    // The probe's size varies between recordings, and the whole must never fit in the deadline.
+    let bytes_per_second = probe_bytes() / 35;
+    hosts.control(&["shape", &format!("{bytes_per_second}bps")]);
     let hurried = json(hosts.survey("gw").args(["--json", "--fresh", "--deadline", "25s"]));
     assert_eq!(result(&hurried)["partial"], true);
     let prefix = hosts.cached_bytes("gw", "probe-");
     assert!(prefix < probe_bytes());
     let rate = hurried["links"]["gw"]["bytes_per_second"].as_f64().unwrap();
-    assert!(rate < 1.2 * 125_000.0, "the link was measured at {rate} B/s");
+    assert!(rate < 1.2 * bytes_per_second as f64, "the link was measured at {rate} B/s");
 
     hosts.control(&["shape", "200mbit"]);
     let whole = json(hosts.survey("gw").args(["--json", "--fresh"]));
