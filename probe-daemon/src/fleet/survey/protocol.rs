@@ -96,8 +96,9 @@ impl Explanation {
         }
         if self.lines.len() > EXPLANATION_LINES {
             // Each ssh in a chain of jump hosts adds such lines after the one that failed.
-            let idle = self.lines.iter().rposition(|line| gives_no_cause(line));
-            self.lines.remove(if self.own { EXPLANATION_LINES } else { idle.unwrap_or(0) });
+            let repeated =
+                (0..self.lines.len()).filter(|&at| gives_no_cause(&self.lines[at])).nth(1);
+            self.lines.remove(if self.own { EXPLANATION_LINES } else { repeated.unwrap_or(0) });
         }
     }
 
@@ -160,6 +161,7 @@ mod tests {
             explanation.or("")
         };
         assert_eq!(explain("a\nb\nc\nd\nDenied"), "b; c; d; Denied");
+        assert_eq!(explain("a\nb\nc\nd\nBroken pipe"), "b; c; d; Broken pipe");
         assert!(explain(&format!("Denied{}", "\nBroken pipe".repeat(9))).starts_with("Denied"));
         assert_eq!(explain("probe: note\nprobe: cause\n  a\n  b\n  c\n  d"), "cause; a; b; c");
     }
