@@ -1,16 +1,19 @@
 //! Jobs under a real Slurm.
 
 use super::cluster::{BatchJob, Cluster, lock};
-use super::sandbox::{Sandbox, eventually};
+use super::sandbox::{Sandbox, assert_counted, eventually};
+use crate::support::program;
 
 const CLUSTER: Cluster = Cluster { script: "slurm-up.sh", state: "/tmp/probe-slurm" };
 const NEEDS: &str = "root, and the cluster of .ci/slurm-up.sh";
 
 fn submit<'a>(sandbox: &'a Sandbox, sbatch_options: &str, wrapper_options: &str) -> BatchJob<'a> {
-    sandbox.write(
-        "job.sh",
-        format!("#!/bin/sh\nexec bin/probe-job {wrapper_options} sh -c './counts | cat'\n"),
-    );
+    let script = format!("exec bin/probe-job {wrapper_options} sh -c './counts | cat'");
+    submit_script(sandbox, sbatch_options, &script)
+}
+
+fn submit_script<'a>(sandbox: &'a Sandbox, sbatch_options: &str, script: &str) -> BatchJob<'a> {
+    sandbox.write("job.sh", format!("#!/bin/sh\n{script}\n"));
     let id = CLUSTER.run(
         "user",
         &format!(
@@ -52,6 +55,39 @@ fn a_job_that_ignores_sigterm_is_checkpointed_when_it_is_requeued_unannounced() 
     let job = submit(&sandbox, "", "--ignore-term");
     job.tell("user", "scontrol requeue");
     job.await_log("restarted from", 1);
+    job.finish();
+}
+
+#[test]
+fn the_task_that_has_its_arrays_id_is_requeued_alone() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    // The last task to start keeps the array's id.
+    let script = "echo run >>runs.$SLURM_ARRAY_TASK_ID
+        [ $SLURM_JOB_ID != $SLURM_ARRAY_JOB_ID ] || exec bin/probe-job ./counts >>out
+        until [ -e end ]; do sleep 0.1; done";
+    let job = submit_script(&sandbox, "--array=1-2", script);
+    eventually("both tasks run", || sandbox.path("runs.1").exists());
+    CLUSTER.run("user", &format!("scancel --batch --signal=USR1 {}_2", job.id));
+    job.await_log("restarted from", 1);
+    let sibling = CLUSTER.run("user", &format!("scontrol show job {}_1", job.id));
+    assert!(sibling.contains("JobState=RUNNING") && sibling.contains("Restarts=0"), "{sibling}");
+    sandbox.write("go", "");
+    eventually("the images are removed", || sandbox.list(&format!("ckpt.{}", job.id)).len() == 1);
+    assert_counted(&sandbox.read("out"));
+    assert_eq!([sandbox.read("runs.1"), sandbox.read("runs.2")], ["run\n", "run\nrun\n"]);
+}
+
+#[test]
+fn a_kernel_without_pidfds_does_not_make_the_wrapper_stop_watching() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    let hide = sandbox.bring(&program("restart/jobs/without_pidfds"));
+    let job = submit_script(&sandbox, "", &format!("exec {hide} bin/probe-job ./counts"));
+    job.tell("user", "scancel --batch --signal=USR1");
+    job.await_log("restarted from", 1);
+    job.tell("user", "scancel --batch --signal=USR1");
+    job.await_log("restarted from", 2);
     job.finish();
 }
 

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::store::Store;
-use super::wrapper::{Noted, Running};
+use super::wrapper::{Launch, Noted, Running};
 use super::{ask, is_rerun, variable};
 use crate::restart::error::{JobError, Result};
 
@@ -73,6 +73,10 @@ impl Job {
 
 /// Runs `command` as the job that the environment describes, and returns how it ended.
 pub fn run(command: &[OsString]) -> Result<ExitStatus> {
+    run_as(&Launch { command: command.into(), ..Launch::default() })
+}
+
+pub(crate) fn run_as(launch: &Launch) -> Result<ExitStatus> {
     let number = |name| variable(name).and_then(|text| text.parse().ok());
     let folder = variable("SGE_CKPT_DIR").map(PathBuf::from);
     let (Some(id), Some(folder)) = (number("JOB_ID"), folder) else {
@@ -83,9 +87,8 @@ pub fn run(command: &[OsString]) -> Result<ExitStatus> {
     let store = Job { id, task: number("SGE_TASK_ID").unwrap_or(0), folder }.store()?;
     // The warnings of `qsub -notify` go to the whole process group.
     let _warnings = [Noted::new(Signal::SIGUSR1)?, Noted::new(Signal::SIGUSR2)?];
-    let launch = [&["--".into()], command].concat();
     let status = store
-        .logged(Running::start(&store, is_rerun("RESTARTED"), &launch).and_then(Running::wait))?;
+        .logged(Running::start(&store, is_rerun("RESTARTED"), launch).and_then(Running::wait))?;
     store.log(format_args!("ended with {status}"));
     let runs_again = status.code().is_some_and(|code| RERUN_CODES.contains(&code));
     if !runs_again && status.signal() != Some(libc::SIGKILL) {

@@ -6,13 +6,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::ask;
+use super::htcondor::{CHECKPOINT_CODE, HOLD_CODE, TRANSFERRED};
 use crate::files::PendingFile;
 use crate::restart::error::{Doing, JobError, Result};
 
 /// The checkpointing environment's name, for `qsub -ckpt`.
 pub const ENVIRONMENT: &str = "probe";
-const WRAPPER: &str = "probe-job";
+pub(super) const WRAPPER: &str = "probe-job";
 const DEFINITION: &str = "probe.ckpt";
+const SUBMIT_LINES: &str = "probe.sub";
+const GRID_ENGINE: &str = "Grid Engine";
 const HOOK_ARGUMENTS: &str = "$job_id $job_pid $ckpt_dir $ja_task_id";
 
 pub struct SetupFile {
@@ -35,12 +38,11 @@ fn quoted(path: &Path) -> Result<String> {
     text.map(String::from).ok_or_else(|| unfit(path, "its name is not text"))
 }
 
-/// Grid Engine splits its settings at spaces, and has no quoting.
-fn plain(path: &Path) -> Result<&str> {
+/// Grid Engine splits its settings at spaces, and has no quoting. HTCondor splits lists at commas, and expands `$(…)`.
+fn plain<'a>(path: &'a Path, scheduler: &str) -> Result<&'a str> {
     let is_plain = |text: &&str| text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
-    path.to_str()
-        .filter(is_plain)
-        .ok_or_else(|| unfit(path, "Grid Engine takes only letters, digits and /._-+ in a path"))
+    let why = format!("{scheduler} takes only letters, digits and /._-+ in such a path");
+    path.to_str().filter(is_plain).ok_or_else(|| unfit(path, &why))
 }
 
 impl Places {
@@ -53,11 +55,18 @@ impl Places {
     }
 
     fn wrapper(&self) -> Result<SetupFile> {
-        self.script(
-            WRAPPER,
-            "Runs a job's command, or restarts it from its last checkpoint.",
-            "run",
-        )
+        let name = quoted(self.probe.file_name().unwrap_or_default().as_ref())?;
+        let text = format!(
+            "#!/bin/sh\n\
+             # Runs a job's command, or restarts it from its last checkpoint.\n\
+             probe={}\n\
+             # HTCondor brings a copy to a machine that may have none.\n\
+             [ -z \"$_CONDOR_SCRATCH_DIR\" ] || [ ! -f \"$_CONDOR_SCRATCH_DIR\"/{name} ] || \
+             probe=$_CONDOR_SCRATCH_DIR/{name}\n\
+             exec \"$probe\" batch run \"$@\"\n",
+            quoted(&self.probe)?
+        );
+        Ok(SetupFile { path: self.scripts.join(WRAPPER), text })
     }
 
     pub fn wrapper_path(&self) -> Result<String> {
@@ -72,9 +81,28 @@ impl Places {
         Ok(vec![self.wrapper()?])
     }
 
+    /// The wrapper, and the lines that a submit file is to include.
+    pub(crate) fn for_htcondor(&self) -> Result<[SetupFile; 2]> {
+        let (scripts, probe) = (plain(&self.scripts, "HTCondor")?, plain(&self.probe, "HTCondor")?);
+        let text = format!(
+            "# Runs a job's arguments as a command, with checkpoints.\n\
+             PROBE = {probe}\n\
+             executable = {scripts}/{WRAPPER}\n\
+             transfer_input_files = $(PROBE)\n\
+             should_transfer_files = YES\n\
+             when_to_transfer_output = ON_EXIT_OR_EVICT\n\
+             checkpoint_exit_code = {CHECKPOINT_CODE}\n\
+             transfer_checkpoint_files = {}\n\
+             on_exit_hold = ExitCode =?= {HOLD_CODE}\n\
+             on_exit_hold_reason = \"probe-job cannot resume the job; its standard error says why\"\n",
+            TRANSFERRED.join(", ")
+        );
+        Ok([self.wrapper()?, SetupFile { path: self.scripts.join(SUBMIT_LINES), text }])
+    }
+
     /// `images` is the checkpoint directory.
     pub fn for_grid_engine(&self, images: &Path) -> Result<Vec<SetupFile>> {
-        let (scripts, images) = (plain(&self.scripts)?, plain(images)?);
+        let (scripts, images) = (plain(&self.scripts, GRID_ENGINE)?, plain(images, GRID_ENGINE)?);
         let text = format!(
             "ckpt_name        {ENVIRONMENT}\n\
              interface        APPLICATION-LEVEL\n\
@@ -126,7 +154,7 @@ impl SetupFile {
 /// Adds or updates the environment in Grid Engine, and offers it in `queues`. This takes a manager.
 pub fn register(definition: &Path, queues: &[String]) -> Result<()> {
     let exists = ask("qconf", &["-sckpt", ENVIRONMENT]).is_ok();
-    ask("qconf", &[if exists { "-Mckpt" } else { "-Ackpt" }, plain(definition)?])?;
+    ask("qconf", &[if exists { "-Mckpt" } else { "-Ackpt" }, plain(definition, GRID_ENGINE)?])?;
     for queue in queues {
         let settings = ask("qconf", &["-sq", queue])?;
         let offered = settings.lines().filter(|line| line.starts_with("ckpt_list"));

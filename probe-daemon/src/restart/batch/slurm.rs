@@ -4,17 +4,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::Signal;
 
 use super::store::Store;
-use super::wrapper::{Noted, Running};
+use super::wrapper::{Launch, Noted, Running, TICK};
 use super::{ask, is_rerun, variable};
 use crate::restart::error::{JobError, Result};
 
-/// The longest that a signal which comes just before a wait goes unnoticed.
-const TICK: Duration = Duration::from_millis(500);
 /// How long Slurm may take to end a job that has been requeued.
 const REQUEUE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -37,40 +35,77 @@ enum Fate {
     Other,
 }
 
-struct Wrapper {
+/// The job that this process runs in.
+pub(super) struct Job {
     id: String,
+    /// What to call it, and no other, before Slurm's commands.
+    name: String,
+}
+
+/// A field of what `scontrol show job` prints.
+fn field<'a>(record: &'a str, key: &str) -> Option<&'a str> {
+    record.split_whitespace().rev().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+impl Job {
+    pub fn current() -> Option<Self> {
+        let id = variable("SLURM_JOB_ID")?;
+        // One task of an array has the array's own id, which stands for all its tasks. For any other job the id is
+        // enough, and the array's variables may only be inherited from the task that submitted it.
+        let is_arrays_own = variable("SLURM_ARRAY_JOB_ID").is_some_and(|array| array == id);
+        let task = variable("SLURM_ARRAY_TASK_ID").filter(|_| is_arrays_own);
+        Some(Self { name: task.map_or(id.clone(), |task| format!("{id}_{task}")), id })
+    }
+
+    fn record(&self) -> Result<String> {
+        ask("scontrol", &["show", "job", &self.name])
+    }
+
+    /// When its time is up. `None` if it has no limit.
+    pub fn end_time(&self) -> Result<Option<SystemTime>> {
+        let record = self.record()?;
+        let seconds = field(&record, "EndTime").and_then(|time| time.parse().ok());
+        Ok(seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)))
+    }
+
+    /// Whether Slurm says that it runs on, and has not been told to stop.
+    pub fn is_undisturbed(&self) -> bool {
+        self.record().is_ok_and(|record| field(&record, "JobState") == Some("RUNNING"))
+    }
+
+    fn fate(&self) -> Fate {
+        let record = self.record().unwrap_or_default();
+        let this_run = variable("SLURM_RESTART_COUNT").unwrap_or("0".into());
+        let unprovoked = ["Reason", "PreemptTime"]
+            .iter()
+            .all(|key| field(&record, key).is_none_or(|value| value == "None"));
+        match field(&record, "JobState") {
+            _ if field(&record, "Restarts") != Some(&this_run) => Fate::Other,
+            Some("RUNNING") => Fate::Running,
+            Some("CANCELLED" | "COMPLETING") if unprovoked => Fate::Cancelled,
+            _ => Fate::Other,
+        }
+    }
+}
+
+struct Wrapper {
+    job: Job,
     store: Store,
     warning: Noted,
     termination: Noted,
 }
 
 impl Wrapper {
-    fn fate(&self) -> Fate {
-        let record = ask("scontrol", &["show", "job", &self.id]).unwrap_or_default();
-        let field =
-            |key: &str| record.split_whitespace().rev().find_map(|word| word.strip_prefix(key));
-        let this_run = variable("SLURM_RESTART_COUNT").unwrap_or("0".into());
-        let unprovoked = ["Reason=", "PreemptTime="]
-            .iter()
-            .all(|key| field(key).is_none_or(|value| value == "None"));
-        match field("JobState=") {
-            _ if field("Restarts=") != Some(&this_run) => Fate::Other,
-            Some("RUNNING") => Fate::Running,
-            Some("CANCELLED" | "COMPLETING") if unprovoked => Fate::Cancelled,
-            _ => Fate::Other,
-        }
-    }
-
     /// If either step fails, the job runs on.
     fn checkpoint_and_requeue(&self, job: &Running) -> Result<()> {
         let taken = self.store.checkpoint(job.pid(), true)?;
-        self.store.logged(ask("scontrol", &["requeue", &self.id]))?;
+        self.store.logged(ask("scontrol", &["requeue", &self.job.name]))?;
         self.store.log("requeued");
         taken.signal(libc::SIGKILL);
         // Were the wrapper to end first, a script would take that for the command's end, and go on.
         let asked = Instant::now();
         while !self.termination.take() && asked.elapsed() < REQUEUE_PATIENCE {
-            std::thread::sleep(TICK / 10);
+            std::thread::sleep(TICK);
         }
         Ok(())
     }
@@ -79,7 +114,7 @@ impl Wrapper {
         if !options.ignore_term {
             return job.signal(Signal::SIGTERM);
         }
-        let wanted = self.fate() != Fate::Cancelled;
+        let wanted = self.job.fate() != Fate::Cancelled;
         match wanted.then(|| self.store.checkpoint(job.pid(), true)) {
             Some(Ok(taken)) => taken.signal(libc::SIGKILL),
             _ => job.signal(Signal::SIGKILL),
@@ -110,21 +145,23 @@ impl Wrapper {
 
 /// Runs `command` as the job that the environment describes, and returns how it ended.
 pub fn run(command: &[OsString], options: &Options) -> Result<ExitStatus> {
-    let id = variable("SLURM_JOB_ID").ok_or(JobError::Outside("a Slurm batch job"))?;
+    run_as(&Launch { command: command.into(), ignore_term: options.ignore_term }, options)
+}
+
+pub(crate) fn run_as(launch: &Launch, options: &Options) -> Result<ExitStatus> {
+    let job = Job::current().ok_or(JobError::Outside("a Slurm batch job"))?;
     let folder = options.folder.clone().or_else(|| variable("SLURM_SUBMIT_DIR").map(PathBuf::from));
-    let store = Store::open(&folder.unwrap_or_default(), &id)?;
+    let store = Store::open(&folder.unwrap_or_default(), &job.id)?;
     let (warning, termination) = (Noted::new(Signal::SIGUSR1)?, Noted::new(Signal::SIGTERM)?);
-    let wrapper = Wrapper { id, store, warning, termination };
+    let wrapper = Wrapper { job, store, warning, termination };
     let store = &wrapper.store;
 
-    let flags = options.ignore_term.then_some("--ignore-term").into_iter().chain(["--"]);
-    let launch: Vec<OsString> = flags.map(OsString::from).chain(command.iter().cloned()).collect();
-    let job = store.logged(Running::start(store, is_rerun("SLURM_RESTART_COUNT"), &launch))?;
+    let job = store.logged(Running::start(store, is_rerun("SLURM_RESTART_COUNT"), launch))?;
     let by_itself = wrapper.watch(&job, options);
     let status = job.wait()?;
     store.log(format_args!("ended with {status}"));
     // Slurm's SIGTERM may reach the command before the wrapper, so only Slurm knows why it ended.
-    match wrapper.fate() {
+    match wrapper.job.fate() {
         Fate::Running if by_itself => store.clear(),
         Fate::Cancelled => store.clear(),
         _ => store.log("its checkpoints are kept"),

@@ -29,15 +29,37 @@ pub struct Store {
     log: File,
 }
 
+/// A key as it is, if that makes a plain name that no job id has. Otherwise its digest keeps it apart from its likes.
+fn folder_for(key: &str) -> String {
+    const LONGEST: usize = 100;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let plain: String =
+        key.chars().map(|c| if is_plain(c) { c } else { '_' }).take(LONGEST).collect();
+    if plain == key && !key.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        return format!("ckpt.{key}");
+    }
+    format!("ckpt.{plain}+{}", &blake3::hash(key.as_bytes()).to_hex()[..16])
+}
+
 impl Store {
     /// Opens `ckpt.JOB` under `parent`, making it if need be.
     pub fn open(parent: &Path, job: &str) -> Result<Self> {
         let folder = parent.join(format!("ckpt.{job}"));
+        if !job.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+            return Err(io::Error::other("that is not a job id"))
+                .doing(format_args!("keep checkpoints in {}", folder.display()));
+        }
+        Self::at(&folder, job)
+    }
+
+    /// The same for a step of a workflow, whose key may be any text.
+    pub fn for_key(parent: &Path, key: &str) -> Result<Self> {
+        Self::at(&parent.join(folder_for(key)), "step")
+    }
+
+    fn at(folder: &Path, job: &str) -> Result<Self> {
         let open = || {
-            if !job.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
-                return Err(io::Error::other("that is not a job id"));
-            }
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             // Whoever can write an image here can run code as the job's owner.
             let metadata = folder.symlink_metadata()?;
             if !metadata.is_dir()
@@ -48,10 +70,26 @@ impl Store {
                     "another user can write there; remove it, or choose another folder",
                 ));
             }
-            File::options().create(true).append(true).mode(0o600).open(folder.join(LOG))
+            let log =
+                File::options().create(true).append(true).mode(0o600).open(folder.join(LOG))?;
+            Ok(Self { folder: folder.canonicalize()?, job: job.into(), log })
         };
-        let log = open().doing(format_args!("keep checkpoints in {}", folder.display()))?;
-        Ok(Self { folder, job: job.into(), log })
+        open().doing(format_args!("keep checkpoints in {}", folder.display()))
+    }
+
+    /// It is absolute, and free of links.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join(LOG)
+    }
+
+    /// Moves the lines of an earlier run's log, if there is one, into this one.
+    pub fn take_in_log(&self, earlier: &Path) {
+        let _ = fs::read(earlier).and_then(|lines| (&self.log).write_all(&lines));
+        let _ = fs::remove_file(earlier);
     }
 
     pub fn log(&self, text: impl Display) {
@@ -79,6 +117,17 @@ impl Store {
         writeln!(file, "{text}").and_then(|()| file.commit()).map_err(JobError::Output)
     }
 
+    /// Opens a file of the wrapper's own to read and write, making it if need be.
+    pub fn open_file(&self, name: &str) -> io::Result<File> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).mode(0o600).open(self.folder.join(name))
+    }
+
+    /// Where the job's own files are kept, if they go with that image.
+    pub fn archive(&self, number: u8) -> PathBuf {
+        self.folder.join(format!("files.{number}"))
+    }
+
     pub fn image(&self, number: u8) -> PathBuf {
         self.folder.join(format!("context_{}.{number}", self.job))
     }
@@ -96,7 +145,13 @@ impl Store {
         }
     }
 
-    pub fn set_current(&self, number: u8) -> Result<()> {
+    pub fn note_restart(&self, number: u8) -> Result<()> {
+        self.set_current(number)?;
+        self.log(format_args!("restarted from checkpoint {number}"));
+        Ok(())
+    }
+
+    fn set_current(&self, number: u8) -> Result<()> {
         self.write(CURRENT, number)
     }
 
@@ -109,12 +164,23 @@ impl Store {
         let text = self.read(RUNNING);
         let (pid, started) = text.trim().split_once(' ')?;
         let pid = Pid::from_raw(pid.parse().ok()?);
-        (Stat::of(pid).ok()?.get(Stat::START_TIME) == started.parse::<i64>().ok()?).then_some(pid)
+        let stat = Stat::of(pid).ok().filter(|stat| !stat.is_zombie())?;
+        (stat.get(Stat::START_TIME) == started.parse::<i64>().ok()?).then_some(pid)
     }
 
     /// Checkpoints the job into the older image. With `hold`, the image is proved to restart,
     /// and the job stays stopped until the result is dropped.
     pub fn checkpoint(&self, pid: Pid, hold: bool) -> Result<Taken> {
+        self.checkpoint_and(pid, (hold, hold), |_| Ok(()))
+    }
+
+    /// The image counts as the newer only once `complete` has been given its number, and has succeeded.
+    pub fn checkpoint_and(
+        &self,
+        pid: Pid,
+        (hold, prove): (bool, bool),
+        complete: impl FnOnce(u8) -> Result<()>,
+    ) -> Result<Taken> {
         // Where a network file system has no locks, the second of two checkpoints fails to attach instead.
         let _ = self.log.lock();
         self.remove(|name| name.starts_with(".probe-"));
@@ -125,11 +191,13 @@ impl Store {
                     Scope::Tree(pid),
                     image,
                     &CheckpointOptions { hold, ..Default::default() },
-                    Policy { prove: hold, ..Policy::default() },
+                    Policy { prove, ..Policy::default() },
                     self,
                 )
             })
-            .and_then(|taken| self.set_current(older).map(|()| taken));
+            .and_then(|taken| {
+                complete(older).and_then(|()| self.set_current(older)).map(|()| taken)
+            });
         let _ = self.log.unlock();
         self.logged(taken)
             .inspect(|taken| self.log(format_args!("checkpoint {older}: {}", taken.summary)))
@@ -138,6 +206,10 @@ impl Store {
     /// Removes all but the log.
     pub fn clear(&self) {
         self.remove(|name| name != LOG);
+    }
+
+    pub fn remove_images(&self) {
+        self.remove(|name| ["context_", "files.", CURRENT].iter().any(|it| name.starts_with(it)));
     }
 
     pub fn is_clear(&self) -> bool {
@@ -162,5 +234,21 @@ impl Subscriber for Store {
         if let Event::Notice { text } = event {
             self.log(text);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_has_a_plain_folder_of_its_own() {
+        let (long, longer) = ("x".repeat(300), "x".repeat(301));
+        let names = ["a_b", "a/b", "a b", "../b", "7", &long, &longer].map(folder_for);
+        assert_eq!(names[0], "ckpt.a_b");
+        assert!(
+            names.iter().all(|it| it.len() < 200 && !it.contains(['/', ' ']) && it != "ckpt.7")
+        );
+        assert_eq!(std::collections::HashSet::from(names).len(), 7);
     }
 }

@@ -10,15 +10,33 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::store::Store;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::{Reader, Ready, RestartOptions, Restarted, restart};
-use crate::sys::process_handle::ProcessHandle;
 
 /// Holds the lengths that stdout and stderr had when the command was first started.
 const OUTPUT_LENGTHS: &str = "output-lengths";
+
+/// The longest that a signal, or the job's end, goes unnoticed.
+pub const TICK: Duration = Duration::from_millis(100);
+
+/// A command, and how `cr_run` is to start it.
+#[derive(Debug, Default)]
+pub(crate) struct Launch {
+    pub command: Vec<OsString>,
+    /// The command ignores SIGTERM, and so is still there to be checkpointed when it is ended unannounced.
+    pub ignore_term: bool,
+}
+
+impl Launch {
+    fn arguments(&self) -> impl Iterator<Item = OsString> {
+        let flags = self.ignore_term.then_some("--ignore-term").into_iter().chain(["--"]);
+        flags.map(OsString::from).chain(self.command.iter().cloned())
+    }
+}
 
 enum Origin {
     Started(Child),
@@ -28,8 +46,6 @@ enum Origin {
 pub struct Running {
     origin: Origin,
     root: Pid,
-    /// `None` if the job ended at once.
-    handle: Option<ProcessHandle>,
 }
 
 /// A signal that this process notes rather than dies of.
@@ -48,22 +64,15 @@ impl Noted {
     }
 }
 
-/// `None` if there is no sound image. One that may be sound but cannot be read or restarted here is an error,
-/// since starting over would throw its work away.
-fn from_image(store: &Store) -> Result<Option<Ready>> {
+/// What `open` makes of the newest image that is sound, or `None` if there is none. One that may be sound but cannot
+/// be read or restarted here is an error, since starting over would throw its work away.
+pub fn newest_sound<T>(store: &Store, open: impl Fn(u8) -> Result<T>) -> Result<Option<T>> {
     let mut outcome = Ok(None);
     for number in store.newest_first().into_iter().filter(|&number| store.image(number).exists()) {
-        match Reader::open(&store.image(number))
-            .and_then(|image| restart(image, &RestartOptions::default(), store))
-        {
+        match open(number) {
             Err(error @ JobError::BadImage { .. }) => store.log(error),
             Err(error @ JobError::Unreadable { .. }) => outcome = store.logged(Err(error)),
-            ready => {
-                let ready = ready?;
-                store.set_current(number)?;
-                store.log(format_args!("restarted from checkpoint {number}"));
-                return Ok(Some(ready));
-            }
+            opened => return opened.map(Some),
         }
     }
     outcome
@@ -93,33 +102,53 @@ fn rewind_outputs(store: &Store) -> io::Result<String> {
     Ok(lengths.join(" "))
 }
 
+/// The same, where the files hold nothing but the command's output.
+pub fn empty_outputs() -> Result<()> {
+    let empty = |output: &File| match output.metadata()?.is_file() {
+        true => output.set_len(0),
+        false => Ok(()),
+    };
+    outputs()
+        .and_then(|outputs| outputs.iter().try_for_each(empty))
+        .doing("rewind the job's output")
+}
+
 impl Running {
-    /// `launch` is the arguments of `cr_run`: the command, after any options.
-    pub fn start(store: &Store, is_rerun: bool, launch: &[OsString]) -> Result<Self> {
+    /// For a job whose files stay where they are from one run to the next.
+    pub fn start(store: &Store, is_rerun: bool, launch: &Launch) -> Result<Self> {
         if !is_rerun {
             // Job ids come round again.
             store.clear();
         }
-        let running = match from_image(store)? {
-            Some(ready) => Self::new(ready.root(), Origin::Restarted(ready.run())),
-            None => Self::launch(store, launch)?,
-        };
+        let ready = newest_sound(store, |number| {
+            let image = Reader::open(&store.image(number))?;
+            let ready = restart(image, &RestartOptions::default(), store)?;
+            store.note_restart(number).map(|()| ready)
+        })?;
+        if let Some(ready) = ready {
+            return Ok(Self::resume(store, ready));
+        }
+        store.write(OUTPUT_LENGTHS, rewind_outputs(store).doing("rewind the job's output")?)?;
+        Self::launch(store, launch)
+    }
+
+    pub fn launch(store: &Store, launch: &Launch) -> Result<Self> {
+        store.log("started from the beginning");
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["blcr", "cr_run", "--"]).args(launch.arguments());
+        let child = command.spawn().doing("start the job")?;
+        Ok(Self::new(store, Pid::from_raw(child.id() as i32), Origin::Started(child)))
+    }
+
+    pub fn resume(store: &Store, ready: Ready) -> Self {
+        Self::new(store, ready.root(), Origin::Restarted(ready.run()))
+    }
+
+    fn new(store: &Store, root: Pid, origin: Origin) -> Self {
+        let running = Self { origin, root };
         // It fails if the job has already ended.
         let _ = store.set_running(running.pid());
-        Ok(running)
-    }
-
-    fn launch(store: &Store, launch: &[OsString]) -> Result<Self> {
-        store.write(OUTPUT_LENGTHS, rewind_outputs(store).doing("rewind the job's output")?)?;
-        store.log("started from the beginning");
-        let child =
-            Command::new("/proc/self/exe").args(["blcr", "cr_run", "--"]).args(launch).spawn();
-        let child = child.doing("start the job")?;
-        Ok(Self::new(Pid::from_raw(child.id() as i32), Origin::Started(child)))
-    }
-
-    fn new(root: Pid, origin: Origin) -> Self {
-        Self { origin, root, handle: ProcessHandle::open(root).ok() }
+        running
     }
 
     /// The process to checkpoint.
@@ -134,9 +163,17 @@ impl Running {
         let _ = kill(self.root, signal);
     }
 
-    /// A signal ends the wait early.
+    /// It may wait for all of `limit`, since it asks for no pidfd, which kernels before Linux 5.3 do not have.
     pub fn has_ended_within(&self, limit: Duration) -> bool {
-        self.handle.as_ref().is_none_or(|handle| handle.has_ended_within(Some(limit)))
+        match &self.origin {
+            Origin::Restarted(job) => job.has_ended_within(limit),
+            Origin::Started(_) => {
+                std::thread::sleep(limit);
+                // The child stays a zombie, so that its id is not reused.
+                let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+                waitid(Id::Pid(self.root), flags) != Ok(WaitStatus::StillAlive)
+            }
+        }
     }
 
     pub fn wait(self) -> Result<ExitStatus> {
