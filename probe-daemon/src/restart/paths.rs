@@ -19,6 +19,12 @@ pub struct Relocation {
     new: PathBuf,
 }
 
+impl Relocation {
+    pub(crate) fn new(old: impl Into<PathBuf>, new: impl Into<PathBuf>) -> Self {
+        Self { old: old.into(), new: new.into() }
+    }
+}
+
 impl FromStr for Relocation {
     type Err = &'static str;
 

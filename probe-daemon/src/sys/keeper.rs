@@ -15,6 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr::null;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -84,7 +85,7 @@ fn pipe() -> io::Result<(File, File)> {
 }
 
 /// Maps this user and group to themselves in the new user namespace of `process`, a name under `/proc`.
-fn map_ids(process: &str, uid: u32, gid: u32) -> io::Result<()> {
+pub(super) fn map_ids(process: &str, uid: u32, gid: u32) -> io::Result<()> {
     fs::write(format!("/proc/{process}/setgroups"), "deny")?;
     fs::write(format!("/proc/{process}/uid_map"), format!("{uid} {uid} 1"))?;
     fs::write(format!("/proc/{process}/gid_map"), format!("{gid} {gid} 1"))
@@ -151,6 +152,15 @@ impl Keeper {
     pub(crate) fn has_ended_within(&self, limit: Duration) -> bool {
         let mut status = [PollFd::new(self.status.as_fd(), PollFlags::POLLIN)];
         ppoll(&mut status, Some(limit.into()), None) == Ok(1)
+    }
+
+    /// Lets the job outlive this process.
+    pub(crate) fn detach(mut self) {
+        self.finished = true;
+        super::relay::send(self.pid, libc::SIGRTMAX());
+        // The answer is one byte. Should the roots end meanwhile, the four of their status come too.
+        let mut bytes = [0; 8];
+        while self.status.read(&mut bytes).is_ok_and(|count| count == 4) {}
     }
 
     /// Waits for the job's roots to end. Any other process of the job lives on, as it would have.
@@ -245,6 +255,7 @@ impl Child<'_> {
         match stand_in {
             Some(pid) => {
                 self.close_descriptors();
+                self.heed_detach();
                 while reap().is_some_and(|(ended, _)| ended != pid) {}
             }
             None => self.keep_roots(),
@@ -265,6 +276,7 @@ impl Child<'_> {
     fn keep_roots(&self) {
         let last = self.plan.roots.iter().map(|&id| self.blank(id)).fold(None, |_, pid| Some(pid));
         self.close_descriptors();
+        self.heed_detach();
         let mut left = self.plan.roots.len();
         while left > 0
             && let Some((pid, status)) = reap()
@@ -314,6 +326,25 @@ impl Child<'_> {
         })
     }
 
+    /// From now on, answers [`Keeper::detach`].
+    fn heed_detach(&self) {
+        static ANSWER_TO: AtomicI32 = AtomicI32::new(-1);
+        extern "C" fn detach(_: libc::c_int) {
+            let _ = nix::sys::prctl::set_pdeathsig(None);
+            // SAFETY: one byte is read. This process opens nothing more, so the descriptor is the pipe or closed.
+            unsafe { libc::write(ANSWER_TO.swap(-1, SeqCst), c"".as_ptr().cast(), 1) };
+        }
+        ANSWER_TO.store(self.status.as_raw_fd(), SeqCst);
+        // SAFETY: the handler makes plain system calls, and the set is initialised before use.
+        unsafe {
+            libc::signal(libc::SIGRTMAX(), detach as *const () as usize);
+            let mut set = std::mem::zeroed();
+            libc::sigemptyset(&raw mut set);
+            libc::sigaddset(&raw mut set, libc::SIGRTMAX());
+            libc::sigprocmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
+        }
+    }
+
     /// A keeper must not hold the job's pipes open.
     fn close_descriptors(&self) {
         let keep = self.status.as_raw_fd();
@@ -353,7 +384,7 @@ fn keep_capability(capability: u64) -> nix::Result<()> {
 /// The next child to end, and its wait status; `None` when there are no children.
 fn reap() -> Option<(Pid, i32)> {
     let mut status = 0;
-    // SAFETY: the call stores one int. All signals are blocked, so it is never interrupted.
+    // SAFETY: the call stores one int. The one signal that is not blocked restarts it.
     let pid = unsafe { libc::waitpid(-1, &mut status, libc::__WALL) };
     (pid > 0).then(|| (Pid::from_raw(pid), status))
 }

@@ -15,6 +15,7 @@ pub mod keeper;
 pub mod launch;
 pub mod maps;
 pub(crate) mod message_queue;
+pub(crate) mod mounts;
 pub mod open_files;
 pub mod pagemap;
 pub mod perf;

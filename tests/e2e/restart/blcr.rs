@@ -95,6 +95,74 @@ fn failures_have_blcrs_exit_statuses() {
 }
 
 #[test]
+fn each_failure_runs_its_own_hook_whose_status_replaces_the_message() {
+    let sandbox = Sandbox::new();
+    sandbox.checkpoint_and_kill(sandbox.start_job("counts", ""), "image");
+    sandbox.write("damaged", "not an image");
+    let moved = format!("--relocate {}=/absent image", sandbox.folder().display());
+    for (arguments, class, code) in [
+        ("--no-such-flag image", "args", 255),
+        ("", "args", 255),
+        ("missing", "args", 255),
+        ("-f image image", "args", 255),
+        ("-S never image", "args", 255),
+        ("-S 99 image", "args", libc::EINVAL),
+        ("-f image -F 0", "args", libc::EINVAL),
+        ("-F -1", "args", libc::EINVAL),
+        ("-d .", "args", libc::EINVAL),
+        ("--relocate a=b image", "args", libc::EINVAL),
+        (&moved, "env", libc::ENOENT),
+        ("damaged", "perm", libc::EINVAL),
+        ("-F 77", "perm", libc::EBADF),
+    ] {
+        let restart = |ending: &str| {
+            let mut restart = sandbox.command(&format!("./cr_restart {arguments}"));
+            for class in ["args", "temp", "env", "perm"] {
+                restart.args([
+                    format!("--run-on-fail-{class}"),
+                    format!("echo {class} >hook{ending}"),
+                ]);
+            }
+            sandbox.write("hook", "");
+            restart
+        };
+        assert_ne!(fail(&mut restart(""), code), "", "{arguments}");
+        assert_eq!(sandbox.read("hook").trim(), class, "{arguments}");
+        assert_eq!(fail(&mut restart("; exit 42"), 42), "", "{arguments}");
+    }
+    let with_hook =
+        |hook: &str, code| fail(sandbox.command("./cr_restart damaged").arg(hook), code);
+    assert_eq!(with_hook("--run-on-failure=kill -9 $$", 255), "");
+    assert!(with_hook("--run-on-failure=", libc::EINVAL).contains("cannot use damaged"));
+    assert_eq!(fail(&mut sandbox.command("./cr_restart -q --no-such-flag"), 255), "");
+}
+
+#[test]
+fn a_success_hook_finds_the_job_running_and_leaves_it_so_if_it_fails() {
+    let sandbox = Sandbox::new();
+    sandbox.checkpoint_and_kill(sandbox.start_job("counts", ""), "image");
+    let hook = "cp out before; while cmp -s out before; do sleep 0.02; done; exit 9";
+    let mut restart = sandbox.command("./cr_restart image --run-on-success");
+    assert_eq!(sandbox.spawn(restart.arg(hook)).wait().code(), Some(9));
+    sandbox.write("go", "");
+    eventually("the job runs to its end", || sandbox.read("out").ends_with("ok\n"));
+    assert_counted(&sandbox.read("out"));
+}
+
+#[test]
+fn freeze_leaves_the_restarted_job_stopped() {
+    let sandbox = Sandbox::new();
+    sandbox.checkpoint_and_kill(sandbox.start_job("counts", ""), "image");
+    let job = cr_restart(&sandbox, "--kill --freeze image");
+    let pid = descendants(job.0.id()).into_iter().find(|&pid| name_of(pid) == "counts").unwrap();
+    eventually("the job is stopped", || {
+        std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("T (stopped)")
+    });
+    succeed(&mut sandbox.script("sh", &format!("kill -CONT {pid}")));
+    assert_counted(&sandbox.finish(job));
+}
+
+#[test]
 fn a_script_can_checkpoint_itself() {
     let sandbox = Sandbox::new();
     sandbox.write("script", "echo before\n./cr_checkpoint -f image $$\necho \"after $?\"\n");

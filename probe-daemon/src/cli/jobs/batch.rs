@@ -5,12 +5,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::bail;
+use clap::builder::NonEmptyStringValueParser;
 use nix::unistd::Pid;
 
-use crate::restart::batch::{grid_engine, slurm};
+use crate::cli::Status;
+use crate::restart::batch::step::{self, Step};
+use crate::restart::batch::{Launch, grid_engine, htcondor, slurm};
 
-/// Run a job under Grid Engine or Slurm, with checkpoints
+/// `EX_TEMPFAIL` of `sysexits.h`.
+const TRY_AGAIN: u8 = 75;
+const STEP: &str = "For a step of a workflow";
+
+/// Run a job under a batch scheduler, with checkpoints
 #[derive(clap::Subcommand)]
 pub enum Command {
     Run(Run),
@@ -27,19 +34,37 @@ pub enum Command {
 #[command(
     override_usage = "probe-job [OPTIONS] COMMAND...",
     after_help = "\
-Example, as the last line of a job script:
-  exec probe-job ./simulate input.dat"
+Examples, as the last line of a job script and as a rule of Snakemake:
+  exec probe-job ./simulate input.dat
+  probe-job --key {output:q} --input {input:q} --output {output:q} -- ./simulate {input:q} {output:q}"
 )]
 pub struct Run {
-    /// Slurm: keep checkpoints under this folder, not the one that the job was submitted from
+    /// Keep checkpoints under this folder [default: where a Slurm job was submitted; a step's working directory]
     #[arg(long, value_name = "FOLDER", env = "PROBE_CHECKPOINT_DIR")]
     dir: Option<PathBuf>,
-    /// Slurm: also checkpoint this often, as in 30m
+    /// Also checkpoint this often, as in 30m [default: never; 1h under HTCondor]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     every: Option<Duration>,
-    /// Slurm: have the command ignore SIGTERM, and checkpoint it when Slurm ends the job without warning
+    /// Have the command ignore SIGTERM, and checkpoint it when it is ended without warning
     #[arg(long)]
     ignore_term: bool,
+    /// Find the checkpoints by this name, which every attempt at the step shares, and not by the job's id
+    #[arg(long, value_name = "TEXT", help_heading = STEP, allow_hyphen_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    key: Option<String>,
+    /// Start over if these files or folders have changed; end the list with another option or --
+    #[arg(long, value_name = "PATH", num_args = 0.., requires = "key", help_heading = STEP)]
+    input: Vec<PathBuf>,
+    /// Keep these files or folders with each checkpoint, and put them back as they were
+    #[arg(long, value_name = "PATH", num_args = 0.., requires = "key", help_heading = STEP)]
+    output: Vec<PathBuf>,
+    /// Each attempt has a working directory of its own: what it finds there is input, and the rest output
+    #[arg(long, requires = "key", requires = "dir", help_heading = STEP)]
+    sandbox: bool,
+    /// Checkpoint and exit with 75 this long before Slurm's time limit [default: 5m, or a quarter of the time]
+    #[arg(long, value_name = "TIME", requires = "key", help_heading = STEP)]
+    #[arg(value_parser = humantime::parse_duration)]
+    margin: Option<Duration>,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -62,15 +87,40 @@ impl Hook {
 
 impl Run {
     fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { dir, every, ignore_term, command } = self;
-        let status = if std::env::var_os("SLURM_JOB_ID").is_some() {
-            slurm::run(&command, &slurm::Options { folder: dir, every, ignore_term })?
+        let Self { dir, every, ignore_term, key, input, output, sandbox, margin, command } = self;
+        let launch = Launch { command, ignore_term };
+        let is_set = |name| std::env::var_os(name).is_some();
+        // One scheduler's jobs may run within another's.
+        let status = if let Some(key) = key {
+            let (inputs, outputs) = (input, output);
+            let step =
+                Step { key, folder: dir, inputs, outputs, has_sandbox: sandbox, every, margin };
+            match step.run(&launch)? {
+                step::Ending::Ended(status) => status,
+                step::Ending::Checkpointed => bail!(Status {
+                    code: TRY_AGAIN,
+                    what: "the step is checkpointed, and goes on when it is run again".into()
+                }),
+            }
+        } else if htcondor::is_checkpointing_job()
+            || htcondor::is_job() && !is_set("SLURM_JOB_ID") && !is_set("SGE_CKPT_DIR")
+        {
+            match htcondor::run(&launch, every)? {
+                htcondor::Ending::Ended(status) => status,
+                htcondor::Ending::Held(error) => {
+                    bail!(Status { code: htcondor::HOLD_CODE as u8, what: error.to_string() })
+                }
+            }
+        } else if is_set("SLURM_JOB_ID") {
+            slurm::run_as(&launch, &slurm::Options { folder: dir, every, ignore_term })?
+        } else if !is_set("JOB_ID") {
+            bail!(
+                "this command is for use within a job of Grid Engine, Slurm or HTCondor, or with --key"
+            )
+        } else if every.is_some() || ignore_term {
+            bail!("--every and --ignore-term are not for Grid Engine's jobs; use `qsub -c`")
         } else {
-            ensure!(
-                every.is_none() && !ignore_term,
-                "--every and --ignore-term are for Slurm jobs; under Grid Engine, use `qsub -c`"
-            );
-            grid_engine::run(&command)?
+            grid_engine::run_as(&launch)?
         };
         Ok(super::end_like(status))
     }

@@ -19,7 +19,8 @@ const SHARED: u32 = 0o1777;
 #[command(after_help = "\
 Examples:
   probe integrate grid-engine --install /shared/probe --checkpoint-dir /shared/ckpt --queue all.q
-  probe integrate slurm --install /shared/probe")]
+  probe integrate slurm --install /shared/probe
+  probe integrate htcondor --install ~/probe")]
 pub struct Arguments {
     #[command(subcommand)]
     scheduler: Scheduler,
@@ -44,11 +45,14 @@ Example:
     /// A wrapper for jobs
     #[command(after_help = "Example:\n  probe integrate slurm --install /shared/probe")]
     Slurm(Install),
+    /// A wrapper for jobs, and lines for their submit files
+    #[command(after_help = "Example:\n  probe integrate htcondor --install ~/probe")]
+    Htcondor(Install),
 }
 
 #[derive(clap::Args)]
 struct Install {
-    /// Write the files to this folder, which every node must see, instead of printing them
+    /// Write the files to this folder instead of printing them; under Grid Engine and Slurm, every node must see it
     #[arg(long, value_name = "FOLDER")]
     install: Option<PathBuf>,
 }
@@ -114,6 +118,17 @@ fn slurm(install: &Install) -> anyhow::Result<()> {
     ))
 }
 
+fn htcondor(install: &Install) -> anyhow::Result<()> {
+    let places = install.places()?;
+    let files = places.for_htcondor()?;
+    install.deliver(&places, &files)?;
+    output::print(format_args!(
+        "A submit file that uses them:\n  include : {}\n  arguments = ./simulate input.dat\n  \
+         transfer_input_files = $(PROBE), simulate, input.dat\n  output = out\n  error = err\n  queue\n",
+        files[1].path.display()
+    ))
+}
+
 impl Arguments {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.scheduler {
@@ -121,6 +136,7 @@ impl Arguments {
                 grid_engine(&install, checkpoint_dir, &queue)?
             }
             Scheduler::Slurm(install) => slurm(&install)?,
+            Scheduler::Htcondor(install) => htcondor(&install)?,
         }
         Ok(ExitCode::SUCCESS)
     }

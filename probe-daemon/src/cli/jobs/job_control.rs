@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal, killpg, raise};
 use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp, tcsetpgrp};
 
-use crate::restart::{self, Ready};
+use crate::restart::{self, Ready, Restarted};
 use crate::sys::relay;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -22,35 +22,72 @@ fn pass_terminal(from: Pid, to: Pid) -> bool {
     tcgetpgrp(stdin()) == Ok(from) && tcsetpgrp(stdin(), to).is_ok()
 }
 
-/// Lets the job run, and returns how it ended. Signals must already be relayed to its first process.
-pub(super) fn run(job: Ready) -> restart::Result<ExitStatus> {
-    let Some(group) = job.own_group() else { return job.run().wait() };
-    relay::relay_to_group(group);
-    if File::open("/dev/tty").is_err() {
-        return job.run().wait();
+/// A job that is running.
+pub(super) struct JobControl {
+    job: Restarted,
+    terminal: Option<Terminal>,
+}
+
+/// The controlling terminal, which this process's group and the job's take turns at.
+struct Terminal {
+    group: Pid,
+    is_needed: bool,
+    is_asked_to_stop: Arc<AtomicBool>,
+}
+
+impl Terminal {
+    fn lend(&self) -> bool {
+        self.is_needed && pass_terminal(getpgrp(), self.group)
     }
-    // Only the foreground group may read the terminal. A job in a session of its own is not held to that.
-    let (own, needs_terminal) =
-        (getpgrp(), job.reads_standard_input() && getsid(Some(group)) == getsid(None));
-    let lend = || needs_terminal && pass_terminal(own, group);
-    let is_asked_to_stop = Arc::<AtomicBool>::default();
-    let _ = signal_hook::flag::register(libc::SIGTSTP, Arc::clone(&is_asked_to_stop));
-    lend();
-    let job = job.run();
-    while !job.has_ended_within(TICK) {
-        if job.is_suspended() && pass_terminal(group, own) {
+
+    fn take_back(&self) -> bool {
+        pass_terminal(self.group, getpgrp())
+    }
+
+    fn attend(&self, job: &Restarted) {
+        if job.is_suspended() && self.take_back() {
             // Ctrl-Z has reached the job alone, and whatever started this process is to stop too.
-            let _ = killpg(own, Signal::SIGTSTP);
-        } else if is_asked_to_stop.swap(false, SeqCst) {
-            let _ = killpg(group, Signal::SIGSTOP);
+            let _ = killpg(getpgrp(), Signal::SIGTSTP);
+        } else if self.is_asked_to_stop.swap(false, SeqCst) {
+            let _ = killpg(self.group, Signal::SIGSTOP);
             let _ = raise(Signal::SIGSTOP);
-            lend();
-            let _ = killpg(group, Signal::SIGCONT);
-        } else if job.is_suspended() && lend() {
+            self.lend();
+            let _ = killpg(self.group, Signal::SIGCONT);
+        } else if job.is_suspended() && self.lend() {
             // It was started in the background, and has been waiting to read.
-            let _ = killpg(group, Signal::SIGCONT);
+            let _ = killpg(self.group, Signal::SIGCONT);
         }
     }
-    pass_terminal(group, own);
-    job.wait()
+}
+
+impl JobControl {
+    /// Lets the job run. Signals must already be relayed to its first process.
+    pub fn start(job: Ready) -> Self {
+        let group = job.own_group().inspect(|&group| relay::relay_to_group(group));
+        let terminal = group.filter(|_| File::open("/dev/tty").is_ok()).map(|group| {
+            // Only the foreground group may read the terminal. A job in a session of its own is not held to that.
+            let is_needed = job.reads_standard_input() && getsid(Some(group)) == getsid(None);
+            let is_asked_to_stop = Arc::<AtomicBool>::default();
+            let _ = signal_hook::flag::register(libc::SIGTSTP, Arc::clone(&is_asked_to_stop));
+            let terminal = Terminal { group, is_needed, is_asked_to_stop };
+            terminal.lend();
+            terminal
+        });
+        Self { job: job.run(), terminal }
+    }
+
+    pub fn wait(self) -> restart::Result<ExitStatus> {
+        if let Some(terminal) = self.terminal {
+            while !self.job.has_ended_within(TICK) {
+                terminal.attend(&self.job);
+            }
+            terminal.take_back();
+        }
+        self.job.wait()
+    }
+
+    pub fn detach(self) {
+        self.terminal.inspect(|terminal| _ = terminal.take_back());
+        self.job.detach();
+    }
 }

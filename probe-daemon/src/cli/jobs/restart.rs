@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use super::job_control::JobControl;
 use crate::cli::output;
 use crate::events::Subscriber;
 use crate::restart::{self, Extent, Leadership, Reader, Ready, Relocation, RestartOptions};
@@ -51,16 +52,25 @@ impl Arguments {
             restart::check(image, Extent::Whole, &options, events)?;
             output::print(format_args!("{} can be restarted here\n", self.image.display()))?;
         } else {
-            return Ok(see_through(restart::restart(image, &options, events)?)?);
+            return Ok(see_through(restart::restart(image, &options, events)?, || None)?);
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Runs the job to its end.
-pub(super) fn see_through(job: Ready) -> restart::Result<ExitCode> {
+/// Runs the job to its end. If `once_running` gives a status, that is returned instead, and the job runs on alone.
+pub(super) fn see_through(
+    job: Ready,
+    once_running: impl FnOnce() -> Option<ExitCode>,
+) -> restart::Result<ExitCode> {
     relay::relay_to(job.root());
-    let status = super::job_control::run(job);
+    let control = JobControl::start(job);
+    if let Some(code) = once_running() {
+        control.detach();
+        relay::stop_relaying();
+        return Ok(code);
+    }
+    let status = control.wait();
     relay::stop_relaying();
     status.map(super::end_like)
 }

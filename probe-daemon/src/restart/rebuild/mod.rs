@@ -298,6 +298,11 @@ impl Restarted {
         Stat::of(self.root).is_ok_and(|stat| stat.is_suspended())
     }
 
+    /// Leaves it to run on its own, even after this process has ended.
+    pub(crate) fn detach(self) {
+        self.init.detach();
+    }
+
     pub fn wait(self) -> Result<ExitStatus> {
         self.init.wait().doing("wait for the job")
     }

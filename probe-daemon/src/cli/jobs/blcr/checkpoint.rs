@@ -32,7 +32,7 @@ const SPARING: [i32; 8] = [
 /// Checkpoint a job, as BLCR's command of this name does
 #[derive(clap::Parser)]
 #[command(name = "cr_checkpoint", version, disable_help_flag = true, args_override_self = true)]
-#[command(after_help = "Example:\n  cr_checkpoint --term -f job.ckpt 4312")]
+#[command(infer_long_args = true, after_help = "Example:\n  cr_checkpoint --term -f job.ckpt 4312")]
 pub struct CrCheckpoint {
     /// The id of a process, group or session
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]

@@ -1,6 +1,7 @@
 //! BLCR's three commands, with its flags and its exit statuses. The binaries of those names call `probe blcr`.
 
 mod checkpoint;
+mod hooks;
 mod restart;
 mod run;
 
@@ -165,22 +166,29 @@ impl Common {
     }
 }
 
+/// Prints why a command line is refused, or the help or version that it asks for.
+fn usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    ExitCode::from(if error.use_stderr() { BAD_USAGE as u8 } else { 0 })
+}
+
 impl Arguments {
-    fn parse<T: Parser>(self, then: impl FnOnce(T) -> ExitCode) -> ExitCode {
+    fn parse<T: Parser>(&self) -> Result<T, clap::Error> {
         let name = OsString::from(T::command().get_name());
-        T::try_parse_from([name].into_iter().chain(self.arguments)).map(then).unwrap_or_else(
-            |error| {
-                let _ = error.print();
-                ExitCode::from(if error.use_stderr() { BAD_USAGE as u8 } else { 0 })
-            },
-        )
+        T::try_parse_from([&name].into_iter().chain(&self.arguments))
     }
 
     pub fn run(self, events: &dyn Subscriber) -> ExitCode {
-        match self.command {
-            Name::Run => self.parse(run::CrRun::run),
-            Name::Checkpoint => self.parse(|command: checkpoint::CrCheckpoint| command.run(events)),
-            Name::Restart => self.parse(|command: restart::CrRestart| command.run(events)),
-        }
+        let outcome = match self.command {
+            Name::Run => self.parse().map(run::CrRun::run),
+            Name::Checkpoint => self.parse().map(|it: checkpoint::CrCheckpoint| it.run(events)),
+            Name::Restart => match self.parse::<restart::CrRestart>() {
+                Err(error) if error.use_stderr() => {
+                    Ok(restart::refuse(&self.arguments, &error, events))
+                }
+                parsed => parsed.map(|command| command.run(events)),
+            },
+        };
+        outcome.unwrap_or_else(|error| usage(&error))
     }
 }

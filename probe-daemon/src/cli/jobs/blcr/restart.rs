@@ -1,16 +1,19 @@
 //! `cr_restart`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use clap::ArgAction;
+use clap::error::{ContextKind, ErrorKind};
+use nix::unistd::{AccessFlags, access};
 
+use super::hooks::{Hooks, Outcome};
 use super::{BAD_USAGE, Common, Failure};
 use crate::cli::jobs::inherited;
 use crate::cli::jobs::restart::see_through;
 use crate::events::Subscriber;
-use crate::restart::{Leadership, Reader, Ready, Relocation, RestartOptions, restart};
+use crate::restart::{Leadership, Reader, Relocation, RestartOptions, restart};
 use crate::sys::relay;
 
 /// Restart a job, as BLCR's command of this name does
@@ -20,7 +23,9 @@ use crate::sys::relay;
     version,
     disable_help_flag = true,
     disable_version_flag = true,
-    args_override_self = true
+    args_override_self = true,
+    infer_long_args = true,
+    mut_arg("stop", |stop| stop.visible_alias("freeze"))
 )]
 #[command(after_help = "Example:\n  cr_restart context.4312")]
 pub struct CrRestart {
@@ -30,8 +35,10 @@ pub struct CrRestart {
     #[arg(short, long)]
     file: Option<PathBuf>,
     /// Read the image from this open descriptor
-    #[arg(short = 'F', long, value_name = "N")]
+    #[arg(short = 'F', long, value_name = "N", allow_negative_numbers = true)]
     fd: Option<i32>,
+    #[arg(short, long, hide = true)]
+    dir: Option<PathBuf>,
     /// Accepted, as is --no-restore-pid: the job sees its old ids, and the rest of the machine new ones
     #[arg(long, alias = "no-restore-pid")]
     restore_pid: bool,
@@ -48,7 +55,7 @@ pub struct CrRestart {
     #[arg(long)]
     no_restore_sid: bool,
     /// Look for the job's files under NEW instead of OLD; the first that matches counts
-    #[arg(long, value_name = "OLD=NEW")]
+    #[arg(long, value_name = "OLD=NEW", value_parser = relocation)]
     relocate: Vec<Relocation>,
     /// Restart even if this processor lacks features that the first one had
     #[arg(long)]
@@ -67,94 +74,116 @@ pub struct CrRestart {
     common: Common,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Shell commands to run")]
-struct Hooks {
-    /// When the job is about to run
-    #[arg(long, value_name = "COMMAND")]
-    run_on_success: Option<OsString>,
-    /// After a failure that has no command of its own
-    #[arg(long, value_name = "COMMAND")]
-    run_on_failure: Option<OsString>,
-    /// After bad arguments, or an image that cannot be opened
-    #[arg(long, value_name = "COMMAND")]
-    run_on_fail_args: Option<OsString>,
-    /// After a failure that may pass, such as a lack of memory
-    #[arg(long, value_name = "COMMAND")]
-    run_on_fail_temp: Option<OsString>,
-    /// After a failure that this machine causes, such as a missing file
-    #[arg(long, value_name = "COMMAND")]
-    run_on_fail_env: Option<OsString>,
-    /// After any other failure, such as a damaged image
-    #[arg(long, value_name = "COMMAND")]
-    run_on_fail_perm: Option<OsString>,
-}
-
-impl Hooks {
-    fn after(&self, failure: &Failure) -> Option<&OsString> {
-        let own = match failure.code {
-            BAD_USAGE => &self.run_on_fail_args,
-            libc::ENOMEM | libc::EBUSY | libc::EAGAIN | libc::EADDRINUSE => &self.run_on_fail_temp,
-            libc::EPERM | libc::EACCES | libc::ENOENT | libc::ENOTDIR | libc::EROFS => {
-                &self.run_on_fail_env
-            }
-            _ => &self.run_on_fail_perm,
-        };
-        own.as_ref().or(self.run_on_failure.as_ref())
+/// In BLCR's form, a backslash before `=` or another backslash makes that part of a path.
+fn relocation(text: &str) -> Result<Relocation, &'static str> {
+    let (mut paths, mut rest) = ([String::new(), String::new()], text.chars().peekable());
+    let mut side = 0;
+    while let Some(character) = rest.next() {
+        match character {
+            '\\' => paths[side].push(rest.next_if(|next| "\\=".contains(*next)).unwrap_or('\\')),
+            '=' if side == 0 && rest.peek() == Some(&'/') => side = 1,
+            _ => paths[side].push(character),
+        }
+    }
+    match paths {
+        [old, new] if old.starts_with('/') && !new.is_empty() => Ok(Relocation::new(old, new)),
+        _ => Err("expected two absolute paths, as in /old/folder=/new/folder"),
     }
 }
 
-fn run_hook(hook: Option<&OsString>, events: &dyn Subscriber) {
-    if let Some(Err(error)) = hook.map(|hook| Command::new("/bin/sh").arg("-c").arg(hook).status())
-    {
-        events.notice(format!("cannot run a hook: {error}"));
-    }
+/// Ends after `arguments` could not be parsed.
+pub(super) fn refuse(
+    arguments: &[OsString],
+    error: &clap::Error,
+    events: &dyn Subscriber,
+) -> ExitCode {
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (flag, value) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidValue));
+    // BLCR tells a value that it can read, but not accept, from bad usage.
+    let is_invalid = error.kind() == ErrorKind::ValueValidation
+        && (flag.starts_with("--relocate") || value.parse::<i32>().is_ok());
+    Hooks::among(arguments).run(Outcome::BadArguments, events).unwrap_or_else(|| {
+        if !arguments.iter().any(|word| word == "-q" || word == "--quiet") {
+            let _ = error.print();
+        }
+        ExitCode::from(if is_invalid { libc::EINVAL } else { BAD_USAGE } as u8)
+    })
+}
+
+enum Source<'a> {
+    File(&'a Path),
+    Descriptor(i32),
 }
 
 impl CrRestart {
-    fn open(&self) -> Result<Reader, Failure> {
-        let unreadable = |error: &dyn std::fmt::Display| Failure::new(BAD_USAGE, error);
-        let opened = match (&self.image, &self.file, self.fd) {
-            (Some(path), None, None) | (None, Some(path), None) => Reader::open(path),
-            (None, None, Some(fd)) => {
-                Reader::from_stream(inherited(fd).map_err(|error| unreadable(&error))?)
-            }
-            _ => {
-                return Err(Failure::new(BAD_USAGE, "name one image: FILE, --file FILE or --fd N"));
-            }
-        };
-        opened.map_err(|error| unreadable(&error))
-    }
-
-    fn rebuild(&self, events: &dyn Subscriber) -> Result<Ready, Failure> {
+    /// Checks what the parser cannot.
+    fn source(&self) -> Result<Source<'_>, Failure> {
+        const ONE: &str = "name one image: FILE, --file FILE or --fd N";
         if self.omit_never {
             return Err(Failure::refusing(
                 "--omit-never",
                 "a checkpoint cannot hold the restart itself",
             ));
         }
+        let invalid = |why| Err(Failure::new(libc::EINVAL, why));
+        match (&self.image, &self.file, self.fd) {
+            _ if self.dir.is_some() => {
+                invalid("--dir is not supported: an image is one file; use --file")
+            }
+            (_, Some(_), Some(_)) => invalid(ONE),
+            (.., Some(..0)) => invalid("a descriptor's number cannot be negative"),
+            (None, None, Some(fd)) => Ok(Source::Descriptor(fd)),
+            (Some(path), None, None) | (None, Some(path), None) => {
+                // It is not opened twice, since it may be a FIFO.
+                match access(path, AccessFlags::R_OK).map_err(|_| Reader::open(path)) {
+                    Err(Err(error)) => Err(Failure::new(BAD_USAGE, error)),
+                    _ => Ok(Source::File(path)),
+                }
+            }
+            _ => Err(Failure::new(BAD_USAGE, ONE)),
+        }
+    }
+
+    fn restart(&self, source: Source, events: &dyn Subscriber) -> Result<ExitCode, Failure> {
+        let image = match source {
+            Source::File(path) => Reader::open(path)?,
+            Source::Descriptor(fd) => Reader::from_stream(
+                inherited(fd).map_err(|error| Failure::new(libc::EBADF, error))?,
+            )?,
+        };
         let options = RestartOptions {
             relocations: self.relocate.clone(),
             leadership: Leadership { group: self.restore_pgid, session: self.restore_sid },
             ignore_cpu: self.ignore_cpu,
         };
-        Ok(restart(self.open()?, &options, events)?)
+        let job = restart(image, &options, events)?;
+        if let Some(signal) = self.common.signal() {
+            job.pids().for_each(|pid| relay::send(pid, signal));
+        }
+        Ok(see_through(job, || self.hooks.run(Outcome::Success, events))?)
     }
 
     pub fn run(self, events: &dyn Subscriber) -> ExitCode {
         let events = self.common.events(events);
-        let outcome = self.rebuild(events).and_then(|job| {
-            run_hook(self.hooks.run_on_success.as_ref(), events);
-            if let Some(signal) = self.common.signal() {
-                job.pids().for_each(|pid| relay::send(pid, signal));
-            }
-            Ok(see_through(job)?)
-        });
-        outcome.unwrap_or_else(|failure| {
-            let hook = self.hooks.after(&failure);
-            let code = self.common.report(failure);
-            run_hook(hook, events);
-            code
-        })
+        let fail = |outcome, failure| {
+            self.hooks.run(outcome, events).unwrap_or_else(|| self.common.report(failure))
+        };
+        match self.source().map(|source| self.restart(source, events)) {
+            Ok(Ok(code)) => code,
+            Ok(Err(failure)) => fail(Outcome::of_errno(failure.code), failure),
+            Err(failure) => fail(Outcome::BadArguments, failure),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relocation_may_have_escapes() {
+        assert_eq!(relocation(r"/a\=/b=/c\\d\e"), Ok(Relocation::new("/a=/b", r"/c\d\e")));
+        assert_eq!(relocation("/a=b=/c=d"), Ok(Relocation::new("/a=b", "/c=d")));
+        assert!([r"/a\=/b", "a=/b", "/a=b"].iter().all(|text| relocation(text).is_err()));
     }
 }
