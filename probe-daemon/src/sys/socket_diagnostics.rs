@@ -1,4 +1,4 @@
-//! What the kernel's `sock_diag` interface says of Unix sockets.
+//! What the kernel's `sock_diag` interface says of sockets.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,9 +7,9 @@ use std::io::{self, Read, Write};
 use netlink_packet_core::{
     Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload, Nla as _,
 };
-use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::unix::nlas::Nla;
 use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
+use netlink_packet_sock_diag::{SockDiagMessage, inet};
 
 /// The arguments of the `socket` call that opens the interface.
 pub const INTERFACE: [i32; 3] = [libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG];
@@ -45,21 +45,15 @@ impl From<&UnixResponse> for UnixSocket {
     }
 }
 
-/// Every Unix socket in the network namespace of `interface`, by inode. To ask for one takes the kernel as long.
-pub fn unix_sockets(mut interface: &File) -> io::Result<HashMap<u64, UnixSocket>> {
-    let mut request = NetlinkMessage::from(SockDiagMessage::UnixRequest(UnixRequest {
-        state_flags: StateFlags::from_bits_retain(u32::MAX),
-        inode: 0,
-        show_flags: ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN | ShowFlags::VFS,
-        cookie: [0xff; 8],
-    }));
+fn dump(mut interface: &File, request: SockDiagMessage) -> io::Result<Vec<SockDiagMessage>> {
+    let mut request = NetlinkMessage::from(request);
     request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
     request.emit(&mut bytes);
     interface.write_all(&bytes)?;
 
-    let (mut sockets, mut buffer) = (HashMap::new(), vec![0; 64 << 10]);
+    let (mut answers, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
     loop {
         let length = interface.read(&mut buffer)?;
         let mut rest = &buffer[..length];
@@ -67,12 +61,49 @@ pub fn unix_sockets(mut interface: &File) -> io::Result<HashMap<u64, UnixSocket>
             let message = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get(message.header.length.next_multiple_of(4) as usize..).unwrap_or(&[]);
             match message.payload {
-                NetlinkPayload::InnerMessage(SockDiagMessage::UnixResponse(response)) => {
-                    sockets.insert(response.header.inode.into(), UnixSocket::from(&*response));
-                }
+                NetlinkPayload::InnerMessage(answer) => answers.push(answer),
                 NetlinkPayload::Error(error) => return Err(error.to_io()),
-                _ => return Ok(sockets),
+                _ => return Ok(answers),
             }
         }
     }
+}
+
+/// Every Unix socket in the network namespace of `interface`, by inode. To ask for one takes the kernel as long.
+pub fn unix_sockets(interface: &File) -> io::Result<HashMap<u64, UnixSocket>> {
+    let request = SockDiagMessage::UnixRequest(UnixRequest {
+        state_flags: StateFlags::from_bits_retain(u32::MAX),
+        inode: 0,
+        show_flags: ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN | ShowFlags::VFS,
+        cookie: [0xff; 8],
+    });
+    let socket = |answer| match answer {
+        SockDiagMessage::UnixResponse(it) => Some((it.header.inode.into(), UnixSocket::from(&*it))),
+        _ => None,
+    };
+    Ok(dump(interface, request)?.into_iter().filter_map(socket).collect())
+}
+
+/// How each UDP socket has been shut down, by inode, as in [`UnixSocket::shutdown`].
+pub fn udp_shutdowns(interface: &File) -> io::Result<HashMap<u64, u8>> {
+    let mut shutdowns = HashMap::new();
+    for (family, socket_id) in
+        [(libc::AF_INET, inet::SocketId::new_v4()), (libc::AF_INET6, inet::SocketId::new_v6())]
+    {
+        let request = SockDiagMessage::InetRequest(inet::InetRequest {
+            family: family as u8,
+            protocol: libc::IPPROTO_UDP as u8,
+            extensions: inet::ExtensionFlags::empty(),
+            states: inet::StateFlags::all(),
+            socket_id,
+        });
+        for answer in dump(interface, request)? {
+            let SockDiagMessage::InetResponse(socket) = answer else { continue };
+            shutdowns.extend(socket.nlas.iter().find_map(|nla| match *nla {
+                inet::nlas::Nla::Shutdown(how) => Some((socket.header.inode.into(), how)),
+                _ => None,
+            }));
+        }
+    }
+    Ok(shutdowns)
 }

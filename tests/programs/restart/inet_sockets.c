@@ -48,8 +48,20 @@ int main(void) {
     int box = bound(socket(AF_INET, SOCK_DGRAM, 0), 0), sender = connected(socket(AF_INET, SOCK_DGRAM, 0), box);
     put(sender, "one"), put(sender, "two");
 
+    CHECK(setsockopt(listener, SOL_SOCKET, SO_REUSEPORT, &(int){0}, sizeof(int)) == 0);
+    int mute = connected(socket(AF_INET, SOCK_DGRAM, 0), box), multipath = socket(AF_INET, SOCK_STREAM, IPPROTO_MPTCP);
+    CHECK(shutdown(mute, SHUT_WR) == 0 && (multipath < 0 || listen(bound(multipath, 0), 3) == 0));
+    int ended = multipath < 0 ? -1 : connected(tcp(), multipath), other = -1;
+    if (multipath >= 0) CHECK(shutdown(other = accept(multipath, NULL, NULL), SHUT_WR) == 0 && shutdown(ended, SHUT_WR) == 0);
+
     be_restarted();
 
+    CHECK(send(mute, "x", 1, MSG_NOSIGNAL) == -1 && errno == EPIPE && !option(listener, SOL_SOCKET, SO_REUSEPORT));
+    if (multipath >= 0) {
+        CHECK(send(ended, "x", 1, MSG_NOSIGNAL) == -1 && read(other, &word, 1) == 0);
+        put(connected(tcp(), multipath), "new");
+        CHECK(reads(accept(multipath, NULL, NULL), "new"));
+    }
     CHECK(address_of(listener).sin_port == port && address_of(client).sin_port == own_port);
     CHECK(option(twin, SOL_SOCKET, SO_REUSEPORT) && option(client, IPPROTO_TCP, TCP_NODELAY) && !option(client, SOL_SOCKET, SO_REUSEADDR));
     CHECK(six < 0 || option(six, IPPROTO_IPV6, IPV6_V6ONLY));

@@ -9,7 +9,7 @@ mod memory;
 mod namespaces;
 mod process;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -211,8 +211,7 @@ pub fn restart(image: Reader, options: &RestartOptions, events: &dyn Subscriber)
         .iter()
         .rfind(|member| member.identity.role == Role::Root)
         .ok_or_else(|| JobError::lacking("a process"))?;
-    let context =
-        Context { relocations: &options.relocations, trial: false, unmade: HashSet::new(), events };
+    let context = Context::new(&options.relocations, false, events);
     let pages = Pages { has_sections: image.has_sections(), loader: Some(Loader::new(image)) };
     let Namespaces { tasks, init, .. } = rebuild(&job, pages, options, &context)?;
     let processes = job.processes().map(|(member, process)| {
@@ -236,8 +235,7 @@ pub(crate) fn check(
     events: &dyn Subscriber,
 ) -> Result<()> {
     let job = Job::of(&image)?;
-    let mut context =
-        Context { relocations: &options.relocations, trial: true, unmade: HashSet::new(), events };
+    let mut context = Context::new(&options.relocations, true, events);
     let folders =
         job.scratch.iter().map(|entry| context.place(&entry.path)).filter(|path| !path.exists());
     context.unmade =

@@ -35,7 +35,10 @@ pub fn lay_out<'a>(
         empty(task, area)?;
         program
             .map_or(Ok(()), |program| attributes.name_program(task, program, layout, context))?;
-        layout.vdso.iter().try_for_each(|vdso| vdso.restore(task))?;
+        match &layout.vdso {
+            Some(vdso) => vdso.restore(task)?,
+            None => Vdso::remove(task)?,
+        }
     }
     attributes.restore_early(task)?;
     let of_files =

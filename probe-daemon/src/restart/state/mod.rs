@@ -35,10 +35,16 @@ pub struct Context<'a> {
     pub trial: bool,
     /// In a trial, the missing files and folders that a real restart would make.
     pub unmade: HashSet<PathBuf>,
+    removed_folders: open::RemovedFolders,
     pub events: &'a dyn Subscriber,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(relocations: &'a [Relocation], trial: bool, events: &'a dyn Subscriber) -> Self {
+        let (unmade, removed_folders) = Default::default();
+        Self { relocations, trial, unmade, removed_folders, events }
+    }
+
     /// Where what the job had at `path` is now.
     pub fn place(&self, path: impl AsRef<Path>) -> PathBuf {
         relocated(path, self.relocations)

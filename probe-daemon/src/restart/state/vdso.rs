@@ -119,6 +119,14 @@ impl Vdso {
         Ok(())
     }
 
+    /// For a process that had unmapped its own.
+    pub fn remove(task: &mut EmptyTask) -> Result<()> {
+        for part in Self::of(task)?.iter().flat_map(|vdso| &vdso.parts) {
+            call!(task, SYS_munmap, part.start.0, part.len());
+        }
+        Ok(())
+    }
+
     pub fn restore(&self, task: &mut EmptyTask) -> Result<()> {
         let new = Self::of(task)?;
         if let Some(new) = &new

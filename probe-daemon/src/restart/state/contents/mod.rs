@@ -31,7 +31,7 @@ pub struct SavedFile {
     pub bytes: u64,
     mode: u32,
     kind: Kind,
-    /// For a file that has a name.
+    /// `None` for memory that could be read only through the job.
     #[serde(default)]
     stamp: Option<Stamp>,
     /// Its further names.

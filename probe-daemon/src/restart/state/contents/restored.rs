@@ -251,7 +251,8 @@ impl<'a> RestoredFiles<'a> {
                     &changes.lock().unwrap_or_else(PoisonError::into_inner),
                 ),
                 (kind, Restored::Copy(file)) => {
-                    file.set_permissions(Permissions::from_mode(saved.mode & 0o777))?;
+                    file.set_permissions(Permissions::from_mode(saved.mode & 0o7777))?;
+                    saved.stamp.map_or(Ok(()), |stamp| file.set_modified(stamp.modified()))?;
                     if let &Kind::Memory { seals: seals @ 1.. } = kind {
                         fcntl(file, FcntlArg::F_ADD_SEALS(SealFlag::from_bits_retain(seals)))?;
                     }

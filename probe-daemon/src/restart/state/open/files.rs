@@ -11,8 +11,8 @@ use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::survey::Held;
-use super::{Description, is_writable, streams};
-use crate::files::{folder_of, path_of};
+use super::{Description, is_writable, streams, with_flags};
+use crate::files::path_of;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::paths::{FileId, Stamp, check_access, is_deleted, is_nfs_placeholder};
 use crate::restart::state::Context;
@@ -120,13 +120,11 @@ pub(super) fn reopen_saved(file: Mappable, flags: i32, position: u64) -> Result<
     open_at(&path, flags, position).doing("open a file restored from the image")
 }
 
-/// Opens a new folder beside `path`, and removes it.
-pub fn removed_folder(path: &Path, flags: i32, context: &Context) -> Result<File> {
-    let beside = (!context.trial).then(|| tempfile::tempdir_in(folder_of(path)).ok()).flatten();
-    let folder = beside.map_or_else(tempfile::tempdir, Ok);
-    folder
-        .and_then(|folder| open(folder.path(), flags))
-        .doing("stand in for a folder that was removed")
+/// Hands over the description that a saved file was made with. A memfd that has only that one open for writing
+/// can still be executed.
+pub(super) fn take_over(mut file: &File, flags: i32, position: u64) -> Result<File> {
+    let taken = file.seek(SeekFrom::Start(position)).and_then(|_| file.try_clone());
+    with_flags(taken.doing("open a file restored from the image")?, flags & !libc::O_DIRECT)
 }
 
 impl Named {

@@ -9,6 +9,7 @@ mod message_queues;
 mod owner;
 mod pipes;
 mod process_files;
+mod removed_folders;
 mod ring;
 mod save;
 mod sockets;
@@ -16,6 +17,7 @@ mod streams;
 mod survey;
 mod terminals;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
 
@@ -23,12 +25,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
-pub use self::files::removed_folder;
+pub use self::removed_folders::{RemovedFolders, removed_folder};
 pub use self::save::{Holder, Saved, save};
 pub use self::sockets::{Links, Network, abort_connections};
 pub use self::terminals::RestoredTerminals;
 use super::Context;
-use super::contents::RestoredFiles;
+use super::contents::{Mappable, RestoredFiles};
 use super::descriptors::Installer;
 use crate::restart::error::{Doing, Result};
 
@@ -151,6 +153,7 @@ impl OpenFiles {
     ) -> Result<()> {
         let Materials { files, terminals, network } = materials;
         let mut ends = vec![Vec::new(); self.pipes.len()];
+        let (mut taken_over, mut pidfds) = (HashSet::new(), Vec::new());
         let mut queues = message_queues::Maker::new(&self.queues);
         for (index, description) in self.each() {
             let file = match *description {
@@ -163,14 +166,23 @@ impl OpenFiles {
                 }
                 Description::Stray(_) => files::unusable()?,
                 Description::Named(ref named) => named.reopen(files, context)?,
-                Description::Saved { file, flags, position } => {
-                    files::reopen_saved(files.get(file)?, flags, position)?
-                }
+                Description::Saved { file, flags, position } => match files.get(file)? {
+                    Mappable::File(made)
+                        if flags & (libc::O_ACCMODE | libc::O_SYNC) == libc::O_RDWR
+                            && taken_over.insert(file) =>
+                    {
+                        files::take_over(made, flags, position)?
+                    }
+                    other => files::reopen_saved(other, flags, position)?,
+                },
                 Description::RemovedFolder { ref path, flags } => {
                     removed_folder(&context.place(path), flags, context)?
                 }
                 Description::Proc(ref file) => file.reopen(installer.tasks)?,
-                Description::Pidfd(ref pidfd) => pidfd.reopen(installer.tasks)?,
+                Description::Pidfd(ref pidfd) => {
+                    pidfds.push((index, pidfd));
+                    continue;
+                }
                 Description::Event { ref source, flags } => with_flags(source.restore()?, flags)?,
                 Description::Epoll { flags, .. } => with_flags(epoll::new()?, flags)?,
                 Description::Inotify(ref inotify) => inotify.restore(context)?,
@@ -194,6 +206,7 @@ impl OpenFiles {
             };
             installer.install(index, file)?;
         }
+        process_files::restore_pidfds(pidfds, installer)?;
         for (pipe, ends) in self.pipes.iter().zip(&ends) {
             pipe.restore(ends, installer, context)?;
         }

@@ -16,6 +16,7 @@ use crate::restart::ids::Ids;
 use crate::restart::paths::former_name;
 use crate::restart::proc;
 use crate::restart::remote::Tasks;
+use crate::restart::state::descriptors::Installer;
 use crate::sys::open_files::pidfd;
 
 /// A file under `/proc` that describes a task of the job, or one that has gone.
@@ -93,6 +94,9 @@ impl ProcFile {
 pub struct Pidfd {
     /// `None` once the task has been reaped.
     task: Option<i32>,
+    /// Two pidfds of one task have the same, which is how a program compares them.
+    #[serde(default)]
+    inode: u64,
     flags: i32,
 }
 
@@ -105,17 +109,32 @@ impl Pidfd {
                     .ok_or_else(|| held.refusal("a pidfd of a process outside the job"))?,
             ),
         };
-        Ok(Self { task, flags: held.flags })
+        Ok(Self { task, inode: held.metadata.ino(), flags: held.flags })
     }
 
-    pub(super) fn reopen(&self, tasks: &mut Tasks) -> Result<File> {
+    fn open(&self, tasks: &Tasks, id: i32) -> Result<File> {
         // `PIDFD_THREAD` is `O_EXCL`.
-        let open = |tasks: &Tasks, id| {
-            pidfd(tasks.outer_id(id)?, self.flags & libc::O_EXCL).doing("open a pidfd")
-        };
-        with_flags(
-            self.task.map(|id| open(tasks, id)).unwrap_or_else(|| tasks.with_doomed(open))?,
-            self.flags,
-        )
+        let pidfd = pidfd(tasks.outer_id(id)?, self.flags & libc::O_EXCL).doing("open a pidfd")?;
+        with_flags(pidfd, self.flags)
     }
+}
+
+/// Each comes with the index of its description.
+pub(super) fn restore_pidfds(
+    mut all: Vec<(usize, &Pidfd)>,
+    installer: &mut Installer,
+) -> Result<()> {
+    let key = |(_, pidfd): &(usize, &Pidfd)| (pidfd.task, pidfd.inode);
+    all.sort_by_key(key);
+    for same in all.chunk_by(|one, other| key(one) == key(other)) {
+        let open = |tasks: &Tasks, id| same.iter().map(|(_, it)| it.open(tasks, id)).collect();
+        let files: Vec<File> = match same[0].1.task {
+            Some(id) => open(installer.tasks, id)?,
+            None => installer.tasks.with_doomed(open)?,
+        };
+        same.iter()
+            .zip(files)
+            .try_for_each(|(&(index, _), file)| installer.install(index, file))?;
+    }
+    Ok(())
 }

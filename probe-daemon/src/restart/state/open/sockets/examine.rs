@@ -17,6 +17,7 @@ pub const CLOSE: u8 = 7;
 pub const CLOSE_WAIT: u8 = 8;
 /// FIN_WAIT1, FIN_WAIT2, CLOSE, LAST_ACK and CLOSING.
 const DONE_SENDING: [u8; 5] = [4, 5, CLOSE, 9, 11];
+const DONE_RECEIVING: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
 
 #[derive(Default)]
 pub(super) struct Facts {
@@ -54,25 +55,24 @@ impl Tcp {
             has_received: long(128)? > 0,
         })
     }
-
-    pub fn is_done_sending(&self) -> bool {
-        DONE_SENDING.contains(&self.state)
-    }
 }
 
 impl Facts {
     pub fn of(socket: &File) -> io::Result<Self> {
         let number = |name| sockets::number(socket, libc::SOL_SOCKET, name);
         let kind = [number(libc::SO_DOMAIN)?, number(libc::SO_TYPE)?, number(libc::SO_PROTOCOL)?];
+        let (listening, peer) = (number(libc::SO_ACCEPTCONN)? != 0, Name::of_peer(socket));
+        // Go listens with Multipath TCP. What it accepts from an ordinary client is ordinary TCP.
+        let is_tcp = kind[2] == libc::IPPROTO_TCP || kind[2] == libc::IPPROTO_MPTCP && listening;
         Ok(Self {
             kind,
-            listening: number(libc::SO_ACCEPTCONN)? != 0,
+            listening,
             name: Name::bound_to(socket),
-            peer: Name::of_peer(socket),
-            readiness: Some(readiness(socket, PollFlags::POLLIN)),
+            peer,
+            readiness: Some(readiness(socket, PollFlags::POLLIN | DONE_RECEIVING)),
             unread: unread_bytes(socket).unwrap_or(0),
             untaken: sockets::untaken_bytes(socket).unwrap_or(0),
-            tcp: (kind[0] != libc::AF_UNIX && kind[2] == libc::IPPROTO_TCP)
+            tcp: (matches!(kind[0], libc::AF_INET | libc::AF_INET6) && is_tcp)
                 .then(|| Tcp::of(socket))
                 .flatten(),
         })
@@ -95,6 +95,13 @@ impl Facts {
 
     pub fn is(&self, event: PollFlags) -> bool {
         self.readiness.is_some_and(|events| events.contains(event))
+    }
+
+    /// 1 if a TCP connection receives no more, plus 2 if it sends no more.
+    pub fn tcp_shutdown(&self) -> u8 {
+        let is_done_sending =
+            self.tcp.as_ref().is_some_and(|tcp| DONE_SENDING.contains(&tcp.state));
+        u8::from(self.is(DONE_RECEIVING)) | u8::from(is_done_sending) << 1
     }
 
     /// A TCP connection's own address and its peer's.

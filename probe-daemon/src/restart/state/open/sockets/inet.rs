@@ -36,6 +36,14 @@ pub(super) fn allow_reuse(socket: &File) -> io::Result<()> {
     sockets::set_number(socket, libc::SOL_SOCKET, libc::SO_REUSEADDR, 1)
 }
 
+/// Sockets that share a port may have given up the options that allowed it. They get their own back later.
+pub(super) fn prepare_to_bind(socket: &File, saved: &Socket, is_shared: bool) -> io::Result<()> {
+    if is_shared {
+        sockets::set_number(socket, libc::SOL_SOCKET, libc::SO_REUSEPORT, 1)?;
+    }
+    if saved.is_tcp() { allow_reuse(socket) } else { Ok(()) }
+}
+
 /// A loopback address of the same form, with any port.
 pub(super) fn loopback_like(address: SocketAddr) -> Name {
     let ip: IpAddr = match address.ip() {
@@ -63,7 +71,7 @@ pub(super) fn reaching(address: SocketAddr, domain: i32) -> Name {
 
 impl Socket {
     /// The address that it waits on for others.
-    fn service(&self) -> Option<SocketAddr> {
+    pub(super) fn service(&self) -> Option<SocketAddr> {
         let serves = matches!(
             self.state,
             State::Listening { .. } | State::Unconnected | State::Addressed(_)

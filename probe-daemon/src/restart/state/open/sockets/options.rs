@@ -6,6 +6,7 @@ use libc::*;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::examine::Facts;
 use crate::sys::sockets;
 
 /// Which of the two buffers have had their size set, and so are not sized by the kernel. It came with Linux 5.14.
@@ -18,7 +19,7 @@ const BEFORE_BINDING: [(i32, &[i32]); 3] = [
     (IPPROTO_IP, &[IP_FREEBIND]),
     (IPPROTO_IPV6, &[IPV6_V6ONLY]),
 ];
-const OTHERS: [(i32, &[i32]); 5] = [
+const OTHERS: [(i32, &[i32]); 4] = [
     (
         SOL_SOCKET,
         &[
@@ -45,29 +46,9 @@ const OTHERS: [(i32, &[i32]); 5] = [
     ),
     (
         IPPROTO_IP,
-        &[
-            IP_TOS,
-            IP_TTL,
-            IP_PKTINFO,
-            IP_RECVERR,
-            IP_RECVTOS,
-            IP_RECVTTL,
-            IP_MTU_DISCOVER,
-            IP_MULTICAST_TTL,
-            IP_MULTICAST_LOOP,
-        ],
+        &[IP_TOS, IP_TTL, IP_PKTINFO, IP_RECVERR, IP_RECVTOS, IP_RECVTTL, IP_MTU_DISCOVER],
     ),
-    (
-        IPPROTO_IPV6,
-        &[
-            IPV6_TCLASS,
-            IPV6_UNICAST_HOPS,
-            IPV6_RECVPKTINFO,
-            IPV6_RECVERR,
-            IPV6_MULTICAST_HOPS,
-            IPV6_MULTICAST_LOOP,
-        ],
-    ),
+    (IPPROTO_IPV6, &[IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_RECVPKTINFO, IPV6_RECVERR]),
     (
         IPPROTO_TCP,
         &[
@@ -84,6 +65,10 @@ const OTHERS: [(i32, &[i32]); 5] = [
             TCP_FASTOPEN,
         ],
     ),
+];
+const OF_UDP: [(i32, &[i32]); 3] = [
+    (IPPROTO_IP, &[IP_MULTICAST_TTL, IP_MULTICAST_LOOP]),
+    (IPPROTO_IPV6, &[IPV6_MULTICAST_HOPS, IPV6_MULTICAST_LOOP]),
     (IPPROTO_UDP, &[UDP_SEGMENT, UDP_GRO]),
 ];
 
@@ -91,11 +76,12 @@ const OTHERS: [(i32, &[i32]); 5] = [
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Value(i32, i32, ByteBuf);
 
-pub(super) fn save(socket: &File, is_unix: bool) -> Vec<Value> {
+pub(super) fn save(socket: &File, facts: &Facts) -> Vec<Value> {
     let levels = BEFORE_BINDING
         .into_iter()
         .chain(OTHERS)
-        .filter(|(level, _)| *level == SOL_SOCKET || !is_unix);
+        .chain(OF_UDP.into_iter().filter(|_| facts.is_udp()))
+        .filter(|(level, _)| *level == SOL_SOCKET || !facts.is_unix());
     let options = levels.flat_map(|(level, names)| names.iter().map(move |&name| (level, name)));
     let value = |(level, name)| {
         Some(Value(level, name, sockets::option(socket, level, name, LONGEST_BYTES).ok()?.into()))

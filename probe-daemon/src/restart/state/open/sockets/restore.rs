@@ -32,6 +32,8 @@ struct Restorer<'a, 'b> {
     routes: HashMap<usize, Route>,
     /// The first socket of each name that others can send to or connect to.
     named: HashMap<&'a Name, usize>,
+    /// How many sockets wait on each port, by their type.
+    services: HashMap<(i32, u16), usize>,
     /// The peers that were closed, which stay until they have sent what they had.
     closed: HashMap<usize, File>,
 }
@@ -48,7 +50,12 @@ pub(in crate::restart) fn restore(
     let named =
         reachable.filter_map(|(index, socket)| Some((socket.name.as_ref()?, index))).collect();
     let (routes, closed) = Default::default();
-    let mut restorer = Restorer { sockets, network, installer, context, routes, named, closed };
+    let mut services = HashMap::new();
+    for (socket, address) in sockets.iter().filter_map(|it| Some((it, it.service()?))) {
+        *services.entry((socket.kind[1], address.port())).or_default() += 1;
+    }
+    let mut restorer =
+        Restorer { sockets, network, installer, context, routes, named, services, closed };
     let mut order: Vec<usize> = (0..sockets.len()).collect();
     order.sort_by_key(|&index| restorer.rank(index));
     order.iter().try_for_each(|&index| restorer.make(index))?;
@@ -121,7 +128,10 @@ impl Restorer<'_, '_> {
                 Ok(Route::by(Name::bound_to(socket).unwrap_or(name.clone())))
             }
             address => {
-                address.filter(|_| saved.is_tcp()).map_or(Ok(()), |_| inet::allow_reuse(socket))?;
+                if let Some(address) = address {
+                    let sharers = self.services.get(&(saved.kind[1], address.port()));
+                    inet::prepare_to_bind(socket, saved, sharers > Some(&1))?;
+                }
                 name.bind(socket).map(|()| Route::by(name.clone()))
             }
         };

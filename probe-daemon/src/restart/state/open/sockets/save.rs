@@ -1,6 +1,7 @@
 //! Matches up the ends of a job's sockets, to tell those within the job from those that lead out of it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
@@ -27,16 +28,18 @@ const LEAVING: &str = "a socket connected to a process outside the job";
 /// The calls that wait for one descriptor to be readable, which is their first argument.
 const READS: [i64; 4] = [libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg];
 
-/// Every Unix socket in the network namespace of `pid`.
+/// The kernel's list of the sockets in the network namespace of `pid`.
+fn interface_beside(pid: Pid) -> Result<File> {
+    if proc::shares_namespace(pid, Pid::this(), "net") {
+        return sockets::new(INTERFACE).doing(EXAMINE);
+    }
+    let task = &mut Agent::start(pid, "net")?.task;
+    let fd = call!(task, SYS_socket, INTERFACE[0], INTERFACE[1], INTERFACE[2]);
+    task.take_file(fd)
+}
+
 pub(super) fn unix_sockets_beside(pid: Pid) -> Result<HashMap<u64, UnixSocket>> {
-    let interface = if proc::shares_namespace(pid, Pid::this(), "net") {
-        sockets::new(INTERFACE).doing(EXAMINE)?
-    } else {
-        let task = &mut Agent::start(pid, "net")?.task;
-        let fd = call!(task, SYS_socket, INTERFACE[0], INTERFACE[1], INTERFACE[2]);
-        task.take_file(fd)?
-    };
-    socket_diagnostics::unix_sockets(&interface)
+    socket_diagnostics::unix_sockets(&interface_beside(pid)?)
         .doing("list Unix sockets (the kernel needs CONFIG_UNIX_DIAG)")
 }
 
@@ -45,6 +48,7 @@ pub(super) fn unix_sockets_beside(pid: Pid) -> Result<HashMap<u64, UnixSocket>> 
 pub struct Saver {
     facts: HashMap<usize, Facts>,
     unix: HashMap<u64, UnixSocket>,
+    udp_shutdowns: HashMap<u64, u8>,
     by_inode: HashMap<u64, usize>,
     by_ends: HashMap<[SocketAddr; 2], usize>,
     /// The listener that each Unix socket waits for, and its place in the queue.
@@ -79,6 +83,11 @@ impl Saver {
         }
         if saver.facts.values().any(Facts::is_unix) {
             saver.unix = unix_sockets_beside(member)?;
+        }
+        if saver.facts.values().any(Facts::is_udp) {
+            // Few programs shut a UDP socket down, so a kernel without CONFIG_INET_UDP_DIAG is no reason to refuse.
+            let shutdowns = socket_diagnostics::udp_shutdowns(&interface_beside(member)?);
+            saver.udp_shutdowns = shutdowns.unwrap_or_default();
         }
         for (inode, &listener) in &saver.by_inode {
             let clients =
@@ -186,22 +195,21 @@ impl Saver {
                 Err(held.busy("a socket with descriptors on their way"))
             })?,
         };
-        let of_tcp = facts
-            .tcp
-            .as_ref()
-            .filter(|tcp| tcp.is_done_sending() && matches!(state, State::Connected(_)));
+        let inode = held.metadata.ino();
+        let shutdown = match (&state, self.unix.get(&inode)) {
+            (_, Some(unix)) => unix.shutdown,
+            (State::Connected(_) | State::Closed, _) => facts.tcp_shutdown(),
+            _ => self.udp_shutdowns.get(&inode).copied().unwrap_or(0),
+        };
         Ok(Socket {
             description: index,
             flags: held.flags,
             kind: facts.kind,
-            options: options::save(&file, facts.is_unix()),
+            options: options::save(&file, facts),
             name: facts.name.clone(),
             file: None,
             state,
-            shutdown: self
-                .unix
-                .get(&held.metadata.ino())
-                .map_or(of_tcp.map_or(0, |_| 2), |it| it.shutdown),
+            shutdown,
             queue,
         })
     }
