@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Error, ensure};
 use super::{Compression, limits};
-use crate::model::{Manifest, PAGE_BYTES, WindowEntry};
+use crate::arch::level::ARCHITECTURE;
+use crate::model::{Manifest, PAGE_BYTES, WindowCode, WindowEntry};
 
 /// The high bit and the line ends show up a transfer in text mode.
 pub const MAGIC: [u8; 8] = *b"\x89PRB\r\n\x1a\n";
@@ -22,6 +23,54 @@ pub struct Contents {
     pub extents: Vec<Extent>,
     pub dropped: Dropped,
     pub compression: Compression,
+}
+
+/// The head's keys beside those of [`Contents`]. Files from before they existed lack them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct CodeKeys {
+    pub architecture: Option<String>,
+    /// One for each of the manifest's windows.
+    pub code: Vec<WindowCode>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Head<'a> {
+    #[serde(flatten)]
+    pub contents: &'a Contents,
+    #[serde(flatten)]
+    pub code: &'a CodeKeys,
+}
+
+impl CodeKeys {
+    /// Read first, since another architecture's head may differ in any way.
+    pub fn check_architecture(cbor: &[u8]) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Named {
+            architecture: Option<String>,
+        }
+        match from_cbor::<Named>(cbor, "its manifest")?.architecture {
+            Some(other) if other != ARCHITECTURE => Err(Error::Io(io::Error::other(format!(
+                "it holds {other:.40} code, and this Probe replays {ARCHITECTURE}; run it on a machine of that architecture"
+            )))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The code of each of so many windows.
+    pub fn into_code(mut self, windows: usize) -> Result<Vec<WindowCode>, Error> {
+        ensure([0, windows].contains(&self.code.len()), "its lists of windows differ in length")?;
+        let libraries = self.code.iter().flat_map(|code| &code.libraries);
+        let above = self.code.iter().flat_map(|code| code.share_above.values().copied());
+        let mut shares =
+            libraries.flat_map(|library| [library.share, library.vector_share]).chain(above);
+        ensure(
+            shares.all(|share| (0.0..=1.0 + WEIGHT_TOLERANCE).contains(&share.into())),
+            "a share of a window is not from 0 to 1",
+        )?;
+        self.code.resize_with(windows, WindowCode::default);
+        Ok(self.code)
+    }
 }
 
 /// What a window declares before it is read, and what storing it saved.

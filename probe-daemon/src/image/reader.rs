@@ -5,12 +5,12 @@ use std::io::{self, BufReader, Chain, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 
 use super::block::{Source, input_error};
-use super::contents::{MAGIC, from_cbor};
+use super::contents::{CodeKeys, MAGIC, from_cbor};
 use super::error::{Error, ensure};
 use super::group::{GROUP_PAGES, Stored, Streams};
 use super::table::{self, ENTRY_BYTES, Entry, POOL_SLOTS, Slot};
 use super::{Contents, CurvePoint, Extent, FORMAT_VERSION, limits, quality_of};
-use crate::model::{Manifest, Page, Pages, Region, Script, Window, zero_page};
+use crate::model::{Manifest, Page, Pages, Region, Script, Window, WindowCode, zero_page};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -18,6 +18,7 @@ pub struct Reader<R> {
     source: Source<Input<R>>,
     version: u32,
     contents: Contents,
+    code: Vec<WindowCode>,
     head_bytes: u64,
     pool: Vec<Option<Page>>,
     streams: Streams,
@@ -92,9 +93,12 @@ impl<R: Read> Reader<R> {
         limits::MANIFEST_BYTES.check(length.into())?;
         let mut cbor = Vec::new();
         source.read_section(length as usize, &mut cbor)?;
+        CodeKeys::check_architecture(&cbor)?;
         let contents: Contents = from_cbor(&cbor, "its manifest")?;
         contents.check()?;
         Ok(Self {
+            code: from_cbor::<CodeKeys>(&cbor, "its manifest")?
+                .into_code(contents.extents.len())?,
             head_bytes: source.position(),
             source,
             version,
@@ -116,6 +120,11 @@ impl<R: Read> Reader<R> {
 
     pub fn contents(&self) -> &Contents {
         &self.contents
+    }
+
+    /// For each of the manifest's windows.
+    pub(crate) fn code(&self) -> &[WindowCode] {
+        &self.code
     }
 
     /// The bytes before the first window.

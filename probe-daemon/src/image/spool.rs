@@ -10,7 +10,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::contents::{from_cbor, to_cbor};
 use super::{Error, Extent, Sketch};
-use crate::model::{PAGE_SIZE, Page, PageNumber, Pages, Window, zero_page};
+use crate::model::{PAGE_SIZE, Page, PageNumber, Pages, Window, WindowCode, zero_page};
 
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
@@ -31,6 +31,7 @@ pub(super) struct Parked {
     pub sketch: Arc<Sketch>,
     /// With only what the window declares filled in.
     pub extent: Extent,
+    pub code: WindowCode,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -51,6 +52,11 @@ impl Spool {
 
     /// Stores a window, and sizes it up. One that is past a limit of the file is refused.
     pub fn put(&self, window: &Window) -> Result<SpoolId, Error> {
+        self.put_with(window, WindowCode::default())
+    }
+
+    /// The same, with what the head is to say of its code.
+    pub(crate) fn put_with(&self, window: &Window, code: WindowCode) -> Result<SpoolId, Error> {
         let script = to_cbor(&window.script)?;
         let extent = Extent {
             script_bytes: script.len() as u64,
@@ -64,7 +70,7 @@ impl Spool {
         let file = save(&script, &sketch, &window.pages).map_err(Error::Scratch)?.into();
         let numbers = window.pages.keys().copied().collect();
         let id = SpoolId(self.next_id.fetch_add(1, Ordering::Relaxed));
-        let parked = Parked { file, numbers, sketch: sketch.into(), extent };
+        let parked = Parked { file, numbers, sketch: sketch.into(), extent, code };
         lock(&self.windows).insert(id, parked.into());
         Ok(id)
     }

@@ -5,8 +5,10 @@ use std::io::Write;
 use fastrand::Rng;
 
 use super::block::{Packer, Sink};
+use super::contents::CodeKeys;
 use super::samples::{self, pages, random_page, read, window};
 use super::*;
+use crate::model::{Library, WindowCode};
 use crate::model::{PAGE_BYTES, PAGE_SIZE, Page, PageNumber, Pages, Window, zero_page};
 
 fn write(windows: &[Window], compression: Compression) -> Vec<u8> {
@@ -160,6 +162,10 @@ fn other_files_are_named_for_what_they_are() {
 
 /// A file with sound checksums, whose head is `change`d and followed by `section`.
 fn forged(change: impl FnOnce(&mut Contents), section: &[u8]) -> Vec<u8> {
+    forged_with(&CodeKeys::default(), change, section)
+}
+
+fn forged_with(code: &CodeKeys, change: impl FnOnce(&mut Contents), section: &[u8]) -> Vec<u8> {
     let manifest = samples::manifest(&[1.0], &[0]);
     let mut contents =
         Contents { manifest, extents: vec![Extent::default()], ..Default::default() };
@@ -168,7 +174,7 @@ fn forged(change: impl FnOnce(&mut Contents), section: &[u8]) -> Vec<u8> {
     let body = blocks.into_iter().flat_map(block::Block::into_parts);
     let mut file = Vec::new();
     let mut sink = Sink::new(&mut file);
-    let parts = writer::head_parts(&contents).unwrap().into_iter().chain(body);
+    let parts = writer::head_parts(&contents, code).unwrap().into_iter().chain(body);
     parts.for_each(|part| sink.write_part(&part).unwrap());
     file
 }
@@ -217,4 +223,18 @@ fn the_spool_returns_windows_until_they_are_removed() {
     assert!(spool.get(ids[1]).is_err());
     assert!(spool.get(ids[4]).unwrap() == windows[4]);
     assert!(spool.get(ids[4]).unwrap() == windows[4]);
+}
+
+#[test]
+fn another_architecture_and_impossible_code_are_refused() {
+    let refusal =
+        |keys| Reader::open(&forged_with(&keys, |_| {}, &[])[..]).err().unwrap().to_string();
+    let said = refusal(CodeKeys { architecture: Some("aarch64".into()), ..CodeKeys::default() });
+    assert!(said.starts_with("it holds aarch64 code"), "{said}");
+    let libraries = vec![Library { share: f32::NAN, ..Library::default() }];
+    for code in
+        [vec![WindowCode { libraries, ..WindowCode::default() }], vec![WindowCode::default(); 2]]
+    {
+        assert!(refusal(CodeKeys { code, ..CodeKeys::default() }).starts_with("it is corrupt"));
+    }
 }

@@ -6,14 +6,15 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::sync::Mutex;
 
 use super::block::{Block, CHECKSUM_BYTES, Packer, Sink};
-use super::contents::{MAGIC, to_cbor};
+use super::contents::{CodeKeys, Head, MAGIC, to_cbor};
 use super::group::{GROUP_PAGES, Saved, Stored, Streams};
 use super::pool::{Held, Pool};
 use super::spool::BUFFER_BYTES;
 use super::table::{self, Entry, Slot};
 use super::{Compression, Contents, Dropped, Error, Extent, FORMAT_VERSION};
 use super::{Sketch, Spool, SpoolId, limits};
-use crate::model::{Manifest, PAGE_BYTES, Pages};
+use crate::arch::level::ARCHITECTURE;
+use crate::model::{Manifest, PAGE_BYTES, Pages, WindowCode};
 
 /// More threads would take memory, and cores that the user may have other plans for.
 const MOST_THREADS: usize = 4;
@@ -25,12 +26,13 @@ pub struct Writer<'a> {
     body: BufWriter<File>,
     /// The length of each part in `body`.
     parts: Vec<usize>,
-    extents: Vec<Extent>,
+    windows: Vec<(Extent, WindowCode)>,
 }
 
 /// A window packed to follow those that its writer has so far.
 pub struct Packed {
     extent: Extent,
+    code: WindowCode,
     blocks: Vec<Block>,
     kept: Vec<(Slot, Held)>,
 }
@@ -57,7 +59,7 @@ impl<'a> Writer<'a> {
             pool,
             body: BufWriter::with_capacity(BUFFER_BYTES, body),
             parts: Vec::new(),
-            extents: Vec::new(),
+            windows: Vec::new(),
         })
     }
 
@@ -83,7 +85,7 @@ impl<'a> Writer<'a> {
             thinned_bytes: saved.noise_bits / 8,
             ..parked.extent
         };
-        Ok(Packed { extent, blocks, kept })
+        Ok(Packed { extent, code: parked.code.clone(), blocks, kept })
     }
 
     fn entries(&self, sketch: &Sketch, pages: &Pages) -> (Vec<Entry>, Vec<(Slot, Held)>) {
@@ -128,7 +130,7 @@ impl<'a> Writer<'a> {
             self.parts.push(part.len());
         }
         packed.kept.into_iter().for_each(|(slot, held)| self.pool.hold(slot, held));
-        self.extents.push(packed.extent);
+        self.windows.push((packed.extent, packed.code));
         Ok(())
     }
 
@@ -139,21 +141,28 @@ impl<'a> Writer<'a> {
         manifest: Manifest,
         dropped: Dropped,
     ) -> Result<u64, Error> {
-        let extents = [&self.extents[..], &[next.extent]].concat();
-        Ok(self.head(manifest, extents, dropped)?.1)
+        let windows = [&self.windows[..], &[(next.extent, next.code.clone())]].concat();
+        Ok(self.head(manifest, windows, dropped)?.1)
+    }
+
+    /// Of the windows that were added.
+    pub(crate) fn code(&self) -> Vec<WindowCode> {
+        self.windows.iter().map(|(_, code)| code.clone()).collect()
     }
 
     /// The parts of the head, and the size of the whole file.
     fn head(
         &self,
         manifest: Manifest,
-        extents: Vec<Extent>,
+        windows: Vec<(Extent, WindowCode)>,
         dropped: Dropped,
     ) -> Result<(Vec<Vec<u8>>, u64), Error> {
+        let (extents, code) = windows.into_iter().unzip();
         let contents =
             Contents { manifest, extents, dropped, compression: self.packer.compression };
         contents.check()?;
-        let parts = head_parts(&contents)?;
+        let parts =
+            head_parts(&contents, &CodeKeys { architecture: Some(ARCHITECTURE.into()), code })?;
         let head_bytes = parts.iter().map(|part| (part.len() + CHECKSUM_BYTES) as u64);
         let bytes = head_bytes.chain(contents.extents.iter().map(|extent| extent.bytes)).sum();
         Ok((parts, bytes))
@@ -166,7 +175,7 @@ impl<'a> Writer<'a> {
         dropped: Dropped,
         out: impl Write,
     ) -> Result<u64, Error> {
-        let (head, bytes) = self.head(manifest, self.extents.clone(), dropped)?;
+        let (head, bytes) = self.head(manifest, self.windows.clone(), dropped)?;
         let mut body = self.body.into_inner().map_err(|error| Error::Scratch(error.into()))?;
         body.rewind().map_err(Error::Scratch)?;
         let mut body = BufReader::new(body);
@@ -184,8 +193,8 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub(super) fn head_parts(contents: &Contents) -> Result<Vec<Vec<u8>>, Error> {
-    let cbor = to_cbor(contents)?;
+pub(super) fn head_parts(contents: &Contents, code: &CodeKeys) -> Result<Vec<Vec<u8>>, Error> {
+    let cbor = to_cbor(&Head { contents, code })?;
     limits::MANIFEST_BYTES.check(cbor.len() as u64)?;
     let length = cbor.len() as u32;
     let preamble = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &length.to_le_bytes()].concat();

@@ -2,6 +2,7 @@
 
 mod address;
 mod call;
+mod code;
 mod interval;
 mod machine;
 mod manifest;
@@ -12,6 +13,7 @@ mod window;
 
 pub use address::*;
 pub use call::*;
+pub(crate) use code::*;
 pub use interval::*;
 pub use machine::*;
 pub use manifest::*;

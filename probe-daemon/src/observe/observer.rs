@@ -245,7 +245,7 @@ impl<'a> Observer<'a> {
             peak_memory_bytes,
             processes: tree.noticeable_processes(),
             tier: sampler.tier(),
-            blocks: sampler.blocks().to_vec(),
+            blocks: sampler.named_blocks(true),
         }
     }
 }

@@ -44,6 +44,8 @@ pub const RANKS_SPREAD: f64 = 0.6;
 pub const LEAST_LOCKSTEP: f64 = 1.0 / 3.0;
 /// Time without a verified window lies between the extreme ratios seen, or this far from the mean if that is more.
 pub const UNSEEN_SPREAD: f64 = 0.25;
+/// Where the target lacks the features of that time's code, it may take this much longer still: half the vectors, and no FMA.
+pub const LACKING_SLOWDOWN: f64 = 2.0;
 
 /// How firmly a hot spot is held to the common ratio: the variance of a window's timing over that among spots.
 pub const RIDGE: f64 = 0.05;

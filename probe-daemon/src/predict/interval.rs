@@ -3,6 +3,7 @@
 use super::calibration::*;
 use super::estimate::Estimate;
 use super::evidence::{Evidence, PhaseEvidence};
+use super::fit::Fit;
 use super::student;
 use crate::model::{Manifest, Verification};
 
@@ -23,7 +24,12 @@ impl Variance {
     }
 }
 
-pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> [f64; 2] {
+pub fn around(
+    estimate: &Estimate,
+    evidence: &Evidence,
+    manifest: &Manifest,
+    fit: &Fit,
+) -> [f64; 2] {
     let (busy, speed) = (estimate.busy(), estimate.speed);
     let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
     let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
@@ -44,8 +50,9 @@ pub fn around(estimate: &Estimate, evidence: &Evidence, manifest: &Manifest) -> 
 
     let relative = || evidence.ratios().map(|ratio| ratio / speed - 1.0);
     let unseen = busy * evidence.unseen();
-    let below = unseen * relative().fold(-UNSEEN_SPREAD, f64::min);
-    let above = unseen * relative().fold(UNSEEN_SPREAD, f64::max);
+    let below = unseen * relative().fold(-UNSEEN_SPREAD, f64::min) - busy * fit.gain;
+    let above =
+        unseen * relative().fold(UNSEEN_SPREAD, f64::max) + busy * fit.lacking * LACKING_SLOWDOWN;
     let [too_high, too_low] =
         [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
     let ranks = if manifest.processes > 1 { estimate.crowded * RANKS_SPREAD } else { 0.0 };

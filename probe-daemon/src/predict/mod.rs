@@ -2,13 +2,17 @@
 //!
 //! `evidence` sorts the timings by phase, after their `sharing` and `correction`; `estimate` scales the origin's time by them;
 //! `interval` bounds the result with the constants of `calibration`, and `warnings` names what was assumed.
+//! `fit` says how the probe's code suits the target's CPU, and `portability` how it suits each level; both go by its `coverage`.
 
 mod calibration;
 mod correction;
+mod coverage;
 mod estimate;
 mod evidence;
+mod fit;
 mod interval;
 mod neighbours;
+mod portability;
 mod prediction;
 mod sharing;
 mod student;
@@ -17,6 +21,8 @@ mod tests;
 pub mod text;
 mod warnings;
 
+pub(crate) use fit::Fit;
+pub(crate) use portability::Portability;
 pub use prediction::{PhasePrediction, PredictedSplit, Prediction};
 
 use crate::model::{Manifest, Measurement};
@@ -30,7 +36,7 @@ pub const LEAST_QUALITY: f64 = 50.0;
 pub enum PredictError {
     #[error(
         "no prediction: windows that verified here cover {:.0} % of the run, and {LEAST_QUALITY} % is the least; \
-         use a complete probe of higher quality, or record on a machine more like this one\n  {}",
+         use a complete probe of higher quality, or record for a CPU like this one, as `probe inspect` advises\n  {}",
         quality.floor(), reasons.join("\n  ")
     )]
     LowQuality { quality: f64, reasons: Vec<String> },
@@ -40,14 +46,23 @@ pub enum PredictError {
 
 /// Predicts the recorded run's time on the machine where its windows were measured.
 pub fn predict(manifest: &Manifest, measurement: &Measurement) -> Result<Prediction, PredictError> {
+    predict_with(manifest, measurement, &Fit::default())
+}
+
+/// The same, allowing for code that the target cannot run, or would run with wider vectors.
+pub(crate) fn predict_with(
+    manifest: &Manifest,
+    measurement: &Measurement,
+    fit: &Fit,
+) -> Result<Prediction, PredictError> {
     let evidence = Evidence::gather(manifest, measurement)?;
     // Rounded, so that weights which sum to 1 give exactly 100.
-    let quality = (evidence.covered() * 1e8).round() / 1e6;
+    let quality = ((evidence.covered() - fit.skipped).max(0.0) * 1e8).round() / 1e6;
     if quality < LEAST_QUALITY {
         return Err(PredictError::LowQuality { quality, reasons: warnings::losses(&evidence) });
     }
     let estimate = Estimate::new(manifest, measurement, &evidence);
-    let interval_seconds = interval::around(&estimate, &evidence, manifest);
+    let interval_seconds = interval::around(&estimate, &evidence, manifest, fit);
     let phases = evidence.phases.iter().zip(&manifest.phases).map(|(seen, phase)| {
         let origin_seconds = seen.weight * estimate.origin_busy;
         PhasePrediction {
@@ -71,7 +86,11 @@ pub fn predict(manifest: &Manifest, measurement: &Measurement) -> Result<Predict
         origin_seconds: manifest.origin_seconds,
         ratio: estimate.seconds() / manifest.origin_seconds,
         quality,
-        warnings: warnings::all(manifest, measurement, &evidence, &estimate),
+        warnings: [
+            fit.warnings.clone(),
+            warnings::all(manifest, measurement, &evidence, &estimate),
+        ]
+        .concat(),
         phases: phases.collect(),
         time_split: estimate.split(),
         safe_limit_seconds: (interval_seconds[1] * calibration::SAFE_LIMIT_MARGIN).ceil(),

@@ -59,6 +59,20 @@ pub fn names_within(names: &[String], width: usize) -> String {
     line
 }
 
+/// A command as a shell takes it.
+pub(crate) fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let quoted = words.into_iter().map(|word| {
+        // `shlex` also quotes these, which makes the usual `--flag=a,b` hard to read.
+        let plain = |c: char| c.is_alphanumeric() || "=,-_./:+@%".contains(c);
+        if !word.is_empty() && word.chars().all(plain) {
+            word.into()
+        } else {
+            shlex::try_quote(word).unwrap_or(word.into())
+        }
+    });
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
 /// Text from a probe must not move the cursor or forge a line.
 fn one_line(text: &str) -> Cow<'_, str> {
     if text.contains(char::is_control) { text.escape_debug().collect() } else { text.into() }

@@ -12,7 +12,6 @@ mod origin;
 mod overhead;
 mod pacing;
 pub mod portable;
-mod pressure;
 mod room;
 mod schedule;
 mod watch;
@@ -23,12 +22,14 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use crate::events::{Event, Subscriber};
+use crate::arch::level::Level;
+use crate::events::{Event, Silent, Subscriber};
 use crate::files::PendingFile;
 use crate::image::{self, Spool};
 use crate::model::{Machine, Manifest, Overhead, Scope};
 use crate::observe::{self, Exit, Target};
 use crate::phases::{self, HotSpots};
+use crate::predict::Portability;
 use crate::reduce;
 use crate::replay::{self, ReplayError, cut};
 use crate::sys::headroom;
@@ -115,13 +116,23 @@ pub fn record(
     options: &Options,
     events: &dyn Subscriber,
 ) -> Result<Recorded, Error> {
+    Ok(record_held(target, None, options, events)?.0)
+}
+
+/// The same for a program whose environment may hold it to a level. Also says where the probe runs.
+pub(crate) fn record_held(
+    target: &Target,
+    held_to: Option<Level>,
+    options: &Options,
+    events: &dyn Subscriber,
+) -> Result<(Recorded, Portability), Error> {
     // What is bound to fail should fail now, not after a run of hours.
     drop(PendingFile::create(&options.output)?);
     replay::touched_tier()?;
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 
-    let cutters = Cutters::new(&spool, options, target.pid());
+    let cutters = Cutters::new(&spool, options, target.pid(), held_to);
     let (watched, attempts, mut pacer) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, events)?;
         check_suitable(&watched)?;
@@ -143,7 +154,9 @@ pub fn record(
     pacer.wait_for(PACKING_SECONDS * windows.len() as f64);
     pacer.announce("writing the probe", 0, None)?;
     let mut file = PendingFile::create(&options.output)?;
-    let summary = reduce::write(&manifest, &spool, &windows, &options.size, &mut file)?;
+    let recording = reduce::Recording::new(manifest.clone(), &spool, windows)?;
+    let (summary, written, code) =
+        recording.write_and_describe(&options.size, &Silent, &mut file)?;
     if events.cancelled() {
         return Err(Error::Cancelled);
     }
@@ -156,7 +169,7 @@ pub fn record(
         phases,
         windows,
     });
-    Ok(Recorded { summary, manifest })
+    Ok((Recorded { summary, manifest }, Portability::of(&written, &code)))
 }
 
 fn fatal_signal(exit: Option<Exit>) -> Option<Signal> {

@@ -7,7 +7,7 @@ use super::costs::Costs;
 use super::select::{self, Plan};
 use crate::events::{Silent, Subscriber};
 use crate::image::{self, Dropped, Reader, Size, Spool, SpoolId, Writer, quality_of};
-use crate::model::Manifest;
+use crate::model::{Manifest, WindowCode};
 
 const DROPPED: &str = "dropped to make the probe smaller";
 const CUT_OFF: &str = "its windows were lost when the file was cut short";
@@ -99,8 +99,8 @@ impl<'a> Recording<'a> {
         events: &dyn Subscriber,
     ) -> Result<Self, Error> {
         let (mut ids, listed) = (Vec::new(), reader.manifest().windows.len() as u64);
-        while let Some((_, window)) = reader.next_window()? {
-            ids.push(spool.put(&window)?);
+        while let Some((index, window)) = reader.next_window()? {
+            ids.push(spool.put_with(&window, reader.code()[index].clone())?);
             events.progress("reading windows", ids.len() as u64, Some(listed));
         }
         let manifest = keeping(reader.manifest(), &Vec::from_iter(0..ids.len()), CUT_OFF);
@@ -113,6 +113,16 @@ impl<'a> Recording<'a> {
         events: &dyn Subscriber,
         out: impl Write,
     ) -> Result<Summary, Error> {
+        Ok(self.write_and_describe(options, events, out)?.0)
+    }
+
+    /// Also returns the file's manifest, and the code of its windows.
+    pub(crate) fn write_and_describe(
+        &self,
+        options: &Options,
+        events: &dyn Subscriber,
+        out: impl Write,
+    ) -> Result<(Summary, Manifest, Vec<WindowCode>), Error> {
         let mut best = self.attempt(options, 0, events)?;
         if let Some(shortfall) = best.shortfall {
             let quality = |attempt: &Attempt| {
@@ -125,8 +135,9 @@ impl<'a> Recording<'a> {
         let (manifest, dropped) = self.head(&best.kept);
         let (quality, phases) =
             (quality_of(&manifest, &manifest.windows), covered_phases(&manifest));
-        let bytes = best.writer.finish(manifest, dropped, out)?;
-        Ok(Summary { bytes, quality, windows: best.kept.len(), phases })
+        let code = best.writer.code();
+        let bytes = best.writer.finish(manifest.clone(), dropped, out)?;
+        Ok((Summary { bytes, quality, windows: best.kept.len(), phases }, manifest, code))
     }
 
     /// Plans with `margin` bytes less than the bound, and packs each window of the plan that really fits.

@@ -8,11 +8,13 @@ use nix::unistd::Pid;
 use super::samples::{Compared, Samples, shared_time};
 use super::timing::time_window;
 use super::{ReplayError, contention};
-use crate::arch::cpu;
+use crate::arch::level::TargetCpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
 use crate::median::median;
-use crate::model::{Machine, Measurement, Verification, Window, WindowEntry, WindowTiming};
+use crate::model::{
+    Machine, Measurement, Verification, Window, WindowCode, WindowEntry, WindowTiming,
+};
 use crate::sys::headroom::Headroom;
 
 /// The part of the budget that goes to measuring contention, where there is any.
@@ -53,9 +55,19 @@ pub fn measure(
     options: &Options,
     events: &dyn Subscriber,
 ) -> Result<Measurement, MeasureError> {
+    measure_as(reader, TargetCpu::default(), options, events)
+}
+
+/// The same, with only the features that `cpu` has.
+pub(crate) fn measure_as(
+    reader: &mut Reader<impl Read>,
+    cpu: TargetCpu,
+    options: &Options,
+    events: &dyn Subscriber,
+) -> Result<Measurement, MeasureError> {
     let (started, for_contention) = (Instant::now(), options.budget.mul_f64(CONTENTION_SHARE));
     let entries = reader.manifest().windows.clone();
-    name_missing_features(reader, events);
+    name_missing_features(reader, cpu, events);
     let (levels, target) = (reader.manifest().concurrency.clone(), Machine::here());
     let contention = contention::measure(&levels, for_contention);
     let with_a_core_each = contention.iter().rfind(|crowd| crowd.threads <= target.cores);
@@ -69,12 +81,13 @@ pub fn measure(
         let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
         let waited = all_patience - patience;
         let turn_ends = now + (deadline + waited).saturating_duration_since(now) / left;
-        let Some((index, window)) = reader.next_window()? else { break };
+        let Some((index, mut window)) = reader.next_window()? else { break };
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
+        let window = adapt(&mut window, &entries[index], &reader.code()[index], cpu);
         let (timing, samples) =
-            time_until(index, &window, &entries[index], turn_ends, &mut patience)?;
+            time_until(index, window, &entries[index], turn_ends, &mut patience)?;
         all_samples.push(samples);
         let (seconds, verification) = (timing.seconds, timing.verification);
         events.emit(Event::WindowTimed {
@@ -101,23 +114,41 @@ pub fn measure(
     })
 }
 
-fn missing_features(entry: &WindowEntry) -> Vec<&str> {
-    entry.cpu_features.iter().map(String::as_str).filter(|feature| !cpu::has(feature)).collect()
+/// The window, or the variant of it that `cpu` runs; or else why it runs neither.
+fn adapt<'a>(
+    window: &'a mut Window,
+    entry: &WindowEntry,
+    code: &WindowCode,
+    cpu: TargetCpu,
+) -> Result<&'a Window, String> {
+    let lacking = |missing: Vec<&str>| format!("needs {}, which {cpu} lacks", missing.join(", "));
+    if let Some(variant) = code.choose(entry, |feature| cpu.has(feature)).map_err(lacking)? {
+        let malformed = || ReplayError::Malformed("a patch lies outside its pages").to_string();
+        variant.apply(window).ok_or_else(malformed)?;
+    }
+    Ok(window)
 }
 
 /// Says beforehand which windows cannot run, since a slow link may take long to bring them.
-fn name_missing_features(reader: &Reader<impl Read>, events: &dyn Subscriber) {
+fn name_missing_features(reader: &Reader<impl Read>, cpu: TargetCpu, events: &dyn Subscriber) {
     let manifest = reader.manifest();
     for (number, phase) in manifest.phases.iter().enumerate() {
-        let of_phase =
-            || manifest.windows.iter().filter(|entry| entry.phase == number).map(missing_features);
+        let of_phase = || {
+            let own = manifest
+                .windows
+                .iter()
+                .zip(reader.code())
+                .filter(|(entry, _)| entry.phase == number);
+            own.map(|(entry, code)| {
+                code.choose(entry, |name| cpu.has(name)).err().unwrap_or_default()
+            })
+        };
         let mut missing: Vec<_> = of_phase().flatten().collect();
         missing.sort_unstable();
         missing.dedup();
         if !missing.is_empty() {
             events.notice(format!(
-                "this CPU lacks {}: skipping {} of {} windows of a phase with {:.0} % of the run; \
-                 `probe record --portable` avoids such code where the program has another path",
+                "{cpu} lacks {}: skipping {} of {} windows of a phase with {:.0} % of the run",
                 missing.join(", "),
                 of_phase().filter(|missing| !missing.is_empty()).count(),
                 of_phase().count(),
@@ -129,17 +160,13 @@ fn name_missing_features(reader: &Reader<impl Read>, events: &dyn Subscriber) {
 
 fn time_until(
     index: usize,
-    window: &Window,
+    window: Result<&Window, String>,
     entry: &WindowEntry,
     turn_ends: Instant,
     patience: &mut Duration,
 ) -> Result<(WindowTiming, Samples), MeasureError> {
     let mut samples = Samples::default();
-    let mut repeat = || {
-        let missing = missing_features(entry);
-        if !missing.is_empty() {
-            return Err(ReplayError::MissingFeatures(missing.join(", ")));
-        }
+    let mut repeat = |window| {
         let mut tries = 0;
         loop {
             let started = Instant::now();
@@ -154,10 +181,13 @@ fn time_until(
             }
         }
     };
-    let (verification, reason, Compared { seconds, error, shared }) = match repeat() {
+    let outcome = match window.map(&mut repeat) {
+        Ok(Err(error @ ReplayError::Sandbox(_))) => return Err(MeasureError::Replay(error)),
+        outcome => outcome.and_then(|timed| timed.map_err(|error| error.to_string())),
+    };
+    let (verification, reason, Compared { seconds, error, shared }) = match outcome {
         Ok(()) => (samples.verification(), None, samples.against(entry)),
-        Err(error @ ReplayError::Sandbox(_)) => return Err(MeasureError::Replay(error)),
-        Err(error) => (Verification::Failed, Some(format!("it {error}")), Compared::default()),
+        Err(why) => (Verification::Failed, Some(format!("it {why}")), Compared::default()),
     };
     let Samples { work, turn_seconds, .. } = samples;
     let timing = WindowTiming {

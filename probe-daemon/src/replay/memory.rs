@@ -203,6 +203,20 @@ impl<'a> Memory<'a> {
         self.sandbox.protect(page, false)
     }
 
+    pub fn hide_all(&mut self) -> Result<()> {
+        Vec::from_iter(self.pages.keys().copied()).into_iter().try_for_each(|page| self.hide(page))
+    }
+
+    /// The pages that differ from the snapshot's, as they are now.
+    pub fn changed_pages(&mut self) -> Result<Pages> {
+        let mut changed = Pages::new();
+        for (number, before) in self.pages.clone().into_owned() {
+            let now = Page::new(self.read_array(number.address())?);
+            changed.extend((now != before).then_some((number, now)));
+        }
+        Ok(changed)
+    }
+
     /// Lets the replayed code go on after a fault on `page`.
     pub fn resolve_fault(&mut self, page: PageNumber, access: Access) -> Result<()> {
         if self.hidden.remove(&page) {
@@ -294,6 +308,12 @@ impl<'a> Memory<'a> {
 
     pub fn read_array<const N: usize>(&mut self, address: Address) -> Result<[u8; N]> {
         self.read(Span::at(address, N as u64))?.try_into().map_err(|_| ReplayError::Stray(address))
+    }
+
+    /// Loads its page as one that is executed.
+    pub fn read_code_byte(&mut self, address: Address) -> Result<u8> {
+        self.require(address.page(), Access::Execute)?;
+        self.read_array(address).map(|[byte]| byte)
     }
 
     pub fn read_word(&mut self, address: Address) -> Result<u64> {

@@ -20,6 +20,7 @@ mod timing;
 
 use std::io;
 
+pub(crate) use measure::measure_as;
 pub use measure::{MeasureError, Options, measure};
 pub use memory::{TouchedTier, touched_tier};
 pub use samples::{Samples, shared_time};

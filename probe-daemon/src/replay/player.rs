@@ -132,6 +132,10 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
+    pub fn script(&self) -> &'a Script {
+        self.script
+    }
+
     pub fn trap_time_stamps(&mut self, trap: bool) -> Result<()> {
         self.memory.sandbox.trap_time_stamps(trap)
     }

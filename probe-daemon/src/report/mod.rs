@@ -13,7 +13,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::image::CurvePoint;
 use crate::model::{Machine, Manifest};
 use crate::predict::Prediction;
-use crate::predict::text::seconds;
+use crate::predict::text::{seconds, shell_words};
 
 const STYLE: &str = include_str!("style.css");
 /// The browser itself then refuses any request and any script.
@@ -98,19 +98,6 @@ fn head(command: &str) -> Markup {
 
 fn section(id: &str, question: &str, answer: Markup) -> Markup {
     html! { section id=(id) { h2 { (question) } (answer) } }
-}
-
-fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    let quoted = words.into_iter().map(|word| {
-        // `shlex` also quotes these, which makes the usual `--flag=a,b` hard to read.
-        let plain = |c: char| c.is_alphanumeric() || "=,-_./:+@%".contains(c);
-        if !word.is_empty() && word.chars().all(plain) {
-            word.into()
-        } else {
-            shlex::try_quote(word).unwrap_or(word.into())
-        }
-    });
-    quoted.collect::<Vec<_>>().join(" ")
 }
 
 fn hardware(machine: &Machine) -> String {

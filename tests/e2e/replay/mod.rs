@@ -3,8 +3,10 @@
 mod bad_input;
 mod confinement;
 mod endings;
+mod levels;
 mod live;
 mod memory;
+mod names;
 mod overhead;
 mod prediction;
 mod programs;

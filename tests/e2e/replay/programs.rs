@@ -22,8 +22,11 @@ fn record_and_run(binary: &Path, tiers: &[Tier]) {
     let plain = succeed(Command::new(binary).current_dir(&folder));
     for tier in tiers {
         let case = format!("{} with {tier:?}", binary.display());
+        // Shorter windows are quicker to cut, and need the same of a tier.
+        let flags: &[_] =
+            if tier.is_empty() { &[] } else { &["--window", "3ms", "--warmup", "1ms"] };
         let recorded =
-            succeed(record(&file, &[], [binary]).current_dir(&folder).envs(tier.iter().copied()));
+            succeed(record(&file, flags, [binary]).current_dir(&folder).envs(tier.iter().copied()));
         assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{case}");
         let prediction = run(&file);
         assert_eq!(
@@ -111,16 +114,9 @@ fn the_environment_is_blanked_unless_a_window_reads_it() {
 }
 
 #[test]
-fn only_the_instruction_sets_that_run_are_needed() {
-    if !is_x86_feature_detected!("avx2") {
-        skip!("this CPU has no AVX2 for glibc to choose");
-    }
-    let (binary, folder) = (program("replay/strings"), tempfile::tempdir().unwrap());
+fn floats_that_a_window_writes_out_keep_their_bits() {
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("p.probe");
-    let needs_avx = |flags: &[&str]| {
-        succeed(&mut record(&file, flags, [&binary]));
-        inspect(&file)["cpu_features"].to_string().contains("avx")
-    };
-    assert!(needs_avx(&[]));
-    assert!(!needs_avx(&["--portable"]));
+    succeed(&mut record(&file, &[], [program("replay/writes_floats")]));
+    assert_eq!(run(&file)["phases"][0]["verification"], "exact");
 }

@@ -24,6 +24,8 @@ pub struct Job {
     /// Changes whenever the work does. It belongs in the key of any saved result.
     pub id: String,
     pub scale: f64,
+    /// Variables beyond the workload's own.
+    pub environment: Vec<(String, String)>,
     scratch: TempDir,
 }
 
@@ -48,7 +50,14 @@ impl Job {
             let input = input?;
             std::os::unix::fs::symlink(input.path(), scratch.path().join(input.file_name()))?;
         }
-        let job = Self { workload, words: workload.words(size), id, scale, scratch };
+        let job = Self {
+            workload,
+            words: workload.words(size),
+            id,
+            scale,
+            environment: Vec::new(),
+            scratch,
+        };
         job.find_program().with_context(advice)?;
         Ok(job)
     }
@@ -89,6 +98,7 @@ impl Job {
         if self.workload.group != Group::Given {
             command.envs(ENVIRONMENT.iter().chain(self.workload.environment).copied());
         }
+        command.envs(self.environment.iter().cloned());
         Ok(command)
     }
 

@@ -23,6 +23,7 @@ mod early;
 mod fleet;
 mod in_place;
 mod interval;
+mod levels;
 mod long;
 mod noise;
 mod pause;
@@ -31,6 +32,7 @@ mod plain;
 mod profile;
 mod rewriting;
 mod size;
+mod travel;
 mod valgrind;
 
 use std::path::PathBuf;
@@ -50,6 +52,8 @@ struct Suite {
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "travel", about: "Predictions between real CPU models, from the probes kept for each", run: travel::run },
+    Suite { name: "levels", about: "Probes at the levels below this CPU's: their quality, error and size", run: levels::run },
     Suite { name: "interval", about: "Whether intervals hold later runs, and what `run --budget` buys", run: interval::run },
     Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
     Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },

@@ -13,9 +13,9 @@ use super::kernel::Kernel;
 use crate::bench::job::Job;
 use crate::bench::table::{Figures, Table};
 use crate::bench::timing;
-use crate::bench::workloads::Workload;
+use crate::bench::workloads::{Dispatch, Workload};
 
-pub const USUAL: &[&str] = &["bzip2", "sqlite"];
+pub const USUAL: &[&str] = &["bzip2", "sqlite", "strings"];
 /// Long enough for a full set of windows, even on a fast host.
 const SCALE: f64 = 0.5;
 
@@ -53,8 +53,10 @@ impl Outcome {
         outcome
     }
 
-    fn is_sound(&self) -> bool {
-        self.failed == self.lacking && (self.predicted || self.lacking > 0)
+    /// Only a program that nothing steers may need too much to be predicted.
+    fn is_sound(&self, dispatch: Dispatch) -> bool {
+        self.failed == self.lacking
+            && (self.predicted || self.lacking > 0 && dispatch == Dispatch::Own)
     }
 }
 
@@ -87,7 +89,7 @@ pub fn run(
             let failed = outcome.failed.saturating_sub(outcome.lacking);
             let counts = [outcome.verified, outcome.lacking, failed].map(|count| count.to_string());
             table.row([guest.to_string(), name.to_string()].into_iter().chain(counts));
-            if outcome.is_sound() {
+            if outcome.is_sound(Workload::named(name)?.dispatch) {
                 sound += 1;
             } else {
                 eprintln!("{name}, with {guest}:\n{}", fs::read_to_string(file(name, "log"))?);
@@ -105,7 +107,11 @@ fn record(probe: &Path, name: &str, file: &Path) -> Result<()> {
     eprintln!("Recording {name}");
     let job = Job::prepare(Workload::named(name)?, SCALE)?;
     let mut recorder = Command::new(probe);
-    recorder.args(["record", "--portable", "-o"]).arg(file).arg("--").env_remove("PROBE_SOCKET");
+    recorder.args(["record", "-o"]).arg(file).env_remove("PROBE_SOCKET");
+    // Code that glibc chose must need no flag.
+    recorder
+        .args((job.workload.dispatch != Dispatch::Glibc).then_some("--level=x86-64-v2"))
+        .arg("--");
     job.check(timing::time(&mut job.command_under(recorder)?)?)?;
     Ok(())
 }

@@ -18,6 +18,16 @@ fn ends_block(instruction: &Instruction) -> bool {
     instruction.flow_control() != FlowControl::Next
 }
 
+/// Where direct calls and jumps in `code`, which lies at `start`, would lead. Other bytes can look like one.
+pub(crate) fn possible_calls(start: u64, code: &[u8]) -> impl Iterator<Item = u64> {
+    const CALL: u8 = 0xe8;
+    const JUMP: u8 = 0xe9;
+    memchr::memchr2_iter(CALL, JUMP, code).filter_map(move |at| {
+        let distance = i32::from_le_bytes(*code[at + 1..].first_chunk()?);
+        (start + at as u64 + 5).checked_add_signed(distance.into())
+    })
+}
+
 /// The blocks of a whole function, in order. One begins after each branch, and at each direct branch's target.
 pub fn basic_blocks(function: &[u8]) -> Vec<BasicBlock> {
     let mut begins_block = vec![false; function.len() + 1];

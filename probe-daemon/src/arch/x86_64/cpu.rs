@@ -106,7 +106,11 @@ pub fn needs(instruction: &Instruction) -> u64 {
     if instruction.mnemonic() == Mnemonic::Tzcnt {
         return 0;
     }
-    let index = |decoded: &F| FEATURES.iter().position(|feature| feature.decoded == *decoded);
+    let index = |&decoded: &F| {
+        // Either of two features allows `xtest`, and programs run it for RTM.
+        let decoded = if decoded == F::HLE_or_RTM { F::RTM } else { decoded };
+        FEATURES.iter().position(|feature| feature.decoded == decoded)
+    };
     instruction.cpuid_features().iter().filter_map(index).fold(0, |set, index| set | 1 << index)
 }
 
@@ -116,6 +120,14 @@ pub fn names(set: u64) -> Vec<String> {
         .filter(|(index, _)| set >> index & 1 == 1)
         .map(|(_, feature)| feature.name.into())
         .collect()
+}
+
+/// The bits of a set of features in one register of a CPUID leaf.
+pub(crate) fn cpuid_bits(set: u64, leaf: u32, register: usize) -> u32 {
+    let own = (0..)
+        .zip(FEATURES)
+        .filter(|(index, f)| set >> index & 1 == 1 && f.place == (leaf, 0, register));
+    own.fold(0, |bits, (_, feature)| bits | 1 << feature.bit)
 }
 
 /// Whether this machine runs the feature of that name. One that this version does not know counts as missing.
@@ -158,6 +170,7 @@ mod tests {
         let needed =
             |code: &[u8]| names(needs(&decode::instructions(Address(0), code).next().unwrap()));
         assert_eq!(needed(&[0xc5, 0xfd, 0xfe, 0xc0]), ["avx2"]);
+        assert_eq!(needed(&[0x0f, 0x01, 0xd6]), ["rtm"]);
         assert!(needed(&[0x66, 0x0f, 0xfe, 0xc0]).is_empty());
         assert!(needed(&[0xf3, 0x0f, 0xbc, 0xc0]).is_empty());
     }

@@ -9,6 +9,7 @@ pub mod decode;
 pub mod interrupted;
 pub mod jumps;
 pub(crate) mod lazy_binding;
+pub(crate) mod level;
 pub(crate) mod partial_transfer;
 pub mod pulse;
 pub mod registers;

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::{cannot_read, open_probe};
+use crate::arch::level::ARCHITECTURE;
 use crate::cli::output;
 use crate::events::Subscriber;
 use crate::image::{Compression, Inspection, Size};
-use crate::model::Scope;
-use crate::predict::text::{names_within, percent, seconds};
+use crate::model::{Scope, variant_bytes};
+use crate::predict::Portability;
+use crate::predict::text::{names_within, percent, seconds, shell_words};
 
 /// The room for function names in a row of the table, in characters.
 const FUNCTIONS_WIDTH: usize = 56;
@@ -37,7 +39,11 @@ impl Args {
                 "the file is truncated: it ends early, after {held} of its {listed} windows; this is a partial result"
             ));
         }
-        if self.json { output::print_json(&inspection) } else { output::print(Text(&inspection)) }
+        let code = &reader.code()[..inspection.windows.len()];
+        let (portability, variant_bytes) =
+            (Portability::of(reader.manifest(), code), variant_bytes(code));
+        let facts = Facts { probe: inspection, portability, variant_bytes };
+        if self.json { output::print_json(&facts) } else { output::print(facts) }
     }
 }
 
@@ -46,9 +52,16 @@ fn line(text: &str) -> String {
     output::printable(text).replace('\n', "\\n")
 }
 
-struct Text<'a>(&'a Inspection);
+#[derive(serde::Serialize)]
+struct Facts {
+    #[serde(flatten)]
+    probe: Inspection,
+    #[serde(flatten)]
+    portability: Portability,
+    variant_bytes: u64,
+}
 
-impl Display for Text<'_> {
+impl Display for Facts {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.summary(f)?;
         self.phases(f)?;
@@ -58,11 +71,10 @@ impl Display for Text<'_> {
     }
 }
 
-impl Text<'_> {
+impl Facts {
     fn summary(&self, f: &mut Formatter) -> fmt::Result {
-        let Self(probe) = self;
-        let words = probe.command.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into()));
-        writeln!(f, "command  {}", line(&Vec::from_iter(words).join(" ")))?;
+        let probe = &self.probe;
+        writeln!(f, "command  {}", line(&shell_words(probe.command.iter().map(String::as_str))))?;
         let origin = &probe.origin;
         let machine = format!("{}: {}, Linux {}", origin.host, origin.cpu, origin.kernel);
         writeln!(f, "origin   {}, cores: {}", line(&machine), origin.cores)?;
@@ -79,11 +91,16 @@ impl Text<'_> {
             probe.format_version
         )?;
         let features = Vec::from_iter(probe.cpu_features.iter().map(|name| line(name))).join(" ");
-        writeln!(
-            f,
-            "needs    x86-64{}{features}",
-            if features.is_empty() { "" } else { " with " }
-        )?;
+        let with = if features.is_empty() { "" } else { " with " };
+        writeln!(f, "needs    {ARCHITECTURE}{with}{features}, for the code that the origin ran")?;
+        writeln!(f, "runs on  {}", line(&self.portability.cpus()))?;
+        for sentence in self.portability.advice(&probe.command) {
+            writeln!(f, "         {}", line(&sentence))?;
+        }
+        let levels = self.portability.levels.iter();
+        let levels =
+            levels.map(|(level, quality)| format!("{} on {level}", percent(quality / 100.0)));
+        writeln!(f, "quality  {}", Vec::from_iter(levels).join(", "))?;
         let largest = Size(probe.windows.iter().map(|w| w.touched_bytes).max().unwrap_or(0));
         let peak = Size(probe.peak_memory_bytes);
         writeln!(f, "memory   {largest} for the largest window, {peak} for the program itself")?;
@@ -92,7 +109,7 @@ impl Text<'_> {
 
     fn phases(&self, f: &mut Formatter) -> fmt::Result {
         writeln!(f, "\nphase  weight  windows      size  functions")?;
-        for (number, phase) in self.0.phases.iter().enumerate() {
+        for (number, phase) in self.probe.phases.iter().enumerate() {
             let (weight, size) = (percent(phase.weight), Size(phase.bytes));
             let functions = names_within(&phase.functions, FUNCTIONS_WIDTH);
             write!(f, "{number:>5}  {weight:>6}  {:>7}  {size:>8}  {functions}", phase.windows)?;
@@ -108,7 +125,9 @@ impl Text<'_> {
             f,
             "window  phase     timed  threads  calls   touched      size    so far  quality"
         )?;
-        for (number, (window, point)) in self.0.windows.iter().zip(&self.0.curve).enumerate() {
+        for (number, (window, point)) in
+            self.probe.windows.iter().zip(&self.probe.curve).enumerate()
+        {
             let (phase, threads, calls) = (window.phase, window.threads, window.calls);
             let timed = window.origin_seconds * 1e3;
             write!(f, "{number:>6}  {phase:>5}  {timed:>5.1} ms  {threads:>7}  {calls:>5}")?;
@@ -122,7 +141,7 @@ impl Text<'_> {
     }
 
     fn savings(&self, f: &mut Formatter) -> fmt::Result {
-        let Self(probe) = self;
+        let probe = &self.probe;
         let (sizes, dropped) = (probe.sizes, probe.dropped);
         let compression = match probe.compression {
             Compression::Zstd => "compression (zstd)",
@@ -155,15 +174,15 @@ impl Text<'_> {
             "\nThis file holds the program's memory and code, its command line, and data that it read."
         )?;
         writeln!(f, "Share it only with those who may see them.")?;
-        if self.0.holds_environment {
+        if self.probe.holds_environment {
             writeln!(f, "It also holds environment variables, which a window reads.")?;
         } else {
             writeln!(f, "The environment is blanked, but for any copies that the program made.")?;
         }
-        if !self.0.files.is_empty() {
+        if !self.probe.files.is_empty() {
             writeln!(f, "Pages came from these files:")?;
         }
-        let mut files = self.0.files.iter();
+        let mut files = self.probe.files.iter();
         files.try_for_each(|file| writeln!(f, "{:>10}  {}", Size(file.bytes), line(&file.path)))
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::outputs::Batch;
+use crate::arch::level::TargetCpu;
 use crate::cli::files::{cannot_read, open_probe};
 use crate::cli::fleet::{HistoryFile, digest_of_file};
 use crate::cli::watch::parse_time;
@@ -14,7 +15,7 @@ use crate::fleet::history::History;
 use crate::fleet::survey::Survey;
 use crate::fleet::text;
 use crate::model::{Manifest, Measurement};
-use crate::predict::predict;
+use crate::predict::{Fit, predict_with};
 use crate::replay::{self, MeasureError};
 use crate::report::{Failure, Report, Target};
 
@@ -69,7 +70,12 @@ impl Args {
                         .context("cannot replay here (--no-run does without)"),
                     _ => anyhow::Error::new(error).context(cannot_read(&self.probe)),
                 })?;
-            machines.add_here(&manifest, &measurement, events);
+            let fit = Fit::of(
+                &manifest,
+                &reader.code()[..measurement.windows.len()],
+                TargetCpu::default(),
+            );
+            machines.add_here(&manifest, &measurement, &fit, events);
             measurement.windows.len()
         };
         if arrived < manifest.windows.len() {
@@ -134,11 +140,12 @@ impl Machines {
         &mut self,
         manifest: &Manifest,
         measurement: &Measurement,
+        fit: &Fit,
         events: &dyn Subscriber,
     ) {
         // The page is read elsewhere too, where "this machine" alone would mislead.
         let name = format!("{} (local)", measurement.target.host);
-        match predict(manifest, measurement) {
+        match predict_with(manifest, measurement, fit) {
             Ok(prediction) => self.targets.push(Target {
                 name,
                 measured_at: timestamp(SystemTime::now()),

@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::output;
+use crate::arch::level::{Level, switches};
 use crate::cli::watch::TargetArgs;
+use crate::cli::{Status, output};
 use crate::events::Subscriber;
 use crate::image::Size;
 use crate::model::Scope;
+use crate::observe::FAILURE_STATUS;
 use crate::predict::LEAST_QUALITY;
 use crate::predict::text::{percent, seconds};
-use crate::record::{self, Recorded, portable};
+use crate::record::{self, Recorded};
 use crate::reduce;
 use crate::replay;
 use crate::replay::cut::{self, Length};
@@ -47,8 +49,11 @@ pub struct Args {
     /// Keep every bit of floating-point data, for a larger probe
     #[arg(long)]
     pub exact: bool,
-    /// Steer glibc and OpenBLAS to code that older CPUs can run
-    #[arg(long, conflicts_with = "pid")]
+    /// Steer the libraries that choose their code by the CPU to this level, so that the probe runs on older CPUs
+    #[arg(long, value_enum, value_name = "LEVEL", conflicts_with = "pid")]
+    pub level: Option<Level>,
+    /// The same as --level x86-64-v2
+    #[arg(long, conflicts_with_all = ["pid", "level"])]
     pub portable: bool,
     #[command(flatten)]
     pub target: TargetArgs,
@@ -97,7 +102,12 @@ fn default_output(command: &[String]) -> PathBuf {
 
 impl Args {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        let environment = if self.portable { portable::environment() } else { Vec::new() };
+        // A switch makes its library run that level's code, whether the CPU has it or not.
+        if let Some(Err(error)) = self.level.map(Level::check_here) {
+            return Err(Status { code: FAILURE_STATUS, what: error.to_string() }.into());
+        }
+        let level = self.level.or(self.portable.then_some(Level::V2));
+        let environment = level.map(switches::environment).unwrap_or_default();
         self.target.watch(self.output.as_deref(), &environment, |target| {
             let options = record::Options {
                 output: self.output.clone().unwrap_or_else(|| default_output(target.command())),
@@ -106,9 +116,12 @@ impl Args {
                 cut: cut::Options { warmup: self.warmup, timed: self.window, thin: !self.exact },
                 size: self.size.options(),
             };
-            match record::record(target, &options, events) {
-                Ok(recorded) => {
-                    report(&recorded, &options).into_iter().for_each(|line| events.notice(line))
+            match record::record_held(target, level, &options, events) {
+                Ok((recorded, portability)) => {
+                    let mut lines = report(&recorded, &options);
+                    lines.push(format!("this probe runs on {}", portability.cpus()));
+                    lines.extend(portability.advice(&recorded.manifest.command));
+                    lines.iter().for_each(|line| events.notice(output::one_line(line)));
                 }
                 // A program that failed says more by its own status than we could by ours.
                 Err(error @ record::Error::Unsuitable(_))

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
+use crate::arch::level::{Level, TargetCpu};
 use crate::cli::output;
 use crate::cli::watch::parse_time;
 use crate::events::{Event, Subscriber};
 use crate::image::Reader;
-use crate::predict::{self, Prediction};
+use crate::predict::{self, Fit, Prediction};
 use crate::replay;
 
 /// Replay a probe on this machine, and predict how long the whole run takes here
@@ -28,6 +29,9 @@ pub struct Args {
     /// Spend about this long on repeats, for a narrower interval [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub budget: Option<Duration>,
+    /// Replay as a CPU of this level would, with none of this one's further features
+    #[arg(long, value_enum, value_name = "LEVEL")]
+    pub level: Option<Level>,
     /// Print one JSON document
     #[arg(long)]
     pub json: bool,
@@ -49,9 +53,12 @@ impl Args {
         let options =
             self.budget.map_or_else(replay::Options::default, |budget| replay::Options { budget });
         let measure = || {
-            let mut reader = Reader::open(self.open()?)?;
-            let measurement = replay::measure(&mut reader, &options, events)?;
-            anyhow::Ok(predict::predict(reader.manifest(), &measurement)?)
+            self.level.map(Level::check_here).transpose()?;
+            let (mut reader, cpu) =
+                (Reader::open(self.open()?)?, TargetCpu { held_to: self.level });
+            let measurement = replay::measure_as(&mut reader, cpu, &options, events)?;
+            let fit = Fit::of(reader.manifest(), &reader.code()[..measurement.windows.len()], cpu);
+            anyhow::Ok(predict::predict_with(reader.manifest(), &measurement, &fit)?)
         };
         let prediction =
             measure().with_context(|| format!("cannot run {}", self.probe.display()))?;

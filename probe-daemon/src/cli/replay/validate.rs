@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::run;
+use crate::arch::level::switches;
 use crate::cli::output;
 use crate::events::Subscriber;
 use crate::model::Scope;
@@ -40,7 +41,9 @@ impl Args {
     fn time_program(&self) -> anyhow::Result<f64> {
         let name = self.command[0].display();
         let mut program = Command::new(&self.command[0]);
-        program.args(&self.command[1..]);
+        program
+            .args(&self.command[1..])
+            .envs(self.run.level.map(switches::environment).unwrap_or_default());
         if self.run.json {
             program.stdout(io::stderr());
         }

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use nix::unistd::Pid;
 
 use super::image::Image;
+use super::names::{self, perf_map::PerfMap};
 use crate::arch::blocks::leading_block;
-use crate::model::{Address, Block, BlockId, Place};
+use crate::model::{Address, Block, BlockId, GENERATED_CODE, Place};
 use crate::sys::perf::Mapping;
 
 /// Past this many, new code counts as one block for each file. A JIT can make blocks without end.
@@ -18,6 +19,8 @@ const MAX_BLOCKS: usize = 100_000;
 /// Past either limit, the file that has gone longest without a sample is closed.
 const MAX_OPEN_IMAGES: usize = 128;
 const MAX_IMAGE_BYTES: usize = 12 << 20;
+/// The generated code of further processes gets no names.
+const MAX_PERF_MAPS: usize = 64;
 /// Where functions are unknown, code in the same stretch of this length counts as alike.
 const NEIGHBOURHOOD_BYTES: u64 = 1024;
 /// Where functions are unknown, a block also ends at each multiple of this.
@@ -36,6 +39,8 @@ pub struct Found {
 /// A mapped file, or a kind of memory such as `[anonymous]`.
 struct Origin {
     name: Arc<str>,
+    /// Where it was first sampled.
+    mapped: (Pid, Mapping),
     /// `None` until it is needed, and `Some(None)` if it cannot be opened.
     image: Option<Option<Image>>,
     last_used: u64,
@@ -48,6 +53,8 @@ pub struct Catalogue {
     origins: Vec<Origin>,
     by_file: HashMap<u64, Vec<(PathBuf, usize)>>,
     blocks: Vec<Block>,
+    /// Each process that runs generated code, with the blocks of that which it was the first to run.
+    generators: HashMap<Pid, (Option<PerfMap>, Vec<BlockId>)>,
     clock: u64,
 }
 
@@ -66,6 +73,7 @@ impl Catalogue {
         if self.blocks.len() >= MAX_BLOCKS && !origin.blocks.contains_key(&extent.end) {
             extent = Extent { end: OVERFLOW, ..Extent::default() };
         }
+        let known = self.blocks.len();
         let id = *origin.blocks.entry(extent.end).or_insert_with(|| {
             self.blocks.push(Block {
                 file: Arc::clone(&origin.name),
@@ -75,7 +83,47 @@ impl Catalogue {
             });
             BlockId(self.blocks.len() as u32 - 1)
         });
+        let has_room =
+            self.generators.len() < MAX_PERF_MAPS || self.generators.contains_key(&process);
+        if self.blocks.len() > known && &*origin.name == Place::ANONYMOUS && has_room {
+            self.generators
+                .entry(process)
+                .or_insert_with(|| (PerfMap::of(process), Vec::new()))
+                .1
+                .push(id);
+        }
         Found { id, bytes_left, instructions }
+    }
+
+    /// The blocks, with the symbols of perf maps and debug files too. With `every_block`, those that have none
+    /// even so are named after a caller, or else after their file.
+    pub fn named_blocks(&self, every_block: bool) -> Vec<Block> {
+        let mut blocks = self.blocks.clone();
+        let mut left: Vec<_> = blocks.iter_mut().map(Some).collect();
+        let mut take = |ids: Vec<BlockId>| {
+            Vec::from_iter(ids.iter().filter_map(|id| left[id.0 as usize].take()))
+        };
+        for (map, ids) in self.generators.values() {
+            map.iter().for_each(|map| map.name(&mut take(ids.clone())));
+        }
+        for origin in &self.origins {
+            let (mut own, open) =
+                (take(origin.blocks.values().copied().collect()), origin.image.as_ref());
+            let closed = open.is_none() && !own.is_empty();
+            let reopened = closed.then(|| Image::open(origin.mapped.0, &origin.mapped.1));
+            let Some(Some(image)) = open.or(reopened.as_ref()).filter(|_| !own.is_empty()) else {
+                continue;
+            };
+            names::by_debug_file(&image.file, &mut own);
+            if every_block {
+                names::by_callers(&image.file, &image.functions, &mut own);
+            }
+        }
+        for block in blocks.iter_mut().filter(|block| every_block && block.symbol.is_none()) {
+            let file = block.file.rsplit('/').next().filter(|file| *file != Place::ANONYMOUS);
+            block.symbol = Some(file.unwrap_or(GENERATED_CODE).into());
+        }
+        blocks
     }
 
     fn open(&mut self, process: Pid, mapping: &Mapping) -> usize {
@@ -88,6 +136,7 @@ impl Catalogue {
                     let name = mapping.path.to_string_lossy().into();
                     self.origins.push(Origin {
                         name,
+                        mapped: (process, mapping.clone()),
                         image: None,
                         last_used: 0,
                         blocks: HashMap::new(),

@@ -31,11 +31,14 @@ impl Function {
         self.start.into()..self.end.into()
     }
 
+    pub fn is_named(self) -> bool {
+        self.name != NO_NAME
+    }
+
     /// Demangled, and without parameters.
     pub fn name(self, file: &File) -> Option<String> {
         let mut bytes = [0; MAX_NAME_BYTES];
-        let length =
-            (self.name != NO_NAME).then(|| file.read_at(&mut bytes, self.name.into()))?.ok()?;
+        let length = self.is_named().then(|| file.read_at(&mut bytes, self.name.into()))?.ok()?;
         let name = String::from_utf8_lossy(bytes[..length].split(|&byte| byte == 0).next()?);
         (!name.is_empty()).then(|| demangle(&name))
     }
@@ -60,7 +63,15 @@ pub struct Functions(Vec<Function>);
 impl Functions {
     /// A file that is not ELF, or is damaged, has none.
     pub fn of(file: &File) -> Self {
-        let mut functions = read(file).unwrap_or_default();
+        Self::sorted(read(file, None).unwrap_or_default())
+    }
+
+    /// Those of `file` that its separate `debug` file has symbols for. Their names are read from that.
+    pub fn in_debug_file(file: &File, debug: &File) -> Self {
+        Self::sorted(read(file, Some(debug)).unwrap_or_default())
+    }
+
+    fn sorted(mut functions: Vec<Function>) -> Self {
         // Of two with the same start, the one with a name comes first and stays.
         functions.sort_unstable();
         functions.dedup_by_key(|function| function.start);
@@ -73,12 +84,30 @@ impl Functions {
         self.0[..after].last().copied().filter(|function| function.extent().contains(&offset))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Function> {
+        self.0.iter().copied()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
 }
 
-fn read(file: &File) -> Option<Vec<Function>> {
+/// In hexadecimal.
+pub fn build_id(file: &File) -> Option<String> {
+    let data = &ReadCache::new(file);
+    for section in Header::parse(data).ok()?.sections(ENDIAN, data).ok()?.iter() {
+        let Some(mut notes) = section.notes(ENDIAN, data).ok()? else { continue };
+        while let Some(note) = notes.next().ok()? {
+            if note.name() == elf::ELF_NOTE_GNU && note.n_type(ENDIAN) == elf::NT_GNU_BUILD_ID {
+                return Some(note.desc().iter().map(|byte| format!("{byte:02x}")).collect());
+            }
+        }
+    }
+    None
+}
+
+fn read(file: &File, debug: Option<&File>) -> Option<Vec<Function>> {
     let data = &ReadCache::new(file);
     let header = Header::parse(data).ok()?;
     let segments = header.program_headers(ENDIAN, data).ok()?;
@@ -95,8 +124,13 @@ fn read(file: &File) -> Option<Vec<Function>> {
         functions.push(Function { start, name, end });
         Some(())
     };
-    read_symbols(file, &sections, &mut add);
-    read_unwind_table(file, &sections, &mut add);
+    if let Some(debug) = debug {
+        let data = &ReadCache::new(debug);
+        read_symbols(debug, &Header::parse(data).ok()?.sections(ENDIAN, data).ok()?, &mut add);
+    } else {
+        read_symbols(file, &sections, &mut add);
+        read_unwind_table(file, &sections, &mut add);
+    }
     Some(functions)
 }
 

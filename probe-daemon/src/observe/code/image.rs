@@ -31,8 +31,8 @@ impl Decoded {
 }
 
 pub struct Image {
-    file: File,
-    functions: Functions,
+    pub file: File,
+    pub functions: Functions,
     decoded: HashMap<Function, Decoded>,
     decoded_blocks: usize,
 }

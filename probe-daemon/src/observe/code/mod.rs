@@ -3,6 +3,7 @@
 mod catalogue;
 mod functions;
 mod image;
+mod names;
 mod spaces;
 #[cfg(test)]
 mod stepped_tests;
@@ -29,6 +30,10 @@ impl CodeMap {
 
     pub fn blocks(&self) -> &[Block] {
         self.catalogue.blocks()
+    }
+
+    pub fn named_blocks(&self, every_block: bool) -> Vec<Block> {
+        self.catalogue.named_blocks(every_block)
     }
 
     /// Takes records in the order in which they happened.

@@ -76,7 +76,7 @@ pub fn write(
     if finished.intervals == 0 {
         return Err(Error::NoSamples { user_seconds: session.tree.times().user });
     }
-    let blocks = session.sampler.blocks();
+    let blocks = session.sampler.named_blocks(false);
     if let Some(file) = &mut map {
         file.write(output::MAP_HEADER)?;
         for (index, block) in blocks.iter().enumerate() {

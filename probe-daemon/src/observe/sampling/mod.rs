@@ -104,6 +104,11 @@ impl Sampler {
         self.code.blocks()
     }
 
+    /// With the symbols that take long to find, and if asked with some name for `every_block`.
+    pub fn named_blocks(&self, every_block: bool) -> Vec<Block> {
+        self.code.named_blocks(every_block)
+    }
+
     /// True if the kernel has dropped samples, because a ring was full or they came too fast.
     pub fn has_gaps(&self) -> bool {
         self.has_gaps

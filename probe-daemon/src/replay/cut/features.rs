@@ -1,13 +1,14 @@
 //! Finds the instruction sets that a window really executes, by a breakpoint on each stretch of code that needs one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::FlowControl;
 
+use super::libraries::Owners;
 use crate::arch::counter::{Displaced, MAX_DISPLACED};
 use crate::arch::{cpu, decode};
 use crate::model::{Address, Marker, PageNumber, Span, Window};
-use crate::replay::memory::{Access, Memory};
+use crate::replay::memory::Memory;
 use crate::replay::player::Player;
 use crate::replay::{ReplayError, timing};
 
@@ -21,17 +22,15 @@ struct Site {
     needs: u64,
 }
 
-/// Names the features. On the way, it replaces the XSAVE instructions that run, which would tie the window to one CPU.
+/// Returns what runs: an instruction for each set of features in each library.
+///
+/// On the way, it replaces the XSAVE instructions that run, which would tie the window to one CPU.
 pub fn find(
     window: &mut Window,
-    order: &[(PageNumber, Access)],
-) -> Result<Vec<String>, ReplayError> {
-    let mut code_pages: Vec<_> = order
-        .iter()
-        .filter(|(_, access)| *access == Access::Execute)
-        .map(|(page, _)| *page)
-        .collect();
-    code_pages.sort_unstable();
+    code_pages: &BTreeSet<PageNumber>,
+    owners: &Owners,
+) -> Result<Vec<(Address, u64)>, ReplayError> {
+    let code_pages = Vec::from_iter(code_pages.iter().copied());
     let mut sites = BTreeMap::new();
     for run in code_pages.chunk_by(|a, b| a.0 + 1 == b.0) {
         let code: Vec<u8> =
@@ -40,7 +39,7 @@ pub fn find(
     }
 
     // A counter moves instructions, which must not hold breakpoints. They certainly run.
-    let mut needed = 0;
+    let mut needed = Vec::new();
     for marker in [&window.script.course.start, &window.script.course.end] {
         if let Marker::Pass(pass) = marker {
             sites.retain(|at, _| !Span::at(pass.site, MAX_DISPLACED).contains(*at));
@@ -51,23 +50,23 @@ pub fn find(
             let moved = Displaced::at(pass.site, code)
                 .into_iter()
                 .flat_map(|displaced| displaced.instructions);
-            needed |= moved.fold(0, |needs, instruction| needs | cpu::needs(&instruction));
+            needed.extend(moved.map(|instruction| (pass.site, cpu::needs(&instruction))));
         }
     }
 
     let mut hit = Vec::new();
     // Data among the code can be taken for an instruction, and a breakpoint in it derails this one replay.
     // A feature that is missed that way is still named, by the fault that it raises on a CPU without it.
-    if let Err(error @ ReplayError::Sandbox(_)) = visit(window, &sites, &mut hit) {
+    if let Err(error @ ReplayError::Sandbox(_)) = visit(window, &sites, owners, &mut hit) {
         return Err(error);
     }
     for (at, site) in hit {
-        needed |= site.needs;
+        needed.push((at, site.needs));
         if let (0, Some(page)) = (site.needs, window.pages.get_mut(&at.page())) {
             page.change(|code| decode::downgrade_xsave(&mut code[at.offset_in_page()..]));
         }
     }
-    Ok(cpu::names(needed))
+    Ok(needed)
 }
 
 /// Of the instructions between two branches that need the same features, the last runs whenever any does.
@@ -94,10 +93,11 @@ fn sweep(start: Address, code: &[u8], sites: &mut BTreeMap<Address, Site>) {
     }
 }
 
-/// Replays the window, and notes a site for each feature that it reaches.
+/// Replays the window, and notes a site for each feature that it reaches in each library.
 fn visit(
     window: &Window,
     sites: &BTreeMap<Address, Site>,
+    owners: &Owners,
     hit: &mut Vec<(Address, Site)>,
 ) -> Result<(), ReplayError> {
     if sites.is_empty() {
@@ -108,7 +108,11 @@ fn visit(
     let mut note = |player: &mut Player, at: Address| {
         let needs = sites[&at].needs;
         hit.push((at, sites[&at]));
-        let mut alike = sites.iter().filter(|(_, other)| needs != 0 && other.needs == needs);
+        let owner = |site| owners.of(&window.script.process, site);
+        let own = owner(at);
+        let mut alike = sites
+            .iter()
+            .filter(|&(&site, other)| needs != 0 && other.needs == needs && owner(site) == own);
         alike.try_for_each(|(&other, _)| player.remove_breakpoint(other))
     };
     let course = &window.script.course;

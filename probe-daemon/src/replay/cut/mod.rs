@@ -3,28 +3,38 @@
 //! [`scout`] runs the snapshot with its pages loaded on demand from a [`source`], and notes the events that could
 //! serve as markers. Where none falls in the right place, [`sites`] finds an instruction to count. Then [`features`]
 //! finds the instruction sets that the window needs, [`shrink`] takes out what it can do without, and
-//! [`places`] notes the code that it runs.
+//! [`places`] and `libraries` note the code that it runs. Where glibc chose some of that (`ifunc`), the window gets
+//! `variants` for lesser CPUs.
 
 mod features;
+mod ifunc;
 mod length;
+mod libraries;
 mod places;
 mod scout;
 mod shrink;
 mod sites;
 mod source;
+mod variants;
 mod vdso_random;
+
+use std::collections::{BTreeSet, HashSet};
 
 use super::memory::{Access, Memory};
 use super::player::Player;
 use super::{ReplayError, timing};
 use crate::arch::counter::PAD_BYTES;
+use crate::arch::cpu;
 use crate::model::{
-    Course, Marker, PageNumber, Pages, Place, Process, Script, Span, Window, zero_page,
+    Course, Marker, PageNumber, Pages, Place, Process, Script, Span, Window, WindowCode, zero_page,
 };
+use ifunc::{Ifuncs, WholeCalls};
 pub use length::{LONGEST, Length};
-use scout::{Timeline, scout};
+use libraries::Owners;
+use scout::{Event, Timeline, scout};
 pub use source::Clocks;
 use source::Source;
+use variants::{Maker, Plans};
 
 /// A timed part shorter than this is mostly the noise of starting and stopping it.
 const SHORTEST_SECONDS: f64 = 0.25e-3;
@@ -94,11 +104,13 @@ pub struct Draft {
     /// How each page was first touched.
     order: Vec<(PageNumber, Access)>,
     warmup_seconds: f64,
+    owners: Owners,
+    plans: Plans,
 }
 
 /// The first half of cutting, after which the snapshot is no longer needed.
 pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> {
-    let (source, event) = (Source::new(material)?, timing::counted_event());
+    let (mut source, event) = (Source::new(material)?, timing::counted_event());
     let running: Vec<_> =
         (0..).zip(&material.process.threads).filter(|(_, thread)| thread.running).collect();
     let &(first_thread, _) =
@@ -112,6 +124,8 @@ pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> 
     };
     let mut script =
         Script { process: material.process.clone(), calls: material.calls.to_vec(), course };
+    let ifuncs = Ifuncs::of(&source, &script)?;
+    let calls = ifunc::leave(&ifuncs, &mut source, &mut script)?;
 
     let serve = |page, access| source.page(page, access);
     let mut player = Player::new(Memory::on_demand(&serve)?, &script)?;
@@ -119,12 +133,19 @@ pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> 
     let rate = length::rate(&mut player, lengths, event)?;
     let [warmup, timed] = lengths.map(|length| length.seconds(rate));
     let timeline = scout(&mut player, warmup + timed)?;
-    let placed = place_markers(&mut player, &source, &timeline, warmup / (warmup + timed))?;
+    let placed = place_markers(&mut player, &source, calls, &timeline, warmup / (warmup + timed))?;
 
     let mut order = player.memory.order().to_vec();
     order.truncate(placed.pages.unwrap_or(usize::MAX));
     let mut pages: Pages =
         order.iter().map(|(page, _)| (*page, player.memory.pages()[page].clone())).collect();
+    let redirections = ifuncs.redirections(&source, &script, &code_pages(&order))?;
+    let limit =
+        timing::time_limit(&Course { expected_seconds: placed.seconds, ..Course::default() });
+    for redirection in &redirections {
+        variants::load_pages(&mut player, redirection, [&placed.start, &placed.end], limit)?;
+    }
+    let spare = if redirections.is_empty() { Pages::new() } else { player.memory.pages().clone() };
     drop(player);
     for marker in [&placed.start, &placed.end] {
         if let Marker::Pass(pass) = marker {
@@ -138,7 +159,17 @@ pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> 
         expected_seconds: placed.seconds,
         ..script.course
     };
-    Ok(Draft { window: Window { script, pages }, order, warmup_seconds: placed.warmup_seconds })
+    Ok(Draft {
+        owners: Owners::new(&source, &script.process, ifuncs),
+        window: Window { script, pages },
+        order,
+        warmup_seconds: placed.warmup_seconds,
+        plans: Plans { redirections, spare },
+    })
+}
+
+fn code_pages(order: &[(PageNumber, Access)]) -> BTreeSet<PageNumber> {
+    order.iter().filter(|(_, access)| *access == Access::Execute).map(|(page, _)| *page).collect()
 }
 
 struct Placed {
@@ -154,38 +185,63 @@ struct Placed {
 fn place_markers(
     player: &mut Player,
     source: &Source,
+    calls: Option<WholeCalls>,
     timeline: &Timeline,
     warmup_share: f64,
 ) -> Result<Placed, CutError> {
-    let attempt = |player: &mut Player, length: f64| {
+    let process = &player.script().process;
+    let attempt = |player: &mut Player, length: f64, calls: Option<WholeCalls>| {
+        // A variant runs other functions, which touch other code, and data in another order.
+        let usable = |event: &Event| match (calls, &event.marker) {
+            (Some(WholeCalls { ifuncs, .. }), Marker::Touch(page)) => {
+                !ifuncs.contains(event.rip) && !ifuncs.is_of_library(process, *page)
+            }
+            _ => true,
+        };
         let warmup = length * warmup_share;
-        let (start, started) = match timeline.nearest(warmup, 0.5 * warmup..2.0 * warmup) {
+        let (start, started) = match timeline.nearest(warmup, 0.5 * warmup..2.0 * warmup, usable) {
             _ if warmup == 0.0 => (Marker::Snapshot, 0.0),
             Some(event) => (event.marker.clone(), event.seconds),
-            None => sites::find_start(player, source, warmup)?,
+            None => sites::find_start(player, source, calls, warmup)?,
         };
         let earliest = started + 0.6 * (length - started).max(SHORTEST_SECONDS);
-        let (end, ended, pages) = match timeline.nearest(length, earliest..f64::INFINITY) {
+        let (end, ended, pages) = match timeline.nearest(length, earliest..f64::INFINITY, usable) {
             Some(event) => (event.marker.clone(), event.seconds, Some(timeline.pages_until(event))),
             None => {
-                let (end, ended) = sites::find_end(player, source, &start, length - started)?;
+                let (end, ended) = sites::find_end(
+                    player,
+                    source,
+                    calls,
+                    &start,
+                    (length - started).max(SHORTEST_SECONDS),
+                )?;
                 (end, ended, None)
             }
         };
         Ok(Placed { start, end, warmup_seconds: started, seconds: ended - started, pages })
     };
-    // With nothing to count at the full length, the window can still end at its last event.
-    attempt(player, timeline.seconds).or_else(|error| match timeline.events.last() {
-        Some(last) if last.seconds > 4.0 * SHORTEST_SECONDS => attempt(player, last.seconds),
-        _ => Err(error),
+    // A window is worth having without variants, and with nothing to count at the full length it can end at its last event.
+    let last = timeline
+        .events
+        .last()
+        .map(|last| last.seconds)
+        .filter(|&last| last > 4.0 * SHORTEST_SECONDS);
+    let others = [calls.map(|_| timeline.seconds), last].into_iter().flatten();
+    others.fold(attempt(player, timeline.seconds, calls), |placed, length| {
+        placed.or_else(|_| attempt(player, length, None))
     })
 }
 
 impl Draft {
     /// The second half of cutting, which replays the window from its own pages.
     pub fn finish(self, options: &Options) -> Result<Cut, CutError> {
-        let Self { mut window, order, warmup_seconds } = self;
-        let cpu_features = features::find(&mut window, &order)?;
+        Ok(self.finish_with_code(options)?.0)
+    }
+
+    /// Also returns the window's libraries and variants.
+    pub(crate) fn finish_with_code(self, options: &Options) -> Result<(Cut, WindowCode), CutError> {
+        let Self { mut window, order, warmup_seconds, owners, plans } = self;
+        let needs = features::find(&mut window, &code_pages(&order), &owners)?;
         let mut outcome = timing::replay(&window)?;
         if outcome.seconds < SHORTEST_SECONDS {
             return Err(CutError::TooBrief);
@@ -198,15 +254,29 @@ impl Draft {
         shrink::blank_environment(&mut window, &mut outcome);
         shrink::drop_overwritten(&mut window, &order, &mut outcome);
         if options.thin {
-            shrink::thin(&mut window, &mut outcome);
+            shrink::thin(&mut window, &owners.ifuncs, &mut outcome);
+        }
+        let own: HashSet<_> = window.pages.keys().copied().collect();
+        let variants = Maker { plans: &plans, owners: &owners, needs: &needs }.make(&mut window)?;
+        let variant_pages =
+            Vec::from_iter(window.pages.keys().copied().filter(|page| !own.contains(page)));
+        if !variant_pages.is_empty() {
+            outcome = timing::replay(&window)?;
         }
         window.script.course.digest = outcome.digest();
         let count = |event| {
             length::counts(&window, warmup_seconds, [options.warmup, options.timed], event).ok()
         };
         window.script.course.counts = timing::counted_event().and_then(count);
-        let places = places::sample(&window).unwrap_or_default();
-        Ok(Cut { window, cpu_features, places, in_place_seconds })
+        let samples = places::sample(&window).unwrap_or_default();
+        let places =
+            samples.iter().filter_map(|&at| places::place(&window.script.process, at)).collect();
+        let libraries = owners.libraries(&window, &needs, &samples);
+        let cpu_features = cpu::names(needs.iter().fold(0, |all, (_, needs)| all | needs));
+        let share_above = libraries::share_above(&window, &samples);
+        let code =
+            WindowCode { libraries, share_above, variants, variant_pages, ..WindowCode::default() };
+        Ok((Cut { window, cpu_features, places, in_place_seconds }, code))
     }
 }
 

@@ -7,17 +7,16 @@ use crate::replay::{Result, timing};
 
 const SAMPLES: f64 = 80.0;
 
-pub fn sample(window: &Window) -> Result<Vec<Place>> {
+pub fn sample(window: &Window) -> Result<Vec<Address>> {
     let course = &window.script.course;
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
     player.run_to(&course.start, timing::time_limit(course))?;
     let period = course.expected_seconds / SAMPLES;
-    let addresses = player.sample_to(&course.end, timing::time_limit(course), period)?;
-    Ok(addresses.into_iter().filter_map(|address| place(&window.script.process, address)).collect())
+    player.sample_to(&course.end, timing::time_limit(course), period)
 }
 
 /// `None` in a counter or a clock stub, which are not the program's.
-fn place(process: &Process, address: Address) -> Option<Place> {
+pub fn place(process: &Process, address: Address) -> Option<Place> {
     let region = process.region_at(address)?;
     Some(match &region.kind {
         RegionKind::File { path, offset } => Place {

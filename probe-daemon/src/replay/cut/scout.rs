@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{CutError, SHORTEST_SECONDS};
-use crate::model::{Marker, PageNumber};
+use crate::model::{Address, Marker, PageNumber};
 use crate::replay::ReplayError;
 use crate::replay::memory::Access;
 use crate::replay::player::{Halt, Player, Trap};
@@ -35,6 +35,7 @@ const SPARE_PAGES: usize = 2;
 pub struct Event {
     pub seconds: f64,
     pub marker: Marker,
+    pub rip: Address,
     /// For a touch, the page's place in the order of first touch.
     place: Option<usize>,
 }
@@ -48,11 +49,17 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn nearest(&self, seconds: f64, within: Range<f64>) -> Option<&Event> {
+    /// Among the events that are `usable` as markers.
+    pub fn nearest(
+        &self,
+        seconds: f64,
+        within: Range<f64>,
+        usable: impl Fn(&Event) -> bool,
+    ) -> Option<&Event> {
         let distance = |event: &Event| (event.seconds - seconds).abs();
         self.events
             .iter()
-            .filter(|event| within.contains(&event.seconds))
+            .filter(|event| within.contains(&event.seconds) && usable(event))
             .min_by(|a, b| distance(a).total_cmp(&distance(b)))
     }
 
@@ -148,7 +155,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
             }
             Err(error) => break error.into(),
         };
-        let now = player.seconds();
+        let (now, rip) = (player.seconds(), player.rip());
         match halt {
             Halt::Touched(page) => {
                 let order = player.memory.order();
@@ -162,6 +169,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                 events.push(Event {
                     seconds: now,
                     marker: Marker::Touch(page),
+                    rip,
                     place: Some(place),
                 });
                 spin_from = None;
@@ -187,6 +195,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                 events.push(Event {
                     seconds: now,
                     marker: Marker::Trap(player.traps()),
+                    rip,
                     place: None,
                 });
                 if time_stamps > MAX_TIME_STAMPS {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::ifunc::Ifuncs;
 use crate::model::{Marker, PageNumber, Pages, Window, zero_page};
 use crate::reduce;
 use crate::replay::memory::Access;
@@ -90,9 +91,18 @@ pub fn drop_overwritten(
 }
 
 /// Thins the floating-point data as far as leaves the work and its time the same.
-pub fn thin(window: &mut Window, outcome: &mut Outcome) {
+pub fn thin(window: &mut Window, ifuncs: &Ifuncs, outcome: &mut Outcome) {
     for bits in MANTISSA_BITS {
         let Some(mut pages) = reduce::thin(&window.pages, bits) else { return };
+        // The window's variants read glibc's tables and constants in other ways.
+        let tables = window
+            .pages
+            .iter()
+            .filter(|(page, _)| ifuncs.is_of_library(&window.script.process, **page));
+        pages.extend(tables.map(|(&number, page)| (number, page.clone())));
+        if pages == window.pages {
+            return;
+        }
         if let Some(trial) = same_work_in_same_time(window, &mut pages, outcome) {
             (window.pages, *outcome) = (pages, trial);
             return;
@@ -118,7 +128,10 @@ fn same_work_in_same_time(
         let changed =
             trial.registers.iter().zip(outcome.registers).filter(|(a, b)| **a != *b).count();
         tracing::debug!(changed, trial.seconds, original_best, "thinned");
-        if changed > allowed || trial.calls_used != outcome.calls_used {
+        // Other data can look like floats, and a window that writes them out must still write the program's bytes.
+        if changed > allowed
+            || (trial.calls_used, trial.faithful) != (outcome.calls_used, outcome.faithful)
+        {
             return None;
         }
         thinned_best = thinned_best.min(trial.seconds);

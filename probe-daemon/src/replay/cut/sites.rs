@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use iced_x86::FlowControl;
 
 use super::CutError;
+use super::ifunc::WholeCalls;
 use super::source::Source;
 use crate::arch::counter::{Displaced, MAX_DISPLACED};
 use crate::arch::decode;
@@ -23,6 +24,8 @@ const QUIET_SECONDS: f64 = 30e-6;
 const PATIENCE: f64 = 0.15;
 /// No wait is shorter: a timer is late by tens of microseconds, and a briefer one would not let the code run at all.
 const LEAST_PATIENCE_SECONDS: f64 = 100e-6;
+/// The wait for a pass goes on through this many calls that must not be split.
+const MAX_LONG_CALLS: usize = 3;
 const CANDIDATES: usize = 4;
 /// A counter costs a few nanoseconds a pass. With this much time between passes, that is under 1 %.
 const SPARSE_SECONDS: f64 = 400e-9;
@@ -42,9 +45,10 @@ struct Counted {
 pub fn find_start(
     player: &mut Player,
     source: &Source,
+    calls: Option<WholeCalls>,
     seconds: f64,
 ) -> Result<(Marker, f64), CutError> {
-    let counted = find(player, source, &Marker::Snapshot, seconds, 0.0)?;
+    let counted = find(player, source, calls, &Marker::Snapshot, seconds, 0.0)?;
     Ok((Marker::Pass(counted.pass), counted.ended))
 }
 
@@ -52,11 +56,12 @@ pub fn find_start(
 pub fn find_end(
     player: &mut Player,
     source: &Source,
+    calls: Option<WholeCalls>,
     start: &Marker,
     seconds: f64,
 ) -> Result<(Marker, f64), CutError> {
     let Counted { mut pass, ended, seconds_per_pass } =
-        find(player, source, start, seconds, SPARSE_SECONDS)?;
+        find(player, source, calls, start, seconds, SPARSE_SECONDS)?;
     if seconds_per_pass < SPARSE_SECONDS {
         pass = with_telling_registers(player, start, pass)?;
     }
@@ -67,6 +72,7 @@ pub fn find_end(
 fn find(
     player: &mut Player,
     source: &Source,
+    calls: Option<WholeCalls>,
     from: &Marker,
     seconds: f64,
     good_enough: f64,
@@ -74,11 +80,14 @@ fn find(
     let started = go_to(player, from)?;
     player.run_until(started + seconds * (1.0 - PATIENCE))?;
     let mut best: Option<Counted> = None;
-    for site in explore(player, (seconds * PATIENCE).max(LEAST_PATIENCE_SECONDS))? {
+    calls.map(|calls| calls.finish(player)).transpose()?;
+    let allowed = |site| calls.is_none_or(|calls| !calls.ifuncs.contains(site));
+    for site in explore(player, allowed, (seconds * PATIENCE).max(LEAST_PATIENCE_SECONDS))? {
         let Some(pad) = source.pad_near(site) else { continue };
         let counted = match count(
             player,
             from,
+            calls,
             Pass { site, count: u64::MAX, pad, registers: None },
             seconds,
         ) {
@@ -106,6 +115,7 @@ fn go_to(player: &mut Player, marker: &Marker) -> Result<f64, ReplayError> {
 fn count(
     player: &mut Player,
     from: &Marker,
+    calls: Option<WholeCalls>,
     mut pass: Pass,
     seconds: f64,
 ) -> Result<Counted, ReplayError> {
@@ -114,15 +124,21 @@ fn count(
     player.run_until(started + seconds * (1.0 - PATIENCE))?;
     pass.count = player.stop_at_next_pass(&pass)?;
     let deadline = started + seconds * (1.0 + 3.0 * PATIENCE);
-    if player.run_until(deadline.max(player.seconds() + LEAST_PATIENCE_SECONDS))? != Halt::Counted {
-        return Err(ReplayError::MarkerMissed);
+    let mut waits = 0..MAX_LONG_CALLS;
+    while player.run_until(deadline.max(player.seconds() + LEAST_PATIENCE_SECONDS))?
+        != Halt::Counted
+    {
+        let calls = waits.next().and(calls).ok_or(ReplayError::MarkerMissed)?;
+        if !calls.finish(player)? {
+            return Err(ReplayError::MarkerMissed);
+        }
     }
     let seconds_per_pass = (player.seconds() - started) / pass.count as f64;
     Ok(Counted { pass, ended: player.seconds(), seconds_per_pass })
 }
 
 /// Adds the registers at the last pass. If an earlier pass has the same, the marker moves there, unless that is too early.
-fn with_telling_registers(
+pub fn with_telling_registers(
     player: &mut Player,
     start: &Marker,
     pass: Pass,
@@ -230,7 +246,11 @@ impl Explored {
 }
 
 /// Sites that the code passes from here on, the most promising first.
-fn explore(player: &mut Player, patience: f64) -> Result<Vec<Address>, ReplayError> {
+fn explore(
+    player: &mut Player,
+    allowed: impl Fn(Address) -> bool,
+    patience: f64,
+) -> Result<Vec<Address>, ReplayError> {
     let mut explored = Explored::default();
     explored.enter(player)?;
     let mut rare = false;
@@ -252,14 +272,16 @@ fn explore(player: &mut Player, patience: f64) -> Result<Vec<Address>, ReplayErr
         if !explored.blocks.contains(&player.rip()) {
             explored.enter(player)?;
             let block = player.rip();
-            if rare && explored.site_in(player, block)?.is_some() {
+            if rare && allowed(block) && explored.site_in(player, block)?.is_some() {
                 break;
             }
         }
     }
     let mut sites = Vec::new();
     for &block in explored.blocks.iter().rev() {
-        sites.extend(explored.site_in(player, block)?.filter(|site| !sites.contains(site)));
+        sites.extend(
+            explored.site_in(player, block)?.filter(|site| allowed(*site) && !sites.contains(site)),
+        );
     }
     // Neighbours in the order of discovery are passed about equally often, and the innermost is sure to be passed.
     let stride = sites.len().div_ceil(CANDIDATES * CANDIDATES).max(1);

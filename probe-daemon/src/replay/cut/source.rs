@@ -55,7 +55,7 @@ pub struct Source<'a> {
     /// What the program uses, or will in this window, in order of their starts.
     taken: Vec<Span>,
     clock: Address,
-    /// The virtual clock's pages, and the vDSO with its entries pointed at them.
+    /// The virtual clock's pages, the vDSO with its entries pointed at them, and what running on has changed.
     replaced: Pages,
 }
 
@@ -91,6 +91,20 @@ impl<'a> Source<'a> {
 
     pub fn clock(&self) -> Address {
         self.clock
+    }
+
+    pub fn replace_pages(&mut self, pages: Pages) {
+        self.replaced.extend(pages);
+    }
+
+    /// The snapshot's own bytes, as far as they can be read.
+    pub fn bytes(&self, span: Span) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for (number, page) in span.pages().map_while(|number| Some((number, self.read(number)?))) {
+            let part = span.intersection(number.span()).unwrap_or_default();
+            bytes.extend(&page[part.start.offset_in_page()..][..part.len() as usize]);
+        }
+        bytes
     }
 
     /// Replaces the pages from `address` on with `bytes`, and zeros after them.
@@ -162,7 +176,10 @@ impl<'a> Source<'a> {
         }
         let mut contents = self.read(page)?;
         if access == Access::Execute {
-            contents.change(|code| decode::replace_pauses(code));
+            contents.change(|code| {
+                decode::replace_pauses(code);
+                decode::replace_protection_keys(code);
+            });
         }
         Some(if contents == zero_page() { zero_page() } else { contents })
     }

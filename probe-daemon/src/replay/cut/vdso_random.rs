@@ -3,13 +3,11 @@
 //! The function computes its bytes from a key in the program's own memory, as long as a generation number in the
 //! kernel's pages has not changed. Those pages cannot be read from outside, but this process sees the same ones.
 
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use iced_x86::FlowControl;
 use object::{Object, ObjectSymbol};
 
-use crate::arch::decode;
+use crate::arch::decode::{self, Calls};
 use crate::model::{Address, Span};
 use crate::sys::vdso::OwnVdso;
 
@@ -43,22 +41,9 @@ fn find(vdso: &OwnVdso) -> Option<Address> {
     let (code, start) = (vdso.code(), vdso.start());
     let elf = object::File::parse(code).ok()?;
     let entry = elf.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_getrandom"))?;
-    let (mut pending, mut seen) = (vec![start + entry.address()], BTreeSet::new());
-    let mut named = Vec::new();
-    while let Some(block) = pending.pop() {
-        let instructions = decode::instructions(block, code.get((block - start) as usize..)?);
-        for instruction in instructions.take_while(|instruction| seen.insert(instruction.ip())) {
-            if instruction.is_ip_rel_memory_operand() {
-                named.push(Address(instruction.ip_rel_memory_address()));
-            }
-            pending.extend(Some(Address(instruction.near_branch_target())).filter(|to| to.0 != 0));
-            if !matches!(
-                instruction.flow_control(),
-                FlowControl::Next | FlowControl::ConditionalBranch | FlowControl::Call
-            ) {
-                break;
-            }
-        }
-    }
-    named.into_iter().filter(|&address| vdso.has_data(Span::at(address, DATA_BYTES))).min()
+    let read = |at: Address, _| code.get((at - start) as usize..).unwrap_or_default().to_vec();
+    let instructions = decode::reachable(start + entry.address(), Calls::Enter, read);
+    let relative = instructions.iter().filter(|instruction| instruction.is_ip_rel_memory_operand());
+    let named = relative.map(|instruction| Address(instruction.ip_rel_memory_address()));
+    named.filter(|&address| vdso.has_data(Span::at(address, DATA_BYTES))).min()
 }

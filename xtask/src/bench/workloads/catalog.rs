@@ -1,5 +1,6 @@
 //! The list of workloads. Every third of a kind is held out from tuning.
 
+use super::Dispatch::{Glibc, Own, Switch};
 use super::Group::{HeldOut, Tuning};
 use super::Input::{Functions, Text, Video};
 use super::Shape::{OneThread, Processes, Threads};
@@ -16,6 +17,7 @@ pub(super) const BASE: Workload = Workload {
     shape: OneThread,
     one_core: true,
     group: Tuning,
+    dispatch: Glibc,
     packages: "",
     command: &[],
     environment: &[],
@@ -56,6 +58,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "xz",
+        dispatch: Own,
         packages: "xz-utils",
         command: &["xz", "-6", "--threads=1", "--stdout", "words.txt"],
         inputs: &[("words.txt", Text)],
@@ -109,6 +112,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "x264",
+        dispatch: Own,
         packages: "x264",
         command: &[
             "x264",
@@ -149,6 +153,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "zstd",
+        dispatch: Own,
         shape: Threads,
         one_core: false,
         packages: "zstd",
@@ -159,6 +164,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "numpy",
+        dispatch: Switch,
         shape: Threads,
         one_core: false,
         packages: "python3-numpy libopenblas0-pthread",
@@ -170,6 +176,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "node",
+        dispatch: Own,
         shape: Threads,
         one_core: false,
         group: HeldOut,
@@ -181,6 +188,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "java",
+        dispatch: Switch,
         shape: Threads,
         one_core: false,
         packages: "default-jdk-headless",
@@ -218,6 +226,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "hpcc",
+        dispatch: Switch,
         shape: Processes,
         one_core: false,
         group: HeldOut,
@@ -308,6 +317,33 @@ pub const ROAMERS: &[Workload] = &[
     Workload { name: "chase-384MiB", command: &["./roamer", SIZE, "chase", "384"], ..ROAMER },
     Workload { name: "stream-24MiB", command: &["./roamer", SIZE, "stream", "24"], ..ROAMER },
     Workload { name: "stream-384MiB", command: &["./roamer", SIZE, "stream", "384"], ..ROAMER },
+];
+
+const GLIBC_USER: Workload = Workload {
+    name: "strings",
+    packages: "gcc",
+    command: &["./chosen", SIZE, "strings"],
+    inputs: &[source!("chosen.c")],
+    setup: "cc -O2 -fno-builtin -o chosen chosen.c -lm",
+    size: 700_000,
+    ..BASE
+};
+
+/// They spend most of their time in functions that glibc chooses by the CPU.
+pub const GLIBC_USERS: &[Workload] = &[
+    GLIBC_USER,
+    Workload { name: "copies", command: &["./chosen", SIZE, "copies"], size: 70_000, ..GLIBC_USER },
+    Workload {
+        name: "maths",
+        command: &["./chosen", SIZE, "maths"],
+        size: 1_000_000,
+        ..GLIBC_USER
+    },
+    Workload {
+        name: "static-strings",
+        setup: "cc -O2 -fno-builtin -static -o chosen chosen.c -lm",
+        ..GLIBC_USER
+    },
 ];
 
 /// Runs the kernels that further arguments name, so that its phases are known.

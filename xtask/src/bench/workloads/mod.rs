@@ -8,8 +8,8 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 pub use catalog::{
-    BALLAST, CACHE_CANARY, MULTITUDE, REWRITERS, ROAMERS, SCHEDULE, STOPWATCH, STORE_CANARY,
-    WORKLOADS,
+    BALLAST, CACHE_CANARY, GLIBC_USERS, MULTITUDE, REWRITERS, ROAMERS, SCHEDULE, STOPWATCH,
+    STORE_CANARY, WORKLOADS,
 };
 pub use inputs::Input;
 
@@ -57,6 +57,26 @@ impl fmt::Display for Group {
     }
 }
 
+/// What in a workload chooses its code by the CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dispatch {
+    Glibc,
+    /// Also a runtime that `record --level` steers.
+    Switch,
+    /// Also code that nothing steers.
+    Own,
+}
+
+impl fmt::Display for Dispatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Glibc => "glibc",
+            Self::Switch => "by a switch",
+            Self::Own => "by itself",
+        })
+    }
+}
+
 #[derive(Debug)]
 pub struct Workload {
     pub name: &'static str,
@@ -64,6 +84,7 @@ pub struct Workload {
     /// It keeps only one core busy.
     pub one_core: bool,
     pub group: Group,
+    pub dispatch: Dispatch,
     /// The Debian packages that it needs.
     pub packages: &'static str,
     pub command: &'static [&'static str],
@@ -87,10 +108,12 @@ pub struct Workload {
 
 impl Workload {
     pub fn named(name: &str) -> Result<&'static Self> {
-        WORKLOADS.iter().find(|workload| workload.name == name).with_context(|| {
-            let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
-            format!("there is no workload {name:?}: choose from {}", names.join(", "))
-        })
+        WORKLOADS.iter().chain(GLIBC_USERS).find(|workload| workload.name == name).with_context(
+            || {
+                let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
+                format!("there is no workload {name:?}: choose from {}", names.join(", "))
+            },
+        )
     }
 
     pub(super) fn size_at(&self, scale: f64) -> u64 {

@@ -1,10 +1,15 @@
-//! Judges when the program is about to need the memory that the recorder holds, and how soon to look again.
+//! Gives up the memory that snapshots hold, when the program is about to need it.
 
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::{Cutters, State};
+use crate::image::Spool;
+use crate::record::attempt::{Attempt, Miss, most_redundant};
 use crate::sys::headroom::Headroom;
+use crate::sys::shortage;
 use crate::sys::task_status::TaskStatus;
 
 /// What is left free for a program that does not grow.
@@ -16,7 +21,50 @@ const MOST_BYTES_PER_CORE_SECOND: f64 = 10e9;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 const LONGEST_PERIOD: Duration = Duration::from_millis(500);
 
-pub struct Pressure {
+impl Cutters<'_> {
+    /// While memory is short: drops waiting snapshots, then ends the work on others, then drops windows that lie in memory.
+    pub(super) fn yield_memory(&self) {
+        let (mut pressure, in_memory) =
+            (Pressure::new(self.headroom.clone()), Spool::is_in_memory());
+        let holds_nothing = |state: &mut State| {
+            !(state.closed || state.holds_snapshots() || in_memory && state.kept().count() > 0)
+        };
+        loop {
+            let state = self.changed.wait_while(self.lock(), holds_nothing);
+            if state.unwrap_or_else(PoisonError::into_inner).closed {
+                return;
+            }
+            let (short, mut state) = (pressure.is_short(), self.lock());
+            let expendable: Vec<_> = match state.holds_snapshots() {
+                _ if !short => Vec::new(),
+                true => state.waiting.iter().map(|job| job.moment).collect(),
+                false => state.kept().filter(|_| in_memory).collect(),
+            };
+            if let Some(&moment) = expendable.get(most_redundant(&expendable).unwrap_or(0)) {
+                tracing::debug!(at = moment.elapsed, "given up for lack of memory");
+                self.discard(&mut state, moment.elapsed);
+                self.store(
+                    &mut state,
+                    Attempt { moment, outcome: Err(Miss::for_lack_of_memory()) },
+                );
+                continue;
+            }
+            // Once it is declared, it lasts until the work that it ends has let go.
+            let busy = |state: &mut State| state.capturing || state.working > 0;
+            shortage::declare(short && busy(&mut state));
+            let state = self.changed.wait_while(state, |state| short && busy(state));
+            if short {
+                shortage::declare(false);
+                self.changed.notify_all();
+            }
+            let state = state.unwrap_or_else(PoisonError::into_inner);
+            drop(self.changed.wait_timeout_while(state, pressure.period(), |state| !state.closed));
+        }
+    }
+}
+
+/// Judges whether memory is short, and how soon to look again.
+struct Pressure {
     headroom: Headroom,
     /// The fastest that the program can grow, in bytes a second.
     most_growth: f64,
@@ -27,14 +75,14 @@ pub struct Pressure {
 }
 
 impl Pressure {
-    pub fn new(headroom: Headroom) -> Self {
+    fn new(headroom: Headroom) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let most_growth = MOST_BYTES_PER_CORE_SECOND * cores as f64;
         Self { headroom, most_growth, growth: 0.0, free: 0.0, last: None }
     }
 
     /// Looks at the memory now.
-    pub fn is_short(&mut self) -> bool {
+    fn is_short(&mut self) -> bool {
         let own = TaskStatus::of(Pid::this()).map_or(0, |status| status.bytes("RssAnon"));
         self.judge(Instant::now(), self.headroom.free() as f64, own as f64)
     }
@@ -57,7 +105,7 @@ impl Pressure {
     }
 
     /// The least time in which the program can use up half of what is to spare.
-    pub fn period(&self) -> Duration {
+    fn period(&self) -> Duration {
         let seconds = (self.free - self.reserve()).max(0.0) / 2.0 / self.most_growth;
         Duration::from_secs_f64(seconds.min(LONGEST_PERIOD.as_secs_f64())).max(SHORTEST_PERIOD)
     }

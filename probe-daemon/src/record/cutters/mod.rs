@@ -1,7 +1,9 @@
 //! Threads that cut windows out of snapshots, and the bounded store of what they have made.
 //!
 //! While the program runs they work only when a snapshot cannot wait or, without a user's limit on the overhead,
-//! when many are waiting and a core is idle. One more thread gives their memory up when the program needs it.
+//! when many are waiting and a core is idle. One more thread gives their memory up under `pressure`.
+
+mod pressure;
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -11,11 +13,11 @@ use nix::unistd::Pid;
 
 use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
 use super::pacing::Pacer;
-use super::pressure::Pressure;
 use super::{Error, Options};
+use crate::arch::level::Level;
 use crate::capture::{Method, Snapshot};
 use crate::image::Spool;
-use crate::model::{PAGE_BYTES, WindowEntry};
+use crate::model::{PAGE_BYTES, WindowCode, WindowEntry};
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
@@ -96,6 +98,7 @@ impl State {
 pub struct Cutters<'a> {
     spool: &'a Spool,
     options: cut::Options,
+    held_to: Option<Level>,
     headroom: Headroom,
     state: Mutex<State>,
     changed: Condvar,
@@ -118,12 +121,13 @@ impl Drop for Closing<'_, '_> {
 }
 
 impl<'a> Cutters<'a> {
-    pub fn new(spool: &'a Spool, options: &Options, program: Pid) -> Self {
+    pub fn new(spool: &'a Spool, options: &Options, program: Pid, held_to: Option<Level>) -> Self {
         let headroom = Headroom::of(program);
         let (patient_bytes, sparing) = (patient_bytes(&headroom), options.max_overhead.is_some());
         Self {
             spool,
             options: options.cut,
+            held_to,
             state: State { patient_bytes, sparing, ..State::default() }.into(),
             headroom,
             changed: Condvar::new(),
@@ -227,46 +231,6 @@ impl<'a> Cutters<'a> {
         }
     }
 
-    /// While memory is short: drops waiting snapshots, then ends the work on others, then drops windows that lie in memory.
-    fn yield_memory(&self) {
-        let (mut pressure, in_memory) =
-            (Pressure::new(self.headroom.clone()), Spool::is_in_memory());
-        let holds_nothing = |state: &mut State| {
-            !(state.closed || state.holds_snapshots() || in_memory && state.kept().count() > 0)
-        };
-        loop {
-            let state = self.changed.wait_while(self.lock(), holds_nothing);
-            if state.unwrap_or_else(PoisonError::into_inner).closed {
-                return;
-            }
-            let (short, mut state) = (pressure.is_short(), self.lock());
-            let expendable: Vec<_> = match state.holds_snapshots() {
-                _ if !short => Vec::new(),
-                true => state.waiting.iter().map(|job| job.moment).collect(),
-                false => state.kept().filter(|_| in_memory).collect(),
-            };
-            if let Some(&moment) = expendable.get(most_redundant(&expendable).unwrap_or(0)) {
-                tracing::debug!(at = moment.elapsed, "given up for lack of memory");
-                self.discard(&mut state, moment.elapsed);
-                self.store(
-                    &mut state,
-                    Attempt { moment, outcome: Err(Miss::for_lack_of_memory()) },
-                );
-                continue;
-            }
-            // Once it is declared, it lasts until the work that it ends has let go.
-            let busy = |state: &mut State| state.capturing || state.working > 0;
-            shortage::declare(short && busy(&mut state));
-            let state = self.changed.wait_while(state, |state| short && busy(state));
-            if short {
-                shortage::declare(false);
-                self.changed.notify_all();
-            }
-            let state = state.unwrap_or_else(PoisonError::into_inner);
-            drop(self.changed.wait_timeout_while(state, pressure.period(), |state| !state.closed));
-        }
-    }
-
     /// Cuts the snapshots that are left, on every core unless they must be paced, and returns all attempts in order.
     pub fn finish(&self, pacer: &mut Pacer) -> Result<Vec<Attempt>, Error> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -340,8 +304,8 @@ impl<'a> Cutters<'a> {
             &self.options,
         );
         drop(snapshot);
-        let Cut { window, cpu_features, places, in_place_seconds } =
-            match draft.and_then(|draft| draft.finish(&self.options)) {
+        let (Cut { window, cpu_features, places, in_place_seconds }, code) =
+            match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
                 // Some steps carry on without a replay that fails.
                 _ if shortage::check().is_err() => return Ok(Err(Miss::for_lack_of_memory())),
                 Ok(cut) => cut,
@@ -354,7 +318,8 @@ impl<'a> Cutters<'a> {
             };
         let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
         tracing::debug!(at = moment.elapsed, touched_bytes, in_place_seconds, course = ?window.script.course, "window");
-        let id = self.spool.put(&window)?;
+        let (chosen_for, held) = (self.held_to.or_else(Level::here), self.held_to.is_some());
+        let id = self.spool.put_with(&window, WindowCode { chosen_for, held, ..code })?;
         Ok(Ok(Kept {
             id,
             places: places.into(),
