@@ -10,6 +10,7 @@ mod moving;
 mod orphans;
 mod proof;
 mod refusals;
+mod runtimes;
 pub mod sandbox;
 mod slurm;
 mod state;
