@@ -149,3 +149,10 @@ pub fn bring_up_loopback(socket: impl AsFd) -> io::Result<()> {
     })?;
     Ok(())
 }
+
+/// Whether either end has shut down what this one receives. nix has no name for the event.
+pub(crate) fn is_done_receiving(socket: &File) -> bool {
+    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: `watched` is the one `pollfd` that the count promises.
+    unsafe { libc::poll(&raw mut watched, 1, 0) > 0 && watched.revents & libc::POLLRDHUP != 0 }
+}

@@ -33,17 +33,12 @@ impl Agent {
         let mut agent = Self { task: task?, _child: child };
         if !proc::shares_namespace(pid, Pid::this(), kind) {
             let task = &mut agent.task;
-            let mut open = |kind| -> Result<u64> {
-                Ok(call!(
-                    task,
-                    SYS_open,
-                    task.put_text(format!("/proc/{pid}/ns/{kind}"))?,
-                    libc::O_RDONLY
-                ))
-            };
-            let (user, wanted) = (open("user")?, open(kind)?);
-            // Without root, the right to enter comes with the job's user namespace.
-            let _ = attempt!(task, SYS_setns, user, 0);
+            let path = task.put_text(format!("/proc/{pid}/ns/{kind}"))?;
+            let wanted = call!(task, SYS_open, path, libc::O_RDONLY);
+            // Without root, the right to enter comes with the user namespace that owns it.
+            if let Ok(owner) = attempt!(task, SYS_ioctl, wanted, libc::NS_GET_USERNS) {
+                let _ = attempt!(task, SYS_setns, owner, 0);
+            }
             attempt!(task, SYS_setns, wanted, 0)
                 .doing(format_args!("enter the job's {kind} namespace"))?;
         }

@@ -17,12 +17,12 @@ pub const CLOSE: u8 = 7;
 pub const CLOSE_WAIT: u8 = 8;
 /// FIN_WAIT1, FIN_WAIT2, CLOSE, LAST_ACK and CLOSING.
 const DONE_SENDING: [u8; 5] = [4, 5, CLOSE, 9, 11];
-const DONE_RECEIVING: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
 
 #[derive(Default)]
 pub(super) struct Facts {
     pub kind: [i32; 3],
     pub listening: bool,
+    is_done_receiving: bool,
     pub name: Option<Name>,
     pub peer: Option<Name>,
     pub readiness: Option<PollFlags>,
@@ -69,7 +69,8 @@ impl Facts {
             listening,
             name: Name::bound_to(socket),
             peer,
-            readiness: Some(readiness(socket, PollFlags::POLLIN | DONE_RECEIVING)),
+            readiness: Some(readiness(socket, PollFlags::POLLIN)),
+            is_done_receiving: sockets::is_done_receiving(socket),
             unread: unread_bytes(socket).unwrap_or(0),
             untaken: sockets::untaken_bytes(socket).unwrap_or(0),
             tcp: (matches!(kind[0], libc::AF_INET | libc::AF_INET6) && is_tcp)
@@ -101,7 +102,7 @@ impl Facts {
     pub fn tcp_shutdown(&self) -> u8 {
         let is_done_sending =
             self.tcp.as_ref().is_some_and(|tcp| DONE_SENDING.contains(&tcp.state));
-        u8::from(self.is(DONE_RECEIVING)) | u8::from(is_done_sending) << 1
+        u8::from(self.is_done_receiving) | u8::from(is_done_sending) << 1
     }
 
     /// A TCP connection's own address and its peer's.
