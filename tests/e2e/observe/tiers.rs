@@ -59,8 +59,9 @@ fn generated_code_is_sampled(tier: Tier) {
 
 fn watch(lab: &Lab, tier: Tier, program: &Running) -> Running {
     let mut command = lab.shell(&format!("exec $PROFILE --pid {}", program.child.id()));
-    let watcher = Running::start(command.env("PROBE_TIER", tier.to_string()));
-    // The files are begun once sampling has.
+    // The files are begun once sampling has, and without O_TMPFILE they have names from the start.
+    command.env("PROBE_TIER", tier.to_string()).env("PROBE_FAULT_WITHOUT", "tmpfile");
+    let watcher = Running::start(&mut command);
     wait_until(|| !lab.files().is_empty());
     watcher
 }
