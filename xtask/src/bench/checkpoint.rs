@@ -1,7 +1,7 @@
 //! Checkpoints of a job with 1 GiB of private memory, beside CRIU or `cp`; and many restarts of real programs.
 
 mod ballast;
-mod cycles;
+pub mod cycles;
 mod scaling;
 
 use std::fs::{self, File};
@@ -195,6 +195,5 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
     compare(bench, &mut figures)?;
     scaling::run(bench, &mut figures)?;
-    cycles::run(bench, &mut figures)?;
     bench.report(figures)
 }

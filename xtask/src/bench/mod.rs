@@ -64,6 +64,7 @@ const SUITES: &[Suite] = &[
     Suite { name: "daemon", about: "The daemon: idle cost, event delivery, leaks and SIGKILLs", run: daemon::run },
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
     Suite { name: "checkpoint", about: "Checkpoints and restarts, beside the CRIU that $CRIU names", run: checkpoint::run },
+    Suite { name: "cycles", about: "Whether workloads print the same after many checkpoints and restarts", run: checkpoint::cycles::run },
     Suite { name: "rewriting", about: "The noise of programs that keep rewriting their memory", run: rewriting::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
     Suite { name: "profile", about: "`profile` beside exp-bbv: its noise, and whether the phases agree", run: profile::run },

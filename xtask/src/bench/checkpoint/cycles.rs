@@ -63,7 +63,8 @@ impl Cycler<'_> {
     }
 }
 
-pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
+pub fn run(bench: &Bench) -> Result<()> {
+    let mut figures = Figures::default();
     let (jobs, folder) = (bench.jobs()?, tempfile::tempdir()?);
     let total = if bench.quick { QUICK_CYCLES } else { CYCLES };
     let mut cycler =
@@ -93,5 +94,6 @@ pub fn run(bench: &Bench, figures: &mut Figures) -> Result<()> {
         table.row([job.name().into(), cycles.to_string(), outcome]);
     }
     figures.all("checkpoint, kill and restart cycles with identical output", identical, tried);
-    bench.report(table)
+    bench.report(table)?;
+    bench.report(figures)
 }
