@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# What the two test clusters share. Each lives in private network, host-name, mount and PID namespaces:
+# What the test clusters share. Each lives in private network, host-name, mount and PID namespaces:
 # its daemons can be reached on their own loopback only, and end together.
 #
 # The script that sources this one sets `state` (a folder), `packages` and `variables` (arrays),
 # and defines `configure`, which runs inside the namespaces, and `healthy`.
+# It may define `install_programs`, for what the packages do not bring.
 
 : "${state:?}" "${packages:?}" "${variables:?}"
 readonly job_uid=2001
@@ -65,9 +66,10 @@ down() {
 }
 
 up() {
+    install_packages
+    if declare -F install_programs >/dev/null; then install_programs; fi
     if inside "$script" healthy >/dev/null 2>&1; then return; fi
     down
-    install_packages
     rm -rf "${state:?}"
     install -d -m 755 "$state" "$state/etc" "$state/spool"
     install -d -m 755 -o "$job_uid" -g "$job_uid" "$state/jobs"

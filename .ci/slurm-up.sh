@@ -7,8 +7,17 @@
 set -euo pipefail
 
 state=/tmp/probe-slurm
-packages=(slurm-wlm munge iproute2 procps)
+packages=(slurm-wlm munge iproute2 procps python3-venv)
+readonly snakemake=/tmp/probe-snakemake
 variables=(SLURM_CONF="$state/etc/slurm.conf")
+
+# With the system's Python, which the owner of test jobs can read.
+install_programs() {
+    [[ ! -e $snakemake/complete ]] || return 0
+    /usr/bin/python3 -m venv --clear "$snakemake"
+    "$snakemake/bin/pip" install --quiet 'snakemake==9.27.*' 'snakemake-executor-plugin-slurm==2.8.*'
+    touch "$snakemake/complete"
+}
 
 configure() {
     name_host_and_user controller n1 n2 n3
@@ -56,6 +65,8 @@ SlurmctldParameters=preempt_send_user_signal
 PartitionName=preemptible Nodes=ALL Hidden=YES PriorityTier=1 GraceTime=120
 PartitionName=urgent Nodes=ALL Hidden=YES PriorityTier=2
 EOF
+    # Snakemake takes SLURM_CONF away from its job steps.
+    ln -sf "$state/etc/slurm.conf" /etc/slurm/slurm.conf
     slurmctld
     for node in n1 n2 n3; do slurmd -N "$node"; done
 }

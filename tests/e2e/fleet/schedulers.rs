@@ -1,4 +1,4 @@
-//! Surveys through the real Slurm and Grid Engine, which `.ci/*-up.sh` start.
+//! Surveys through the real Slurm, Grid Engine and HTCondor, which `.ci/*-up.sh` start.
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
@@ -67,7 +67,8 @@ impl Cluster {
         let survey =
             self.survey(words).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         wait_until("the jobs are queued", || queued() == jobs);
-        let replies = succeed(&mut self.run("user", "find .cache -path */jobs-*/* -type f"));
+        let replies =
+            succeed(&mut self.run("user", "find .cache -path */jobs-*/* -type f ! -name *.sh"));
         assert_eq!(text(&replies.stdout).lines().count(), jobs);
         kill(descendant_named_probe(survey.id()), Signal::SIGINT).unwrap();
         let output = survey.wait_with_output().unwrap();
@@ -116,4 +117,30 @@ fn grid_engine_runs_one_job_on_each_node_and_an_interrupt_removes_them() {
     assert!(fail(&mut cluster.survey("--queue absent.q"), 1).contains("no hosts in absent.q"));
 
     cluster.interrupt("-- -h -N on-hold", "qstat", 1);
+}
+
+#[test]
+fn htcondor_sends_one_job_with_its_files_to_each_machine_and_an_interrupt_removes_them() {
+    require!(is_root() && installed("patchelf"), "root and the pool of .ci/htcondor-up.sh");
+    let cluster = Cluster::start(".ci/htcondor-up.sh", "--htcondor");
+    let survey = json(&mut cluster.survey("--constraint Memory>0 -- request_memory=900"));
+    assert_eq!(ranked(&survey), ["node1"], "{survey:#}");
+    let odd_cache = json(&mut cluster.survey("--cache-dir a,$(b)"));
+    assert_eq!(ranked(&odd_cache), ["node1"], "{odd_cache:#}");
+
+    let held = cluster
+        .survey("-- periodic_hold=true periodic_hold_reason=\"closed\" request_cpus=9")
+        .output();
+    let held = serde_json::from_slice(&held.unwrap().stdout).unwrap();
+    assert!(failure(&held, "node1").contains("on hold: closed"), "{held:#}");
+    for (words, complaint) in [
+        ("--constraint Memory<0", "no machines with Memory<0"),
+        ("--nodes n9", "n9 is not a node of the pool"),
+        ("-- Requirements=true", "with --constraint"),
+    ] {
+        assert!(fail(&mut cluster.survey(words), 1).contains(complaint), "{words}");
+    }
+
+    let queue = "condor_q -constraint JobStatus==5 -autoformat JobBatchName";
+    cluster.interrupt("-- hold=true batch_name=on-hold", queue, 1);
 }

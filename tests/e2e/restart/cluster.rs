@@ -1,4 +1,4 @@
-//! A job on one of the test clusters that `.ci/slurm-up.sh` and `.ci/gridengine-up.sh` start.
+//! A job on one of the test clusters that the scripts `.ci/*-up.sh` start.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;

@@ -139,3 +139,58 @@ impl Drop for Revival<'_> {
         });
     }
 }
+
+/// Each attempt has a limit of one minute, of which the margin leaves it a tenth.
+#[test]
+fn a_step_of_snakemake_runs_out_of_time_twice_and_ends_in_its_third_job() {
+    require!(CLUSTER.is_up(), NEEDS);
+    let (_lock, sandbox) = (lock(false), CLUSTER.sandbox());
+    sandbox.write("in put", "first\n");
+    sandbox.write(
+        "step.sh",
+        r#"cat "$1" >"$2"; ./counts
+        # The job is the one that it was started in.
+        echo $SLURM_JOB_ID >>"$2""#,
+    );
+    sandbox.write(
+        "Snakefile",
+        r#"
+rule simulate:
+    input: "in put"
+    output: "results/a b"
+    log: "log"
+    resources: runtime=1, mem_mb=500, slurm_partition="main"
+    shell:
+        "bin/probe-job --key {output:q} --input {input:q} --output {output:q} --dir kept --margin 1m"
+        " -- sh step.sh {input:q} {output:q} >{log:q}"
+"#,
+    );
+    let run = format!(
+        "cd {} && ./probe integrate slurm --install bin && PATH=/tmp/probe-snakemake/bin:$PATH \
+         exec timeout 10m snakemake --executor slurm --retries 9 --jobs 1 --slurm-no-account --slurm-status-command squeue \
+         --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1",
+        sandbox.folder().display()
+    );
+    let mut snakemake = sandbox.spawn(&mut CLUSTER.command("user", &run));
+    let log = || match sandbox.path("kept").exists() {
+        true => sandbox
+            .list("kept")
+            .iter()
+            .map(|it| sandbox.read(&format!("kept/{it}/ckpt.log")))
+            .collect(),
+        false => String::new(),
+    };
+    for restarts in 1..=2 {
+        eventually("the step is restarted", || {
+            assert!(!snakemake.has_ended(), "{}{}", sandbox.read("err"), log());
+            log().matches("restarted from").count() >= restarts
+        });
+    }
+    sandbox.finish(snakemake);
+    assert_counted(&sandbox.read("log"));
+    let said = sandbox.read("err");
+    let jobs: Vec<_> =
+        said.split("with SLURM jobid ").skip(1).filter_map(|it| it.split(' ').next()).collect();
+    assert!(jobs.len() >= 3, "{said}");
+    assert_eq!(sandbox.read("results/a b"), format!("first\n{}\n", jobs[0]));
+}

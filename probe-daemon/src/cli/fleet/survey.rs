@@ -14,13 +14,13 @@ use crate::cli::{Status, output};
 use crate::events::{Event, Subscriber};
 use crate::fleet::history::History;
 use crate::fleet::hosts::{self, NodeName};
-use crate::fleet::survey::{self, Batch, Engine, Options, ProbeFile, Scheduler, Ssh};
+use crate::fleet::survey::{self, Access, Options, ProbeFile, Request, Ssh, System};
 
 /// Without one, a job that waits for a busy node would keep the survey waiting for days.
 const BATCH_DEADLINE: Duration = Duration::from_secs(15 * 60);
 const SSH: &str = "Through ssh";
 const BATCH: &str = "Through a scheduler";
-const SCHEDULERS: [&str; 2] = ["slurm", "grid_engine"];
+const SCHEDULERS: [&str; 3] = ["slurm", "grid_engine", "htcondor"];
 const OVER_SSH: [&str; 2] = ["ssh", "hostfile"];
 
 /// Run probes on many machines at once, and rank the machines
@@ -58,7 +58,7 @@ pub struct Survey {
     /// Take silence this long for a dead connection or command
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
     timeout: Duration,
-    /// The folder on the nodes to keep the cache in; a scheduler's nodes must share it [default: ~/.cache]
+    /// The folder on the nodes to keep the cache in; the nodes of Slurm and Grid Engine must share it [default: ~/.cache]
     #[arg(long, value_name = "DIR", value_parser = single_line)]
     cache_dir: Option<String>,
     #[command(flatten)]
@@ -109,13 +109,19 @@ struct BatchOptions {
     /// Submit one job for each node, with qsub
     #[arg(long, conflicts_with = "slurm")]
     grid_engine: bool,
+    /// Submit one job for each machine, with condor_submit
+    #[arg(long, conflicts_with_all = ["slurm", "grid_engine", "partition"])]
+    htcondor: bool,
+    /// Only the machines of HTCondor that satisfy this expression, such as 'Memory > 8000'
+    #[arg(long, value_name = "EXPRESSION", conflicts_with_all = ["slurm", "grid_engine"])]
+    constraint: Option<String>,
     /// The partition or queue [default: Slurm's default partition; every queue of Grid Engine]
     #[arg(short, short_alias = 'q', long, visible_alias = "queue", value_name = "NAME")]
     partition: Option<String>,
     /// Only these of its nodes
     #[arg(long, value_name = "NODE,…")]
     nodes: Vec<String>,
-    /// The site's own options, for sbatch or qsub
+    /// The site's own options, for sbatch, qsub or condor_submit
     #[arg(last = true, value_name = "OPTION")]
     site_options: Vec<String>,
 }
@@ -126,13 +132,13 @@ fn single_line(text: &str) -> Result<String, &'static str> {
 
 impl Survey {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
-        let engine = self.engine()?;
+        let access = self.access()?;
         let probes = self.probes()?;
         let history = History::create(&self.history.path()?)?;
         let options = Options {
             deadline: self
                 .deadline
-                .or(matches!(engine, Engine::Batch(_)).then_some(BATCH_DEADLINE)),
+                .or(matches!(access, Access::Batch(_)).then_some(BATCH_DEADLINE)),
             budget: self.budget,
             max_age: if self.fresh { Duration::ZERO } else { self.max_age },
             timeout: self.timeout,
@@ -140,7 +146,7 @@ impl Survey {
             cache_dir: self.cache_dir,
         };
         let events = Interruptible::new(events).context("cannot handle signals")?;
-        let survey = survey::survey(&probes, &engine, &options, &history, &events)?;
+        let survey = survey::survey_through(&probes, &access, &options, &history, &events)?;
         match (self.json, self.csv) {
             (true, _) => output::print_json(&survey)?,
             (_, true) => output::print(ranking::csv(&survey)?)?,
@@ -168,18 +174,23 @@ impl Survey {
         Ok(self.probes.iter().enumerate().map(read).collect::<Result<_, _>>()?)
     }
 
-    fn engine(&self) -> anyhow::Result<Engine> {
+    fn access(&self) -> anyhow::Result<Access> {
         let (ssh, batch) = (&self.ssh, &self.batch);
-        if batch.slurm || batch.grid_engine {
-            return Ok(Engine::Batch(Batch {
-                scheduler: if batch.slurm { Scheduler::Slurm } else { Scheduler::GridEngine },
-                queue: batch.partition.clone(),
+        let systems = [
+            (batch.slurm, System::Slurm),
+            (batch.grid_engine, System::GridEngine),
+            (batch.htcondor, System::Htcondor),
+        ];
+        if let Some((_, system)) = systems.into_iter().find(|(is_chosen, _)| *is_chosen) {
+            return Ok(Access::Batch(Request {
+                system,
+                queue: batch.partition.clone().or(batch.constraint.clone()),
                 only: (!batch.nodes.is_empty()).then(|| hosts::parse(&batch.nodes)).transpose()?,
                 options: batch.site_options.clone(),
             }));
         }
         let files = ssh.hostfile.iter().map(|path| format!("^{path}"));
-        Ok(Engine::Ssh(Ssh {
+        Ok(Access::Ssh(Ssh {
             hosts: hosts::parse(&files.chain(ssh.ssh.clone()).collect::<Vec<_>>())?,
             config: ssh.ssh_config.clone(),
             options: ssh.ssh_option.clone(),

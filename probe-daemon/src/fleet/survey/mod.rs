@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use batch::{Batch, Scheduler};
+pub(crate) use batch::{Request, System};
 pub use payload::ProbeFile;
 pub use report::{Failed, Ranked, Ranking, Summary, Survey};
 pub use ssh::Ssh;
@@ -40,6 +41,12 @@ pub enum Error {
 pub enum Engine {
     Ssh(Ssh),
     Batch(Batch),
+}
+
+/// An [`Engine`], with any scheduler.
+pub(crate) enum Access {
+    Ssh(Ssh),
+    Batch(Request),
 }
 
 #[derive(Debug, Clone)]
@@ -66,15 +73,29 @@ pub fn survey(
     history: &History,
     events: &dyn Subscriber,
 ) -> Result<Survey, Error> {
+    let access = match engine {
+        Engine::Ssh(ssh) => Access::Ssh(ssh.clone()),
+        Engine::Batch(batch) => Access::Batch(batch.clone().into()),
+    };
+    survey_through(probes, &access, options, history, events)
+}
+
+pub(crate) fn survey_through(
+    probes: &[ProbeFile],
+    access: &Access,
+    options: &Options,
+    history: &History,
+    events: &dyn Subscriber,
+) -> Result<Survey, Error> {
     let plan = plan::Plan::new(probes, options, events).map_err(Error::Runner)?;
     let results = results::Results::new(&plan, history);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| Error::Engine(error.to_string()))?;
-    let outcome = match engine {
-        Engine::Ssh(ssh) => runtime.block_on(ssh::survey(ssh, &plan, &results)),
-        Engine::Batch(batch) => runtime.block_on(batch::survey(batch, &plan, &results)),
+    let outcome = match access {
+        Access::Ssh(ssh) => runtime.block_on(ssh::survey(ssh, &plan, &results)),
+        Access::Batch(batch) => runtime.block_on(batch::survey(batch, &plan, &results)),
     };
     // The runner may still be being compressed, for nobody.
     runtime.shutdown_background();

@@ -111,6 +111,11 @@ impl Runner {
         packed.map_err(|error| Fault::Failed(format!("cannot compress the runner: {error}")))
     }
 
+    /// Where a cache has it unpacked.
+    pub fn folder(&self) -> String {
+        format!("{}.d", self.name)
+    }
+
     pub fn ready_request(&self) -> String {
         format!("ready {}", self.name)
     }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::store::Store;
 use crate::restart::error::{Doing, JobError, Result};
-use crate::restart::{Reader, Ready, RestartOptions, Restarted, restart};
+use crate::restart::{Reader, Ready, RestartOptions, Restarted, proc, restart};
 
 /// Holds the lengths that stdout and stderr had when the command was first started.
 const OUTPUT_LENGTHS: &str = "output-lengths";
@@ -161,6 +161,15 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         let _ = kill(self.root, signal);
+    }
+
+    /// Also signals its descendants, since a shell that dies would leave its command running.
+    pub fn signal_all(&self, signal: Signal) {
+        let mut waiting = vec![self.root];
+        while let Some(pid) = waiting.pop() {
+            waiting.extend(proc::children(pid).unwrap_or_default());
+            let _ = kill(pid, signal);
+        }
     }
 
     /// It may wait for all of `limit`, since it asks for no pidfd, which kernels before Linux 5.3 do not have.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{Batch, JOB_NAME, JobState, Listing, Needs, Node};
+use super::{JOB_NAME, JobState, Listing, Needs, Node, Request};
 use crate::fleet::survey::command::output;
 
 /// The letters of the states in which a queue instance takes no job, and their meanings.
@@ -18,7 +18,7 @@ const UNAVAILABLE: [(&str, &str); 8] = [
     ("o", "orphaned"),
 ];
 
-pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
+pub async fn list(batch: &Request, limit: Duration) -> Result<Listing, String> {
     if batch.options.iter().any(|option| option == "-q") {
         return Err(
             "give the queue with --queue, before the `--`, since it decides the nodes".into()
@@ -45,6 +45,7 @@ pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
             name: host.to_owned().try_into().ok()?,
             queue: queue.into(),
             cpus: None,
+            mebibytes: None,
             unavailable: state.map(|(_, meaning)| format!("{instance} is {meaning}")),
         })
     };
@@ -59,7 +60,7 @@ pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
 }
 
 /// More than one slot needs a parallel environment, whose name only the site knows.
-pub fn submission(batch: &Batch, node: &Node, needs: &Needs) -> Vec<String> {
+pub fn submission(batch: &Request, node: &Node, needs: &Needs) -> Vec<String> {
     let resources = format!("hostname={},h_rt={}", node.name, needs.time.as_secs().max(1));
     let mut words = vec!["qsub", "-terse", "-b", "n", "-S", "/bin/sh", "-r", "n", "-wd", "/"];
     words.extend(["-j", "y", "-o", "/dev/null", "-N", JOB_NAME, "-l", &resources]);

@@ -1,12 +1,12 @@
 //! The life of a survey's jobs: submitted, watched until they reply, and removed.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::{Batch, JobState, Needs, Node};
+use super::{JobFiles, JobState, Needs, Node, Request};
 use crate::fleet::survey::plan::Plan;
 use crate::fleet::survey::protocol::{self, Explanation, Fault, quote};
 use crate::fleet::survey::results::Results;
@@ -28,7 +28,7 @@ struct Job {
 }
 
 pub struct Jobs<'a> {
-    batch: &'a Batch,
+    batch: &'a Request,
     plan: &'a Plan<'a>,
     results: &'a Results<'a>,
     folder: TempDir,
@@ -38,7 +38,7 @@ pub struct Jobs<'a> {
 
 impl<'a> Jobs<'a> {
     pub fn new(
-        batch: &'a Batch,
+        batch: &'a Request,
         cache: &str,
         plan: &'a Plan<'a>,
         results: &'a Results<'a>,
@@ -59,7 +59,12 @@ impl<'a> Jobs<'a> {
         // If this fails, the job makes the file.
         let _ = std::fs::File::create(&replies);
         let script = self.script(&replies.to_string_lossy(), &probes);
-        match self.batch.submit(node, &needs, &script, self.plan.options.timeout).await {
+        let blobs = probes.iter().map(|&probe| self.plan.probes[probe].blob.name.clone());
+        let mut inputs: Vec<_> = blobs.chain([self.plan.runner.folder()]).collect();
+        inputs.sort();
+        inputs.dedup();
+        let files = JobFiles { cache: self.cache(), inputs, replies: replies.clone() };
+        match self.batch.submit(node, &needs, (&script, &files), self.plan.options.timeout).await {
             Ok(id) => {
                 self.results.stage(index, "queued");
                 self.open.push(Job { node: index, id, probes, replies, ended: None });
@@ -77,12 +82,16 @@ impl<'a> Jobs<'a> {
         let checks: [_; CHECKS] = ["platform".into(), runner.ready_request()];
         let requests: String =
             checks.into_iter().chain(replays).map(|line| format!("request {line}\n")).collect();
-        format!(
-            "#!/bin/sh\n{}cd {}/.. || exit\nexec >{} 2>&1\n{requests}",
-            protocol::script(),
-            quote(&self.folder.path().to_string_lossy()),
-            quote(replies),
-        )
+        let mut script = format!("#!/bin/sh\n{}", protocol::script());
+        if self.batch.shares_cache() {
+            let cache = self.cache().to_string_lossy();
+            script += &format!("cd {} || exit\nexec >{} 2>&1\n", quote(&cache), quote(replies));
+        }
+        script + &requests
+    }
+
+    fn cache(&self) -> &Path {
+        self.folder.path().parent().unwrap_or(self.folder.path())
     }
 
     /// Returns once every job's node has its outcome.
@@ -140,10 +149,14 @@ impl<'a> Jobs<'a> {
     fn record(&self, job: &Job, replies: Vec<Result<String, Fault>>) -> Result<(), Fault> {
         let mut replies = replies.into_iter();
         let platform = replies.next().ok_or_else(|| {
+            let advice = self.batch.shares_cache().then(|| {
+                let cache = self.cache().display();
+                format!("; if the node cannot see {cache}, name a shared folder with --cache-dir")
+            });
             Fault::Failed(format!(
-                "job {} ended without a word; if the node cannot see {}, name a shared folder with --cache-dir",
+                "job {} ended without a word{}",
                 job.id,
-                self.folder.path().parent().unwrap_or(self.folder.path()).display()
+                advice.unwrap_or_default()
             ))
         })?;
         protocol::check_platform(&platform?)?;

@@ -1,11 +1,13 @@
-//! Surveys a scheduler's nodes with one small job each. The jobs share a cache with this machine, and reply in it.
+//! Surveys a scheduler's nodes with one small job each. The jobs reply in this machine's cache.
 
 mod grid_engine;
+mod htcondor;
 mod jobs;
 mod slurm;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::jobs::Jobs;
@@ -35,6 +37,32 @@ pub struct Batch {
     pub options: Vec<String>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum System {
+    Slurm,
+    GridEngine,
+    Htcondor,
+}
+
+/// A [`Batch`], for any scheduler.
+pub(crate) struct Request {
+    pub system: System,
+    /// For HTCondor, which has no queues, an expression that its machines must satisfy.
+    pub queue: Option<String>,
+    pub only: Option<Vec<Host>>,
+    pub options: Vec<String>,
+}
+
+impl From<Batch> for Request {
+    fn from(Batch { scheduler, queue, only, options }: Batch) -> Self {
+        let system = match scheduler {
+            Scheduler::Slurm => System::Slurm,
+            Scheduler::GridEngine => System::GridEngine,
+        };
+        Self { system, queue, only, options }
+    }
+}
+
 /// A scheduler's nodes.
 struct Listing {
     /// Tells this installation from others whose nodes have the same names.
@@ -46,6 +74,7 @@ struct Node {
     name: NodeName,
     queue: String,
     cpus: Option<u32>,
+    mebibytes: Option<u64>,
     /// Its state, if that keeps it from running jobs.
     unavailable: Option<String>,
 }
@@ -54,6 +83,21 @@ struct Node {
 struct Needs {
     threads: u32,
     time: Duration,
+}
+
+/// What a job reads and writes.
+struct JobFiles<'a> {
+    cache: &'a Path,
+    /// The runner and the probes, by their names in the cache.
+    inputs: Vec<String>,
+    replies: PathBuf,
+}
+
+impl JobFiles<'_> {
+    /// For a scheduler that takes a script only as a file.
+    fn script_path(&self) -> PathBuf {
+        self.replies.with_extension("sh")
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -66,11 +110,17 @@ enum JobState {
 }
 
 /// The same few things, in each scheduler's words.
-impl Batch {
+impl Request {
+    /// Whether a job runs in the cache, rather than on copies of its files.
+    fn shares_cache(&self) -> bool {
+        self.system != System::Htcondor
+    }
+
     async fn list(&self, limit: Duration) -> Result<Listing, String> {
-        match self.scheduler {
-            Scheduler::Slurm => slurm::list(self, limit).await,
-            Scheduler::GridEngine => grid_engine::list(self, limit).await,
+        match self.system {
+            System::Slurm => slurm::list(self, limit).await,
+            System::GridEngine => grid_engine::list(self, limit).await,
+            System::Htcondor => htcondor::list(self, limit).await,
         }
     }
 
@@ -79,14 +129,20 @@ impl Batch {
         &self,
         node: &Node,
         needs: &Needs,
-        script: &str,
+        (script, files): (&str, &JobFiles<'_>),
         limit: Duration,
     ) -> Result<String, String> {
-        let own = match self.scheduler {
-            Scheduler::Slurm => slurm::submission(node, needs),
-            Scheduler::GridEngine => grid_engine::submission(self, node, needs),
+        let (own, input) = match self.system {
+            System::Slurm => (slurm::submission(node, needs), script),
+            System::GridEngine => (grid_engine::submission(self, node, needs), script),
+            System::Htcondor => {
+                let path = files.script_path();
+                std::fs::write(&path, script)
+                    .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+                (htcondor::submission(node, needs, files), "queue\n")
+            }
         };
-        let said = command::output(&[own, self.options.clone()].concat(), script, limit).await?;
+        let said = command::output(&[own, self.options.clone()].concat(), input, limit).await?;
         // A site's filter may print lines of its own, and Slurm may append ";CLUSTER".
         let ids = said.lines().filter_map(|line| line.trim().split([';', '.']).next());
         let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
@@ -95,22 +151,28 @@ impl Batch {
 
     /// The user's jobs that have not ended, by id.
     async fn states(&self, limit: Duration) -> Result<HashMap<String, JobState>, String> {
-        match self.scheduler {
-            Scheduler::Slurm => slurm::states(limit).await,
-            Scheduler::GridEngine => grid_engine::states(limit).await,
+        match self.system {
+            System::Slurm => slurm::states(limit).await,
+            System::GridEngine => grid_engine::states(limit).await,
+            System::Htcondor => htcondor::states(limit).await,
         }
     }
 
     fn removal<'a>(&self, ids: &[&'a str]) -> Vec<&'a str> {
-        let program = match self.scheduler {
-            Scheduler::Slurm => "scancel",
-            Scheduler::GridEngine => "qdel",
+        let program = match self.system {
+            System::Slurm => "scancel",
+            System::GridEngine => "qdel",
+            System::Htcondor => "condor_rm",
         };
         [&[program], ids].concat()
     }
 }
 
-pub async fn survey(batch: &Batch, plan: &Plan<'_>, results: &Results<'_>) -> Result<(), Error> {
+pub(super) async fn survey(
+    batch: &Request,
+    plan: &Plan<'_>,
+    results: &Results<'_>,
+) -> Result<(), Error> {
     let mut nodes = enter(batch, plan, results).await?;
     nodes.retain(|(index, _)| !results.pending(*index).is_empty());
     if nodes.is_empty() {
@@ -130,7 +192,7 @@ pub async fn survey(batch: &Batch, plan: &Plan<'_>, results: &Results<'_>) -> Re
 
 /// Enters the wanted nodes in the results, and returns them with their places there.
 async fn enter(
-    batch: &Batch,
+    batch: &Request,
     plan: &Plan<'_>,
     results: &Results<'_>,
 ) -> Result<Vec<(usize, Node)>, Error> {
@@ -141,7 +203,11 @@ async fn enter(
     let only: Option<HashMap<_, _>> =
         batch.only.as_ref().map(|hosts| hosts.iter().map(|host| (&host.name, host)).collect());
     if let Some(stranger) = batch.only.iter().flatten().find(|host| !seen.contains(&host.name)) {
-        let queue = batch.queue.as_deref().unwrap_or("the default partition or any queue");
+        let queue = match (batch.system, &batch.queue) {
+            (System::Htcondor, None) => "the pool",
+            (System::Htcondor, Some(_)) => "the pool that meets the constraint",
+            (_, queue) => queue.as_deref().unwrap_or("the default partition or any queue"),
+        };
         return Err(Error::Engine(format!("{} is not a node of {queue}", stranger.name)));
     }
     // Options such as --exclusive change what is measured.

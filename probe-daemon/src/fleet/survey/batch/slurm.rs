@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Batch, JOB_NAME, JobState, Listing, Needs, Node};
+use super::{JOB_NAME, JobState, Listing, Needs, Node, Request};
 use crate::fleet::survey::command::output;
 
 /// How the names of the states begin in which a node takes no job.
 const UNAVAILABLE: [&str; 7] = ["down", "drain", "fail", "future", "inval", "maint", "unknown"];
 
-pub async fn list(batch: &Batch, limit: Duration) -> Result<Listing, String> {
+pub async fn list(batch: &Request, limit: Duration) -> Result<Listing, String> {
     if batch.options.iter().any(|o| o.starts_with("--partition") || o.starts_with("-p")) {
         return Err("give --partition before the `--`, since it decides the nodes".into());
     }
@@ -44,6 +44,7 @@ fn nodes(listing: &str, default_only: bool) -> Vec<Node> {
             name: name.to_owned().try_into().ok()?,
             queue: queue.trim_end_matches('*').into(),
             cpus: cpus.parse().ok(),
+            mebibytes: None,
             unavailable,
         })
     };

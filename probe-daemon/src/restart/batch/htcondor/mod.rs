@@ -124,6 +124,11 @@ impl Run<'_> {
         [self.store.image(number), self.store.archive(number), self.store.log_path()]
     }
 
+    /// By the sandbox's real path. The working directory may be another mount of it, into which nothing can be renamed.
+    fn in_sandbox(&self, name: &str) -> PathBuf {
+        self.store.folder().with_file_name(name)
+    }
+
     /// A checkpoint that cannot be used is an error: the sandbox may no longer be as the job first found it.
     fn resume(&mut self) -> Result<Running> {
         let store = self.store;
@@ -158,7 +163,7 @@ impl Run<'_> {
                 let is_checkpointed =
                     self.submission.transfers_on_eviction && self.checkpoint_and_kill(job);
                 let is_gentle = !is_checkpointed && !launch.ignore_term;
-                job.signal(if is_gentle { Signal::SIGTERM } else { Signal::SIGKILL });
+                job.signal_all(if is_gentle { Signal::SIGTERM } else { Signal::SIGKILL });
                 return Cause::Evicted { is_checkpointed };
             } else if self.warning.take() || last.elapsed() >= period {
                 if self.checkpoint_and_kill(job) {
@@ -178,7 +183,8 @@ impl Run<'_> {
     fn hand_over(&self, with_checkpoint: bool) -> Result<()> {
         let files = self.places(self.store.newest_first()[0]).into_iter().zip(TRANSFERRED);
         files.skip(if with_checkpoint { 0 } else { 2 }).try_for_each(|(place, name)| {
-            fs::rename(place, name).doing(format_args!("leave {name} for HTCondor"))
+            fs::rename(place, self.in_sandbox(name))
+                .doing(format_args!("leave {name} for HTCondor"))
         })
     }
 
@@ -198,7 +204,10 @@ impl Run<'_> {
             Cause::Ended => {
                 store.log(format_args!("ended with {status}"));
                 // Under this name it comes back with the job's output.
-                let _ = fs::rename(store.log_path(), format!("ckpt.{}.log", self.submission.id));
+                let _ = fs::rename(
+                    store.log_path(),
+                    self.in_sandbox(&format!("ckpt.{}.log", self.submission.id)),
+                );
                 let Some(taken) = status.code().filter(|it| [code, HOLD_CODE].contains(it)) else {
                     return Ok(status);
                 };
@@ -233,6 +242,7 @@ pub(crate) fn run(launch: &Launch, every: Option<Duration>) -> Result<Ending> {
             run.finish(cause, job.wait()?).map(Ending::Ended)
         }),
     };
+    run.workspace.restore_delivery_times();
     let _ = fs::remove_dir_all(store.folder());
     outcome
 }

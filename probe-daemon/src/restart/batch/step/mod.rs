@@ -1,5 +1,6 @@
 //! A step of a workflow. Its manager runs it again as a new job, so its checkpoints go by a key, not by a job's id.
 
+mod input;
 mod streams;
 mod time_limit;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
+use self::input::InputGuard;
 use self::streams::Streams;
 use self::time_limit::TimeLimit;
 use super::slurm;
@@ -79,6 +81,7 @@ fn lock(store: &Store, key: &str) -> Result<PathLock> {
 struct Attempt<'a> {
     store: &'a Store,
     workspace: Workspace,
+    input: InputGuard,
     streams: Streams,
     warning: Noted,
     termination: Noted,
@@ -121,11 +124,12 @@ impl Attempt<'_> {
         taken.map(|taken| then_kill.then(|| taken.signal(libc::SIGKILL))).is_ok()
     }
 
-    fn watch(&mut self, job: &Running, step: &Step, launch: &Launch) -> Cause {
+    fn watch(&mut self, job: &Running, step: &Step, launch: &Launch) -> Result<Cause> {
         let mut limit = slurm::Job::current().map(|job| TimeLimit::new(job, step.margin));
         let (mut last, mut cause) = (Instant::now(), Cause::Ended);
         while !job.has_ended_within(Duration::ZERO) {
             self.streams.pass_on(TICK);
+            self.input.check().inspect_err(|_| job.signal_all(Signal::SIGKILL))?;
             if cause != Cause::Ended {
                 // A job that is shutting down must not replace a good image.
                 continue;
@@ -133,11 +137,11 @@ impl Attempt<'_> {
                 let _ = self.store.write(ENDING, "yes");
                 cause = Cause::Terminated;
                 if !launch.ignore_term {
-                    job.signal(Signal::SIGTERM);
+                    job.signal_all(Signal::SIGTERM);
                 } else if self.checkpoint(job, true) {
                     cause = Cause::Checkpointed;
                 } else {
-                    job.signal(Signal::SIGKILL);
+                    job.signal_all(Signal::SIGKILL);
                 }
             } else if self.warning.take() || limit.as_mut().is_some_and(|it| it.is_near(self.store))
             {
@@ -150,7 +154,7 @@ impl Attempt<'_> {
                 last = Instant::now();
             }
         }
-        if cause == Cause::Ended && self.termination.take() { Cause::Terminated } else { cause }
+        Ok(if cause == Cause::Ended && self.termination.take() { Cause::Terminated } else { cause })
     }
 }
 
@@ -186,14 +190,15 @@ impl Step {
 
     fn run_in(&self, store: &Store, launch: &Launch) -> Result<Ending> {
         let workspace = Workspace::new(store, &launch.command, self.declared(store)?)?;
-        streams::check_input()?;
+        let input = InputGuard::new()?;
         let _lock = lock(store, &self.key)?;
         let (warning, termination) = (Noted::new(Signal::SIGUSR1)?, Noted::new(Signal::SIGTERM)?);
         let streams = Streams::open(store)?;
-        let mut attempt = Attempt { store, workspace, streams, warning, termination };
+        let mut attempt = Attempt { store, workspace, input, streams, warning, termination };
         let job = attempt.start(launch)?;
         let cause = attempt.watch(&job, self, launch);
         let status = job.wait()?;
+        let cause = cause?;
         attempt.streams.finish()?;
         store.log(format_args!("ended with {status}"));
         if cause == Cause::Ended && is_final(status) {

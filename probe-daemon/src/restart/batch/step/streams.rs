@@ -1,4 +1,4 @@
-//! The standard streams of a step, which are new in each attempt.
+//! The output streams of a step, which are new in each attempt.
 //!
 //! The step prints to pipes. The wrapper passes that on and keeps a copy, which a later attempt prints first.
 //! So whatever reads the last attempt's output gets all of it.
@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -17,31 +16,16 @@ use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::proc;
 
 const COPIES: [&str; 2] = ["stdout", "stderr"];
-/// `srun` closes an empty input a moment after its command has started.
-const INPUT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a process that the step has left behind may be silent before its output is given up.
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 64 << 10;
 
-fn is_readable<'a>(streams: impl Iterator<Item = BorrowedFd<'a>>, limit: Duration) -> bool {
+pub(super) fn is_readable<'a>(
+    streams: impl Iterator<Item = BorrowedFd<'a>>,
+    limit: Duration,
+) -> bool {
     let mut streams: Vec<_> = streams.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
     ppoll(&mut streams, Some(limit.into()), None).is_ok_and(|ready| ready > 0)
-}
-
-/// Refuses an input that another program feeds, since the next attempt would be fed from its beginning.
-pub(super) fn check_input() -> Result<()> {
-    let check = || {
-        let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let kind = input.metadata()?.file_type();
-        let is_fed = (kind.is_fifo() || kind.is_socket())
-            && !(is_readable([input.as_fd()].into_iter(), INPUT_TIMEOUT)
-                && input.read(&mut [0])? == 0);
-        let why = "it is a pipe, which a later attempt could not take up where this one left off; \
-                   put the whole pipeline under probe-job, as in `probe-job … sh -c 'a | b'`, \
-                   or add </dev/null";
-        if is_fed { Err(io::Error::other(why)) } else { Ok(()) }
-    };
-    check().doing("give the step its standard input")
 }
 
 struct Stream {

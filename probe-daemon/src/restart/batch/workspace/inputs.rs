@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,12 +64,19 @@ impl Input {
     }
 
     /// Takes the fresh copy at `path` for this input. It gets the old time, which the job may have seen.
-    pub fn adopt(&mut self, path: &Path) {
-        if Stamp::at(path) != Some(self.stamp) {
-            let _ = File::open(path).and_then(|file| file.set_modified(self.stamp.modified()));
+    /// Returns the time that it came with, if that was another.
+    pub fn adopt(&mut self, path: &Path) -> Option<SystemTime> {
+        let fresh = Stamp::at(path).filter(|&fresh| fresh != self.stamp);
+        if fresh.is_some() {
+            set_time(path, self.stamp.modified());
         }
         self.version = path.metadata().map_or(self.version, |file| Version::of(&file));
+        fresh.map(|fresh| fresh.modified())
     }
+}
+
+pub(super) fn set_time(path: &Path, time: SystemTime) {
+    let _ = File::open(path).and_then(|file| file.set_modified(time));
 }
 
 /// What in a command may be a file's name: its program, its arguments, and the words of a script among them.

@@ -14,6 +14,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,8 @@ struct Record {
     image: u64,
     /// The working directory, as the job knows it.
     folder: OsString,
+    /// Where it really is.
+    place: OsString,
     command: Vec<OsString>,
     inputs: Vec<(OsString, Input)>,
     /// How much the job had written to its standard output and error.
@@ -85,7 +88,9 @@ impl Saved {
 }
 
 pub(super) struct Workspace {
+    /// As the job knows it, and where it really is.
     folder: PathBuf,
+    place: PathBuf,
     command: Vec<OsString>,
     /// The files that the command names.
     named: Vec<PathBuf>,
@@ -93,6 +98,8 @@ pub(super) struct Workspace {
     /// The job's folder of checkpoints, and the files that the wrapper's output goes to.
     foreign: Vec<FileId>,
     inputs: Inputs,
+    /// The times with which inputs came, where the job is shown others.
+    delivery_times: Vec<(OsString, SystemTime)>,
     _alias: Option<Alias>,
 }
 
@@ -150,7 +157,9 @@ impl Workspace {
             named: inputs::names_in(command).iter().map(local).collect(),
             foreign: vec![FileId::of(&own), output, error],
             inputs: Inputs::new(),
+            delivery_times: Vec::new(),
             _alias: None,
+            place: folder.clone(),
             declared,
             folder,
         })
@@ -234,6 +243,7 @@ impl Workspace {
             let record = Record {
                 image: Reader::open(&store.image(number))?.lineage.id,
                 folder: self.folder.clone().into(),
+                place: self.place.clone().into(),
                 command: self.command.clone(),
                 inputs: self.inputs.clone().into_iter().collect(),
                 printed: printed()?,
@@ -258,8 +268,8 @@ impl Workspace {
 
     /// What has changed since the job of `saved` was started, if anything has.
     pub fn difference(&self, saved: &Saved) -> Result<Option<String>> {
-        let Record { folder, command, inputs, .. } = &saved.record;
-        let has_moved = self.folder != *folder;
+        let Record { folder, place, command, inputs, .. } = &saved.record;
+        let has_moved = self.place != *place;
         if has_moved && self.declared.sandbox.is_none() {
             return Ok(Some(format!("its working directory was {}", folder.display())));
         } else if self.command != *command {
@@ -294,7 +304,10 @@ impl Workspace {
         let mut unwanted = Vec::new();
         for (path, input) in &mut self.inputs {
             match input.source {
-                Source::Delivered => input.adopt(path.as_ref()),
+                Source::Delivered => {
+                    let time = input.adopt(path.as_ref());
+                    self.delivery_times.extend(time.map(|time| (path.clone(), time)));
+                }
                 Source::Consumed => unwanted.push(PathBuf::from(path)),
                 Source::Declared | Source::Named => {}
             }
@@ -336,6 +349,22 @@ impl Workspace {
         };
         std::env::set_current_dir(&self.folder).doing("enter the working directory")?;
         Ok(relocations)
+    }
+
+    /// Leaves the inputs that the job has not changed as they came. A scheduler would take one with another time for
+    /// an output, and copy it over the original.
+    pub fn restore_delivery_times(&self) {
+        for (path, time) in &self.delivery_times {
+            let file = Path::new(path).metadata().ok();
+            if self
+                .inputs
+                .get(path)
+                .zip(file)
+                .is_some_and(|(input, file)| input.is_untouched(&file))
+            {
+                inputs::set_time(path.as_ref(), *time);
+            }
+        }
     }
 
     /// Removes what the job has made or changed in a disposable sandbox, as far as that can be done.
