@@ -3,8 +3,10 @@
 pub mod history;
 pub mod hosts;
 pub mod link;
+pub(crate) mod prices;
 pub mod ranking;
 pub mod select;
+mod sheet;
 pub mod survey;
 pub mod text;
 

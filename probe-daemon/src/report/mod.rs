@@ -3,6 +3,7 @@
 //! The page has no script. `maud` escapes every text that it is given, so nothing in a probe becomes markup.
 
 mod certainty;
+mod costs;
 mod gains;
 mod sizes;
 mod timeline;
@@ -10,6 +11,7 @@ mod times;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::fleet::prices::Prices;
 use crate::image::CurvePoint;
 use crate::model::{Machine, Manifest};
 use crate::predict::Prediction;
@@ -45,6 +47,10 @@ pub struct Failure {
 
 impl Report<'_> {
     pub fn render(&self) -> String {
+        self.render_with(&Prices::default())
+    }
+
+    pub(crate) fn render_with(&self, prices: &Prices) -> String {
         let manifest = self.manifest;
         let mut targets: Vec<_> = self.targets.iter().collect();
         targets.sort_by(|a, b| {
@@ -65,6 +71,9 @@ impl Report<'_> {
                         }
                     }
                     (section("time", "How long will it take, and where?", times::render(self, &targets)))
+                    @if let Some(answer) = costs::render(&targets, prices) {
+                        (section("costs", "What does it cost?", answer))
+                    }
                     (section("certainty", "How sure is that?", certainty::render(self, &targets)))
                     (section("timeline", "What does the program do over time?", timeline::render(manifest)))
                     (section("gains", "Which phases gain or lose on each machine?", gains::render(self, &targets)))

@@ -2,6 +2,7 @@
 
 mod history;
 mod hosts;
+mod prices;
 mod schedulers;
 mod select;
 mod slow_link;

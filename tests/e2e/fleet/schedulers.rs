@@ -86,6 +86,35 @@ fn descendant_named_probe(mut pid: u32) -> Pid {
     Pid::from_raw(pid.cast_signed())
 }
 
+/// The results of the survey before are reused.
+fn assert_prices_show(cluster: &Cluster) {
+    let path = |name| cluster.folder.path().join(name);
+    fs::write(path("prices.csv"), "node,price_per_hour\nn1,$3600\nn2,$0\n").unwrap();
+    let printed = |words: &str| text(&succeed(&mut cluster.run("user", words)).stdout);
+    let survey = |form| {
+        printed(&format!(
+            "./probe survey lookups.probe --slurm --prices prices.csv{form} -- --comment=a;b"
+        ))
+    };
+    let document: serde_json::Value = serde_json::from_str(&survey(" --json")).unwrap();
+    let nodes = document["probes"][0]["nodes"].as_array().unwrap();
+    let dear = nodes.iter().find(|node| node["node"] == "n1").unwrap();
+    let [cost, seconds] = ["cost", "predicted_seconds"].map(|key| dear[key].as_f64().unwrap());
+    assert!((cost / seconds - 1.0).abs() < 1e-9, "{dear:#}");
+    assert!(survey("").contains("cost of a run  $"));
+    for (form, file) in [(" --json", "survey.json"), (" --csv", "survey.csv")] {
+        fs::write(path(file), survey(form)).unwrap();
+        let select = format!("./probe select {file} --cheapest --print slurm");
+        let chosen = succeed(&mut cluster.run("user", &select));
+        assert_eq!(text(&chosen.stdout), "n2\n");
+        assert!(!text(&chosen.stderr).contains("ignoring"), "{}", text(&chosen.stderr));
+    }
+    printed("./probe report lookups.probe --no-run --prices prices.csv -o page.html");
+    let page = fs::read_to_string(path("page.html")).unwrap();
+    assert!(page.contains("<strong>$0.00</strong> on n2, the cheapest of 2"));
+    assert!(page.contains("title=\"n1\" style=\"left:90.91%"));
+}
+
 #[test]
 fn slurm_runs_one_job_on_each_node_and_an_interrupt_removes_them() {
     require!(is_root() && installed("sbatch"), "root and Slurm");
@@ -94,6 +123,8 @@ fn slurm_runs_one_job_on_each_node_and_an_interrupt_removes_them() {
     assert_eq!(ranked(&survey), ["n1", "n2", "n3"], "{survey:#}");
     let select = "./probe select lookups.probe --tasks 3000 --print slurm";
     assert_eq!(text(&succeed(&mut cluster.run("user", select)).stdout), "n[1-3]\n");
+
+    assert_prices_show(&cluster);
 
     let refused = cluster.survey("--nodes n2 -- --constraint=absent").output().unwrap();
     let refused = serde_json::from_slice(&refused.stdout).unwrap();

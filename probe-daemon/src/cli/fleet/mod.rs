@@ -1,5 +1,6 @@
 //! Commands for many machines: `survey`, `select` and `history`.
 
+mod costs;
 mod history;
 mod ranking;
 mod select;
@@ -17,6 +18,7 @@ use super::output;
 use super::watch::parse_time;
 use crate::events::Subscriber;
 use crate::fleet;
+use crate::fleet::prices::Prices;
 
 /// No time that these commands take is longer.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -53,6 +55,24 @@ pub struct HistoryFile {
 impl HistoryFile {
     pub fn path(&self) -> Result<PathBuf, fleet::history::Error> {
         self.history.clone().map_or_else(fleet::history::default_path, Ok)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PricesFile {
+    /// CSV with the columns node and price_per_hour, and optionally cores
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+}
+
+impl PricesFile {
+    /// Without a file, there are none.
+    pub(crate) fn read(&self, events: &dyn Subscriber) -> Result<Prices, fleet::select::Error> {
+        self.prices.as_deref().map_or(Ok(Prices::default()), |path| Prices::read(path, events))
+    }
+
+    pub fn path(&self) -> Option<&PathBuf> {
+        self.prices.as_ref()
     }
 }
 

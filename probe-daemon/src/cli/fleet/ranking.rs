@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::costs;
 use super::table::Table;
 use crate::cli::output::one_line;
+use crate::fleet::prices::{PRICE, Prices};
 use crate::fleet::survey::{Ranked, Ranking, Summary, Survey};
 use crate::fleet::{hosts, text};
 use crate::predict::text::seconds;
@@ -41,16 +43,27 @@ pub fn quality(result: &Summary) -> String {
     format!("{:.0} %", result.quality.floor())
 }
 
-pub fn csv(survey: &Survey) -> std::io::Result<String> {
+pub fn json(survey: &Survey, prices: &Prices) -> serde_json::Result<serde_json::Value> {
+    let mut document = serde_json::to_value(survey)?;
+    let rankings = document["probes"].as_array_mut().into_iter().flatten();
+    for node in rankings.filter_map(|ranking| ranking["nodes"].as_array_mut()).flatten() {
+        costs::add_to_json(node, "predicted_seconds", prices);
+    }
+    Ok(document)
+}
+
+pub fn csv(survey: &Survey, prices: &Prices) -> std::io::Result<String> {
     let header = [&["label", "rank", "tied"][..], &RESULT_COLUMNS, &["slots", "reused", "error"]];
-    let header = header.concat();
+    let header = [&header.concat()[..], &[PRICE, "cost"]].concat();
     let mut rows = vec![header.iter().map(|&name| name.to_owned()).collect()];
     for Ranking { label, nodes, failed, .. } in &survey.probes {
-        for Ranked { rank, tied, slots, reused, result, .. } in nodes {
+        for node @ Ranked { rank, tied, slots, reused, result, .. } in nodes {
             let before = [label.clone(), rank.to_string(), tied.to_string()];
             let slots = slots.map(|slots| slots.to_string()).unwrap_or_default();
             let after = [slots, reused.to_string(), String::new()];
-            rows.push([&before[..], &result_cells(result), &after].concat());
+            let money = [prices.per_hour(result.node.as_str()), costs::cost(node, prices)];
+            let money = money.map(|amount| amount.map(|it| it.to_string()).unwrap_or_default());
+            rows.push([&before[..], &result_cells(result), &after, &money].concat());
         }
         for failed in failed {
             let cell = |&column: &&str| match column {
@@ -66,11 +79,14 @@ pub fn csv(survey: &Survey) -> std::io::Result<String> {
     text::to_csv(&rows)
 }
 
-pub fn text(survey: &Survey) -> Result<String, std::fmt::Error> {
+pub fn text(survey: &Survey, prices: &Prices) -> Result<String, std::fmt::Error> {
     let mut page = String::new();
     for ranking in &survey.probes {
         let (label, origin) = (one_line(&ranking.label), seconds(ranking.origin_seconds));
-        writeln!(page, "{label}: {origin} at the origin\n\n{}", table(ranking))?;
+        writeln!(page, "{label}: {origin} at the origin\n\n{}", table(ranking, prices))?;
+        if let Some(plot) = costs::plot(ranking, prices) {
+            writeln!(page, "{plot}")?;
+        }
         let warnings = warnings(ranking);
         if !warnings.is_empty() {
             writeln!(page, "{}\n", warnings.join("\n"))?;
@@ -86,7 +102,7 @@ pub fn text(survey: &Survey) -> Result<String, std::fmt::Error> {
     Ok(page)
 }
 
-fn table(ranking: &Ranking) -> Table {
+fn table(ranking: &Ranking, prices: &Prices) -> Table {
     let mut table = Table::new(&[
         ">rank",
         "node",
@@ -95,9 +111,13 @@ fn table(ranking: &Ranking) -> Table {
         ">95 % interval",
         ">speed",
         ">quality",
+        ">cost?",
+        "mark?",
         "",
     ]);
-    for Ranked { rank, tied, reused, result, .. } in &ranking.nodes {
+    for (row, node @ Ranked { rank, tied, reused, result, .. }) in ranking.nodes.iter().enumerate()
+    {
+        let cost = costs::cost(node, prices);
         let note = match (reused, result.partial) {
             (true, _) => format!("measured {}", result.measured_at),
             (_, true) => "part of the probe".into(),
@@ -111,6 +131,8 @@ fn table(ranking: &Ranking) -> Table {
             &interval(result.interval_seconds),
             &format_args!("{:.2}x", result.speed),
             &quality(result),
+            &cost.map(|cost| prices.money(cost)).unwrap_or_default(),
+            &String::from_iter(cost.map(|_| costs::mark(row))),
             &note,
         ]);
     }

@@ -4,22 +4,30 @@ use std::fmt::Write;
 use std::fs::File;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use serde_json::{Value, json};
 
 use super::ranking::interval;
 use super::table::Table;
-use super::{HistoryFile, digest_of_file};
+use super::{HistoryFile, PricesFile, costs, digest_of_file, positive_duration};
 use crate::cli::output;
 use crate::events::Subscriber;
 use crate::fleet::history::History;
-use crate::fleet::select::{self, Fleet, Job, MAX_TASKS, Selection, export, input, site};
+use crate::fleet::hosts;
+use crate::fleet::prices::Prices;
+use crate::fleet::select::bill::Bill;
+use crate::fleet::select::{
+    self, Fleet, Job, MAX_TASKS, Selection, Used, cheapest, export, input, site,
+};
 use crate::image::{self, Size};
 use crate::predict::text::{percent, seconds};
 
-/// Choose the workers for a master/worker job
+/// Choose the fastest or the cheapest nodes, for one run or for a master/worker job
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
+    probe select sim.probe --prices prices.csv --cheapest --within 6h\n  \
     probe select sim.probe --tasks 5000 --bytes-per-task 2M --links site.toml --min-efficiency 80\n  \
     probe survey sim.probe --slurm --json | probe select - --tasks 5000 --print slurm")]
 pub struct Select {
@@ -30,7 +38,7 @@ pub struct Select {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     label: Option<String>,
     /// The number of tasks in the job
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_TASKS))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u64).range(1..=MAX_TASKS))]
     tasks: u64,
     /// The number of tasks that the recorded program did
     #[arg(long, value_name = "N", default_value = "1")]
@@ -47,6 +55,14 @@ pub struct Select {
     /// The least efficiency to accept: best possible time over predicted time
     #[arg(long, value_name = "PCT", default_value = "0", value_parser = percentage)]
     min_efficiency: f64,
+    #[command(flatten)]
+    prices: PricesFile,
+    /// Choose by cost, not by time
+    #[arg(long, conflicts_with = "min_efficiency")]
+    cheapest: bool,
+    /// The job must end within this time, as in 6h, even at the high end of its interval
+    #[arg(long, value_name = "TIME", requires = "cheapest", value_parser = positive_duration)]
+    within: Option<Duration>,
     /// Print only the chosen nodes, for another program
     #[arg(long, value_name = "FORMAT")]
     print: Option<Format>,
@@ -82,7 +98,8 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 impl Select {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
-        let mut fleet = self.fleet()?;
+        let (mut fleet, mut prices) = self.fleet(events)?;
+        prices.overlay(self.prices.read(events)?);
         if let Some(path) = &self.links {
             for cluster in site::apply(path, &mut fleet)? {
                 events.notice(format!("no node of the cluster {cluster:?} has a prediction"));
@@ -95,21 +112,31 @@ impl Select {
             slots: self.slots.get(),
             min_efficiency: self.min_efficiency,
         };
-        let selection = select::select(&fleet, &job)?;
+        let selection = if self.cheapest {
+            cheapest::select(&fleet, &job, &prices, self.within.map(|time| time.as_secs_f64()))?
+        } else {
+            select::select(&fleet, &job)?
+        };
+        doubts(&selection, &prices).for_each(|doubt| events.notice(doubt));
+        let bill = Bill::of(&selection, &fleet, &prices);
+        if let Some(bill) = bill.as_ref().filter(|_| self.print.is_some()) {
+            events.notice(format!("these nodes cost {}", cost_in_words(bill, &prices)));
+        }
         match self.print {
             Some(Format::Slurm) => output::print(export::slurm_node_list(&selection)),
             Some(Format::GridEngine) => output::print(export::grid_engine_request(&selection)),
             Some(Format::Mpi) => output::print(export::mpi_host_file(&selection)),
             Some(Format::Mpich) => output::print(export::mpich_host_file(&selection)),
-            None if self.json => output::print_json(&selection),
-            None => output::print(text(&selection)?),
+            None if self.json => output::print_json(&document(&selection, bill, &prices)?),
+            None => output::print(text(&selection, bill, &prices)?),
         }
     }
 
-    fn fleet(&self) -> anyhow::Result<Fleet> {
+    fn fleet(&self, events: &dyn Subscriber) -> anyhow::Result<(Fleet, Prices)> {
         let label = self.label.as_deref();
         if let Some(path) = self.predictions.as_deref().filter(|path| !is_probe(path)) {
-            return self.with_measured_links(input::read(path, label)?);
+            let (fleet, prices) = input::read_with_prices(path, label, events)?;
+            return Ok((self.with_measured_links(fleet)?, prices));
         }
         let history = History::open(&self.history.path()?)?;
         let probe = match &self.predictions {
@@ -123,7 +150,11 @@ impl Select {
             !records.is_empty(),
             "the history has no result for that probe; survey with it first"
         );
-        Ok(input::from_history(&records, history.links()?))
+        let mut prices = Prices::default();
+        records
+            .iter()
+            .for_each(|it| prices.set_cores(it.node.as_str(), it.prediction.target.cores));
+        Ok((input::from_history(&records, history.links()?), prices))
     }
 
     /// CSV names no links, so those that the job needs are looked for in the history.
@@ -149,22 +180,76 @@ fn is_probe(path: &Path) -> bool {
     path.is_file() && File::open(path).is_ok_and(opens)
 }
 
-fn text(selection: &Selection) -> Result<String, std::fmt::Error> {
+/// What may make the answer wrong, or leaves it without a cost.
+fn doubts(selection: &Selection, prices: &Prices) -> impl Iterator<Item = String> {
+    let nodes = |holds: &dyn Fn(&Used) -> bool| {
+        let nodes = selection.used.iter().filter(|used| holds(used)).map(|used| used.node.as_str());
+        Some(hosts::compress(nodes)).filter(|list| !list.is_empty())
+    };
+    let crowded = nodes(&|used| {
+        prices.cores(used.node.as_str()).is_some_and(|cores| used.slots > cores.into())
+    });
+    let unpriced =
+        nodes(&|used| !prices.is_empty() && prices.per_hour(used.node.as_str()).is_none());
+    let doubts = [
+        crowded.map(|nodes| {
+            format!("{nodes}: more slots than cores, so tasks will slow each other, which the answer does not allow for")
+        }),
+        unpriced.map(|nodes| format!("{nodes}: no price, so the cost is unknown")),
+    ];
+    doubts.into_iter().flatten()
+}
+
+fn cost_in_words(bill: &Bill, prices: &Prices) -> String {
+    let [cost, low, high] =
+        [bill.cost, bill.interval[0], bill.interval[1]].map(|it| prices.money(it));
+    format!("{cost} ({low} to {high})")
+}
+
+fn document(
+    selection: &Selection,
+    bill: Option<Bill>,
+    prices: &Prices,
+) -> serde_json::Result<Value> {
+    let mut document = serde_json::to_value(selection)?;
+    document["cost"] = json!(bill.as_ref().map(|bill| bill.cost));
+    document["cost_interval"] = json!(bill.map(|bill| bill.interval));
+    let used = document["used"].as_array_mut().into_iter().flatten();
+    used.for_each(|node| costs::add_to_json(node, "finish_seconds", prices));
+    Ok(document)
+}
+
+fn text(
+    selection: &Selection,
+    bill: Option<Bill>,
+    prices: &Prices,
+) -> Result<String, std::fmt::Error> {
     let Selection { used, discarded, .. } = selection;
     let mut page = String::new();
+    let cost = bill.map(|bill| format!("Cost: {}\n", cost_in_words(&bill, prices)));
     writeln!(
         page,
-        "Use {} of {} nodes.\nFinish: {} ({})\nEfficiency: {}, against a best possible {}\n",
+        "Use {} of {} nodes.\nFinish: {} ({})\n{}Efficiency: {}, against a best possible {}\n",
         used.len(),
         used.len() + discarded.len(),
         seconds(selection.finish_seconds),
         interval(selection.interval_seconds),
+        cost.unwrap_or_default(),
         percent(selection.efficiency / 100.0),
         seconds(selection.best_possible_seconds),
     )?;
-    let mut table =
-        Table::new(&["use", "cluster", ">slots", ">per task", ">tasks", ">share", ">done at"]);
+    let mut table = Table::new(&[
+        "use",
+        "cluster",
+        ">slots",
+        ">per task",
+        ">tasks",
+        ">share",
+        ">done at",
+        ">cost?",
+    ]);
     for node in used {
+        let cost = prices.cost(node.node.as_str(), node.finish_seconds);
         table.row([
             &node.node,
             &node.cluster,
@@ -173,6 +258,7 @@ fn text(selection: &Selection) -> Result<String, std::fmt::Error> {
             &node.tasks,
             &percent(node.share),
             &seconds(node.finish_seconds),
+            &cost.map(|cost| prices.money(cost)).unwrap_or_default(),
         ]);
     }
     write!(page, "{table}")?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::{HistoryFile, duration, positive_duration, ranking};
+use super::{HistoryFile, PricesFile, duration, positive_duration, ranking};
 use crate::cli::{Status, output};
 use crate::events::{Event, Subscriber};
 use crate::fleet::history::History;
@@ -63,6 +63,8 @@ pub struct Survey {
     cache_dir: Option<String>,
     #[command(flatten)]
     history: HistoryFile,
+    #[command(flatten)]
+    prices: PricesFile,
     #[command(flatten)]
     ssh: SshOptions,
     #[command(flatten)]
@@ -134,6 +136,7 @@ impl Survey {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
         let access = self.access()?;
         let probes = self.probes()?;
+        let prices = self.prices.read(events)?;
         let history = History::create(&self.history.path()?)?;
         let options = Options {
             deadline: self
@@ -148,9 +151,9 @@ impl Survey {
         let events = Interruptible::new(events).context("cannot handle signals")?;
         let survey = survey::survey_through(&probes, &access, &options, &history, &events)?;
         match (self.json, self.csv) {
-            (true, _) => output::print_json(&survey)?,
-            (_, true) => output::print(ranking::csv(&survey)?)?,
-            _ => output::print(ranking::text(&survey)?)?,
+            (true, _) => output::print_json(&ranking::json(&survey, &prices)?)?,
+            (_, true) => output::print(ranking::csv(&survey, &prices)?)?,
+            _ => output::print(ranking::text(&survey, &prices)?)?,
         }
         ensure!(!events.cancelled(), "interrupted; the results so far are in the history");
         let Some(empty) = survey.probes.iter().find(|ranking| ranking.nodes.is_empty()) else {

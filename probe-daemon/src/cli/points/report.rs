@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use super::outputs::Batch;
 use crate::arch::level::TargetCpu;
 use crate::cli::files::{cannot_read, open_probe};
-use crate::cli::fleet::{HistoryFile, digest_of_file};
+use crate::cli::fleet::{HistoryFile, PricesFile, digest_of_file};
 use crate::cli::watch::parse_time;
 use crate::events::Subscriber;
 use crate::fleet::history::History;
+use crate::fleet::prices::Prices;
 use crate::fleet::survey::Survey;
 use crate::fleet::text;
 use crate::model::{Manifest, Measurement};
@@ -43,6 +44,8 @@ pub struct Args {
     survey: Vec<PathBuf>,
     #[command(flatten)]
     history: HistoryFile,
+    #[command(flatten)]
+    prices: PricesFile,
 }
 
 /// The machines that the page compares.
@@ -50,6 +53,7 @@ pub struct Args {
 struct Machines {
     targets: Vec<Target>,
     failures: Vec<Failure>,
+    prices: Prices,
 }
 
 impl Args {
@@ -57,6 +61,7 @@ impl Args {
         let mut reader = open_probe(&self.probe)?;
         let (mut manifest, mut curve) = (reader.manifest().clone(), reader.curve());
         let mut machines = self.surveyed()?;
+        machines.prices.overlay(self.prices.read(events)?);
         let arrived = if self.no_run {
             let mut windows = std::iter::from_fn(|| reader.next_window().transpose());
             let count = windows.try_fold(0, |count, window| window.map(|_| count + 1));
@@ -90,11 +95,17 @@ impl Args {
         }
 
         let file = self.probe.file_name().unwrap_or_default().to_string_lossy();
-        let Machines { targets, failures } = &machines;
-        let page =
-            Report { file: &file, manifest: &manifest, curve: &curve, targets, failures }.render();
+        let Machines { targets, failures, prices } = &machines;
+        let page = Report { file: &file, manifest: &manifest, curve: &curve, targets, failures }
+            .render_with(prices);
         let history = self.history.path().ok();
-        let inputs = self.survey.iter().chain([&self.probe]).chain(&history).map(PathBuf::as_path);
+        let inputs = self
+            .survey
+            .iter()
+            .chain([&self.probe])
+            .chain(&history)
+            .chain(self.prices.path())
+            .map(PathBuf::as_path);
         Batch::of(&self.output, page).write(&inputs.collect::<Vec<_>>())?;
         events.notice(format!("wrote {}", self.output.display()));
         Ok(())
@@ -160,7 +171,9 @@ impl Machines {
 
     fn add_survey(&mut self, path: &Path, digest: &str) -> Result<()> {
         const FOREIGN: &str = "it is not the output of `probe survey --json`";
-        let survey: Survey = serde_json::from_str(&text::read(path)?).context(FOREIGN)?;
+        let document = text::read(path)?;
+        let survey: Survey = serde_json::from_str(&document).context(FOREIGN)?;
+        self.prices.overlay(Prices::in_survey(&document));
         let ranking = survey.probes.into_iter().find(|ranking| ranking.probe == digest);
         let ranking =
             ranking.context("it is a survey of another probe; survey with this very file")?;

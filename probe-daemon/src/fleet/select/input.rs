@@ -4,25 +4,53 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::{Error, Fleet, Node};
+use crate::events::{Silent, Subscriber};
 use crate::fleet::history::Record;
 use crate::fleet::hosts::NodeName;
 use crate::fleet::link::Link;
+use crate::fleet::prices::{PRICE, Prices};
+use crate::fleet::sheet::{Row, Sheet};
 use crate::fleet::survey::{Summary, Survey};
 use crate::fleet::text;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
-const MAX_SLOTS: f64 = 1e6;
+const COLUMNS: [&str; 8] = [
+    "node",
+    "predicted_seconds",
+    "low_seconds",
+    "high_seconds",
+    "cluster",
+    "slots",
+    "cores",
+    PRICE,
+];
+/// The rest of what `survey --csv` and `history --csv` print.
+#[rustfmt::skip]
+const OWN_COLUMNS: &[&str] = &[
+    "label", "probe", "rank", "tied", "cpu", "speed", "quality", "partial", "measured_at", "warnings",
+    "reused", "error", "cost", "slower_than_itself", "slower_than_twins",
+];
 /// The range of a believable time, in seconds.
 const TIMES: std::ops::RangeInclusive<f64> = 1e-9..=1e12;
 
 /// Reads JSON or CSV from a file, or from stdin for `-`. `label` picks one probe's predictions out of several.
 pub fn read(path: &Path, label: Option<&str>) -> Result<Fleet, Error> {
-    let parse = |text: String| match text.trim_start().starts_with('{') {
-        true => from_json(&text, label),
-        false => from_csv(&text, label),
+    read_with_prices(path, label, &Silent).map(|(fleet, _)| fleet)
+}
+
+pub(crate) fn read_with_prices(
+    path: &Path,
+    label: Option<&str>,
+    events: &dyn Subscriber,
+) -> Result<(Fleet, Prices), Error> {
+    let parse = |text: String| {
+        let (fleet, prices) = match text.trim_start().starts_with('{') {
+            true => (from_json(&text, label)?, Prices::in_survey(&text)),
+            false => from_csv(&text, label, events)?,
+        };
+        Ok((checked(fleet)?, prices))
     };
-    let fleet = text::read(path).map_err(|error| error.to_string()).and_then(parse);
-    fleet.and_then(checked).map_err(|cause| Error::File { path: path.into(), cause })
+    let text = text::read(path).map_err(|error| error.to_string());
+    text.and_then(parse).map_err(|cause| Error::File { path: path.into(), cause })
 }
 
 /// `records` hold one result for each node.
@@ -73,98 +101,50 @@ fn from_json(text: &str, label: Option<&str>) -> Result<Fleet, String> {
     })
 }
 
-fn from_csv(text: &str, label: Option<&str>) -> Result<Fleet, String> {
-    let (mut rows, header) = SEPARATORS.iter().find_map(|&s| table(text, s)).ok_or(
+fn from_csv(
+    text: &str,
+    label: Option<&str>,
+    events: &dyn Subscriber,
+) -> Result<(Fleet, Prices), String> {
+    let sheet = Sheet::find(text, &COLUMNS[..2]).ok_or(
         "it is neither a probe, a survey's JSON, nor CSV with the columns node and predicted_seconds",
     )?;
-    let mut fleet = Fleet::default();
-    for cells in rows.records() {
-        let cells = cells.map_err(|error| error.to_string())?;
-        let row = Row { header: &header, cells: &cells };
-        if cells.iter().all(str::is_empty)
-            || label.is_some_and(|label| row.text("label") != Some(label))
-        {
-            continue;
-        }
-        let line = cells.position().map_or(0, csv::Position::line);
-        row.add_to(&mut fleet).map_err(|cause| format!("line {line}: {cause}"))?;
-    }
-    Ok(fleet)
-}
-
-/// The rows below the header, and the header's names, if `separator` yields one.
-fn table(text: &str, separator: u8) -> Option<(csv::Reader<&[u8]>, Vec<String>)> {
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .comment(Some(text::COMMENT))
-        .from_reader(text.as_bytes());
-    let names = |row: csv::StringRecord| -> Vec<_> {
-        row.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect()
-    };
-    let header = reader.records().map_while(Result::ok).map(names).find(|names| {
-        ["node", "predicted_seconds"].iter().all(|needed| names.iter().any(|name| name == needed))
-    })?;
-    Some((reader, header))
-}
-
-struct Row<'a> {
-    header: &'a [String],
-    cells: &'a csv::StringRecord,
-}
-
-impl Row<'_> {
-    /// Without the apostrophe that keeps a spreadsheet from taking it for a formula.
-    fn text(&self, column: &str) -> Option<&str> {
-        let cell = self.cells.get(self.header.iter().position(|name| name == column)?)?;
-        let bare = cell.strip_prefix('\'').filter(|bare| bare.starts_with(text::FORMULA_STARTS));
-        bare.or(Some(cell)).filter(|cell| !cell.is_empty())
-    }
-
-    fn number(&self, column: &str) -> Result<Option<f64>, String> {
-        let parse = |cell: &str| {
-            let number = cell.parse().ok().filter(|number: &f64| number.is_finite());
-            number.ok_or_else(|| {
-                format!("{column} is {cell:?}; write a plain number, such as 1234.5")
-            })
-        };
-        self.text(column).map(parse).transpose()
-    }
-
-    fn add_to(&self, fleet: &mut Fleet) -> Result<(), String> {
-        if self.cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
-            return Err("it has more cells than the header; write numbers as 1234.5".into());
-        }
-        let name = self.text("node").ok_or("it names no node")?.to_owned();
-        if name.eq_ignore_ascii_case("total") {
-            return Err("it looks like a row of totals; remove it".into());
-        }
-        let name = NodeName::try_from(name).map_err(|error| error.to_string())?;
-        let Some(seconds) = self.number("predicted_seconds")? else {
-            fleet.unmeasured.push((name, self.text("error").unwrap_or("its cell is empty").into()));
+    sheet.unknown_columns(&COLUMNS, OWN_COLUMNS).into_iter().for_each(|words| events.notice(words));
+    let (mut fleet, mut prices) = (Fleet::default(), Prices::default());
+    sheet.each_row(|row| {
+        if label.is_some_and(|label| row.text("label") != Some(label)) {
             return Ok(());
-        };
-        let slots = self.number("slots")?;
-        if slots.is_some_and(|slots| slots.fract() != 0.0 || !(1.0..=MAX_SLOTS).contains(&slots)) {
-            return Err("slots must be a whole number from 1".into());
         }
-        let end = |column| Ok::<_, String>(self.number(column)?.unwrap_or(seconds));
-        fleet.nodes.push(Node {
-            cluster: self.text("cluster").unwrap_or(name.host()).into(),
-            name,
-            slots: slots.map(|slots| slots as u32),
-            seconds,
-            interval_seconds: [end("low_seconds")?, end("high_seconds")?],
-        });
-        Ok(())
-    }
+        let name = NodeName::try_from(row.node()?.to_owned()).map_err(|error| error.to_string())?;
+        prices.add_row(name.host(), row)?;
+        add_row(&mut fleet, name, row)
+    })?;
+    Ok((fleet, prices))
+}
+
+fn add_row(fleet: &mut Fleet, name: NodeName, row: &Row) -> Result<(), String> {
+    let Some(seconds) = row.number("predicted_seconds")? else {
+        fleet.unmeasured.push((name, row.text("error").unwrap_or("its cell is empty").into()));
+        return Ok(());
+    };
+    let end = |column| Ok::<_, String>(row.number(column)?.unwrap_or(seconds));
+    fleet.nodes.push(Node {
+        cluster: row.text("cluster").unwrap_or(name.host()).into(),
+        name,
+        slots: row.count("slots")?,
+        seconds,
+        interval_seconds: [end("low_seconds")?, end("high_seconds")?],
+    });
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn from_csv(text: &str, label: Option<&str>) -> Result<Fleet, String> {
+        super::from_csv(text, label, &Silent).map(|(fleet, _)| fleet)
+    }
 
     #[test]
     fn csv_reads_the_same_however_it_is_saved() {

@@ -1,5 +1,7 @@
 //! Chooses the workers of a master/worker job. The choice itself is pure; [`input`] and [`site`] read files for it.
 
+pub(crate) mod bill;
+pub(crate) mod cheapest;
 pub mod export;
 pub mod input;
 mod schedule;
@@ -140,18 +142,21 @@ pub fn select(fleet: &Fleet, job: &Job) -> Result<Selection, Error> {
         .discarded
         .iter()
         .map(|&(index, cause)| explain(&fleet.nodes[index], &workers[index], cause, &plan, job));
-    let unmeasured = fleet.unmeasured.iter().map(|(node, why)| Discarded {
-        node: node.clone(),
-        cause: Cause::Unmeasured,
-        reason: format!("it has no prediction: {why}"),
-    });
     Ok(Selection {
         finish_seconds: plan.finish,
         interval_seconds: [low.min(plan.finish), high.max(plan.finish)],
         best_possible_seconds: plan.best_possible,
         efficiency: 100.0 * plan.efficiency(),
         used: used.collect(),
-        discarded: discarded.chain(unmeasured).collect(),
+        discarded: discarded.chain(unmeasured(fleet)).collect(),
+    })
+}
+
+fn unmeasured(fleet: &Fleet) -> impl Iterator<Item = Discarded> {
+    fleet.unmeasured.iter().map(|(node, why)| Discarded {
+        node: node.clone(),
+        cause: Cause::Unmeasured,
+        reason: format!("it has no prediction: {why}"),
     })
 }
 

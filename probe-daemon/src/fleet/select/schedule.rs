@@ -134,7 +134,7 @@ fn queueing(workers: &[&Worker]) -> f64 {
 }
 
 /// Brackets the moment at which `holds` turns true. It is false at 0 and true at `high`.
-fn bisect(mut high: f64, holds: impl Fn(f64) -> bool) -> (f64, f64) {
+pub fn bisect(mut high: f64, holds: impl Fn(f64) -> bool) -> (f64, f64) {
     let mut low = 0.0;
     for _ in 0..BISECTIONS {
         let middle = f64::midpoint(low, high);
