@@ -17,11 +17,18 @@ use super::state::signals::Signals;
 use super::state::system_v;
 use super::state::thread::Thread;
 use super::state::timers::Timers;
+use crate::arch::level::Level;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     /// The instruction-set extensions that its programs may have chosen to use.
     pub cpu_features: Vec<String>,
+    /// The level that they were held to, which spares it the features above.
+    #[serde(default)]
+    pub cpu_level: Option<Level>,
+    /// The size of the processor's XSAVE area.
+    #[serde(default)]
+    pub register_bytes: Option<u64>,
     pub clocks: Clocks,
     /// Parents come before their children.
     pub members: Vec<Member>,

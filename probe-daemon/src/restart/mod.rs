@@ -33,6 +33,7 @@ pub(crate) use marker::{Marker, VARIABLE as MARKER_VARIABLE};
 pub use paths::Relocation;
 pub(crate) use rebuild::{Extent, check};
 pub use rebuild::{Ready, RestartOptions, Restarted, restart};
+pub(crate) use state::cpu::LEVEL_VARIABLE;
 pub use state::identity::Leadership;
 
 /// A job's descriptors may have any number below the hard limit.

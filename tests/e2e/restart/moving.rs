@@ -138,3 +138,33 @@ fn lazy_binding_gets_room_for_a_processor_with_more_registers() {
     assert_eq!(sandbox.finish(sandbox.restart("image")), "too little\n");
     assert_eq!(sandbox.finish(restart_without(&sandbox, "same-registers", "image")), "enough\n");
 }
+
+#[test]
+fn a_job_that_is_held_to_a_level_restarts_on_any_processor_of_that_level() {
+    if !is_x86_feature_detected!("avx2") || !is_x86_feature_detected!("xsavec") {
+        skip!("this processor has no AVX2 and XSAVEC to do without");
+    }
+    let haswell = "xsavec,adx,sha";
+    let nehalem = &*format!("{haswell},xsave,avx,avx2,fma,lzcnt");
+    let cases = [
+        ("", "", haswell, "1 1 1\n"),
+        ("--level v3", haswell, nehalem, "1 1 0\n"),
+        ("--level x86-64-v2", nehalem, "sse4.2", "0 0 0\n"),
+    ];
+    for (level, spared, needed, used) in cases {
+        let sandbox = Sandbox::new();
+        let shows = sandbox.bring(&program("restart/jobs/shows_features"));
+        let job = sandbox.start(&format!("{level} {shows}"));
+        if super::state::is_skipped(&sandbox, "shows_features") {
+            return;
+        }
+        sandbox.checkpoint_and_kill(job, "image");
+        // The level outlasts a restart.
+        sandbox.checkpoint_and_kill(sandbox.restart("image"), "image");
+        let mut refused = sandbox.command("./probe restart image");
+        let said = fail(refused.env("PROBE_FAULT_WITHOUT", needed), 1);
+        assert!(said.contains("which the job may have chosen to use"), "{said}");
+        assert_eq!(sandbox.finish(restart_without(&sandbox, spared, "image")), used);
+        assert_eq!(sandbox.read("said").contains("would die of SIGILL"), !spared.is_empty());
+    }
+}

@@ -180,3 +180,14 @@ fn what_a_later_attempt_could_not_take_up_is_refused_at_once() {
     }
     succeed(&mut sandbox.script("sh", "sleep 0.2 | bin/probe-job --key step cat"));
 }
+
+#[test]
+fn a_step_that_is_held_to_a_level_goes_on_where_a_higher_feature_is_missing() {
+    let sandbox = workflow();
+    let step = format!("--level v2 {STEP}");
+    checkpoint(&sandbox, attempt(&sandbox, &mut wrapper(&sandbox, &step)));
+    let job = attempt(&sandbox, wrapper(&sandbox, &step).env("PROBE_FAULT_WITHOUT", "avx,avx2"));
+    assert_counted(&sandbox.finish(job));
+    let warned = log(&sandbox).contains("the job was held to x86-64-v2");
+    assert!(log(&sandbox).contains("restarted from") && warned == is_x86_feature_detected!("avx"));
+}

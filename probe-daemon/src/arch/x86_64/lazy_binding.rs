@@ -33,12 +33,27 @@ pub fn room_needed() -> u64 {
 }
 
 /// The variables that hold the room's size, for the loader's `code` at `start`.
-pub fn room_variables(code: &[u8], start: Address) -> Vec<Address> {
+/// `None` if it saves the registers, but makes room in another way than glibc has done since 2.26.
+pub fn room_variables(code: &[u8], start: Address) -> Option<Vec<Address>> {
     let variable = |at: usize| {
         let (offset, after) = code[at + MAKE_ROOM.len()..].split_first_chunk()?;
         let saves = |save: &&[u8]| memmem::find(&after[..after.len().min(REACH)], save).is_some();
         let next = start + (code.len() - after.len()) as u64;
         SAVES.iter().any(saves).then(|| next + i32::from_le_bytes(*offset) as u64)
     };
-    memmem::find_iter(code, MAKE_ROOM).filter_map(variable).collect()
+    let variables: Vec<_> = memmem::find_iter(code, MAKE_ROOM).filter_map(variable).collect();
+    let saves = SAVES.iter().any(|save| memmem::find(code, save).is_some());
+    (!saves || !variables.is_empty()).then_some(variables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loader_that_saves_registers_in_an_unknown_room_is_told_from_one_that_saves_none() {
+        let found = |parts: &[&[u8]]| room_variables(&parts.concat(), Address(100));
+        assert_eq!(found(&[MAKE_ROOM, &[9, 0, 0, 0], SAVES[2]]), Some(vec![Address(120)]));
+        assert_eq!((found(&[SAVES[2]]), found(&[b"\xc3"])), (None, Some(Vec::new())));
+    }
 }

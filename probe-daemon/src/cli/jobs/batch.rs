@@ -9,6 +9,7 @@ use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use nix::unistd::Pid;
 
+use crate::arch::level::Level;
 use crate::cli::Status;
 use crate::restart::batch::step::{self, Step};
 use crate::restart::batch::{Launch, grid_engine, htcondor, slurm};
@@ -48,6 +49,9 @@ pub struct Run {
     /// Have the command ignore SIGTERM, and checkpoint it when it is ended without warning
     #[arg(long)]
     ignore_term: bool,
+    /// Steer the libraries that choose their code by the CPU to this level, so that the job can restart on older CPUs
+    #[arg(long, value_enum, value_name = "LEVEL")]
+    level: Option<Level>,
     /// Find the checkpoints by this name, which every attempt at the step shares, and not by the job's id
     #[arg(long, value_name = "TEXT", help_heading = STEP, allow_hyphen_values = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -87,8 +91,9 @@ impl Hook {
 
 impl Run {
     fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { dir, every, ignore_term, key, input, output, sandbox, margin, command } = self;
-        let launch = Launch { command, ignore_term };
+        let Self { dir, every, ignore_term, level, key, input, output, sandbox, margin, command } =
+            self;
+        let launch = Launch { command, ignore_term, level };
         let is_set = |name| std::env::var_os(name).is_some();
         // One scheduler's jobs may run within another's.
         let status = if let Some(key) = key {

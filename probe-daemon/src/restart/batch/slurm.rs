@@ -145,7 +145,10 @@ impl Wrapper {
 
 /// Runs `command` as the job that the environment describes, and returns how it ended.
 pub fn run(command: &[OsString], options: &Options) -> Result<ExitStatus> {
-    run_as(&Launch { command: command.into(), ignore_term: options.ignore_term }, options)
+    run_as(
+        &Launch { command: command.into(), ignore_term: options.ignore_term, level: None },
+        options,
+    )
 }
 
 pub(crate) fn run_as(launch: &Launch, options: &Options) -> Result<ExitStatus> {

@@ -14,6 +14,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::store::Store;
+use crate::arch::level::Level;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::{Reader, Ready, RestartOptions, Restarted, proc, restart};
 
@@ -29,12 +30,14 @@ pub(crate) struct Launch {
     pub command: Vec<OsString>,
     /// The command ignores SIGTERM, and so is still there to be checkpointed when it is ended unannounced.
     pub ignore_term: bool,
+    pub level: Option<Level>,
 }
 
 impl Launch {
     fn arguments(&self) -> impl Iterator<Item = OsString> {
-        let flags = self.ignore_term.then_some("--ignore-term").into_iter().chain(["--"]);
-        flags.map(OsString::from).chain(self.command.iter().cloned())
+        let level = self.level.map(|level| format!("--level={level}"));
+        let flags = level.into_iter().chain(self.ignore_term.then(|| "--ignore-term".into()));
+        flags.chain(["--".into()]).map(OsString::from).chain(self.command.iter().cloned())
     }
 }
 

@@ -180,7 +180,17 @@ pub fn describe(
     let (files, sources, scratch) = saver.finish(warnings);
     let page_tables = statuses.iter().map(|own| own[0].number("VmPTE", 10) << 10);
     let own_bytes = areas.iter().flatten().map(Area::own_bytes).chain(page_tables).sum();
-    let job = Job { cpu_features: cpu::save(), clocks, members, open, files, scratch, system_v };
+    let job = Job {
+        cpu_features: cpu::save(),
+        cpu_level: cpu::level_of(&pids),
+        register_bytes: Some(cpu::register_bytes()),
+        clocks,
+        members,
+        open,
+        files,
+        scratch,
+        system_v,
+    };
     let _agent = ipc.agent;
     Ok(Described { job, sources, pids, own_bytes, connections, _agent })
 }

@@ -88,9 +88,16 @@ impl Pages {
     }
 }
 
-fn check_machine(job: &Job, options: &RestartOptions, here: Circumstances) -> Result<()> {
+fn check_machine(
+    job: &Job,
+    options: &RestartOptions,
+    here: Circumstances,
+    context: &Context,
+) -> Result<()> {
     if !options.ignore_cpu {
-        cpu::check(&job.cpu_features)?;
+        cpu::check(&job.cpu_features, job.cpu_level)?
+            .into_iter()
+            .for_each(|text| context.events.notice(text));
     }
     let frame_bytes = here.has_more_registers.then(cpu::signal_frame_bytes);
     job.processes().enumerate().try_for_each(|(index, (_, process))| {
@@ -141,10 +148,10 @@ fn rebuild(
     context: &Context,
 ) -> Result<Namespaces> {
     let used: Vec<_> = job.processes().flat_map(|(_, process)| process.layout.spans()).collect();
-    let has_more_registers = cpu::may_have_more_registers(&job.cpu_features);
+    let has_more_registers = cpu::may_have_more_registers(job);
     let mut here =
         Circumstances { area: WorkArea::clear_of(&used)?, keeps_ids: true, has_more_registers };
-    check_machine(job, options, here)?;
+    check_machine(job, options, here, context)?;
     super::allow_many_descriptors();
     let network = Network::choose(&job.open, context);
     let mut namespaces = Namespaces::start(job, network, context)?;

@@ -1,11 +1,19 @@
 //! The processor's features. Libraries choose their routines when they start, and never ask again.
 
+use clap::ValueEnum;
+use nix::unistd::Pid;
+
 use super::layout::Layout;
 use crate::arch::lazy_binding;
+use crate::arch::level::Level;
 use crate::restart::error::{JobError, Result};
+use crate::restart::job::Job;
+use crate::restart::proc;
 use crate::restart::remote::{EmptyTask, Remote};
 use crate::sys::fault;
 
+/// With it, `cr_run --level` says to which level it has held a process.
+pub const LEVEL_VARIABLE: &str = "PROBE_JOB_LEVEL";
 /// What a signal takes on the stack beside the vector registers.
 const FRAME_BYTES: u64 = 1024;
 
@@ -18,26 +26,58 @@ pub fn save() -> Vec<String> {
         "f16c" "rdrand" "fma" "avx2" "bmi1" "bmi2" "lzcnt" "movbe" "adx" "sha" "gfni" "vaes" "vpclmulqdq"
         "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni"
         "avx512ifma" "avx512bf16" "avx512fp16");
-    features.into_iter().filter(|(_, present)| *present).map(|(name, _)| name.into()).collect()
+    let present = features.into_iter().filter(|(name, present)| *present && !fault::without(name));
+    present.map(|(name, _)| name.into()).collect()
 }
 
-pub fn check(saved: &[String]) -> Result<()> {
+/// The level that a job was held to: that of its first process, which is the one that `cr_run` became, or of any other
+/// that was given a higher one. Other processes may have written over their environment, as to change their title.
+pub fn level_of(pids: &[Pid]) -> Option<Level> {
+    let level =
+        |&pid: &Pid| Level::from_str(proc::variable(pid, LEVEL_VARIABLE)?.to_str()?, false).ok();
+    level(pids.first()?).and(pids.iter().filter_map(level).max())
+}
+
+fn is_within(level: Level, feature: &str) -> bool {
+    match feature {
+        "lzcnt" => level.has("abm"),
+        "xsavec" => level == Level::V4,
+        _ => level.has(&feature.replace('.', "_")),
+    }
+}
+
+/// Fails if the job needs a feature that is missing here. Returns a warning if only its level says that it does not.
+pub fn check(saved: &[String], level: Option<Level>) -> Result<Option<String>> {
     let here = save();
-    let missing: Vec<&str> =
-        saved.iter().filter(|name| !here.contains(name)).map(String::as_str).collect();
-    if missing.is_empty() {
-        return Ok(());
+    let missing = saved.iter().filter(|name| !here.contains(name)).map(String::as_str);
+    let (needed, beyond): (Vec<_>, Vec<_>) =
+        missing.partition(|name| level.is_none_or(|level| is_within(level, name)));
+    if needed.is_empty() {
+        return Ok(level.filter(|_| !beyond.is_empty()).map(|level| {
+            format!(
+                "this processor lacks {}; the job was held to {level}, but a program that chooses its code \
+                 by itself would die of SIGILL",
+                beyond.join(", ")
+            )
+        }));
     }
     Err(JobError::Unfit(format!(
-        "this processor lacks {}, which the job may have chosen to use; \
-         restart on a node like the first, or try --ignore-cpu",
-        missing.join(", ")
+        "this processor lacks {}, which the job may have chosen to use; restart on a node like the first, \
+         or try --ignore-cpu. A job that is started with a low enough --level can move here",
+        needed.join(", ")
     )))
 }
 
-/// Whether this processor may have more registers to save than one with these features.
-pub fn may_have_more_registers(saved: &[String]) -> bool {
-    save().iter().any(|name| !saved.contains(name)) || fault::without("same-registers")
+/// The room that this processor's registers take when they are saved.
+pub fn register_bytes() -> u64 {
+    lazy_binding::area_bytes()
+}
+
+/// Whether this processor may have more registers to save than the job's last one. Older images tell only its features.
+pub fn may_have_more_registers(job: &Job) -> bool {
+    let has_more_features = || save().iter().any(|name| !job.cpu_features.contains(name));
+    job.register_bytes.map_or_else(has_more_features, |bytes| bytes < register_bytes())
+        || fault::without("same-registers")
 }
 
 /// What a signal takes on the stack here.
@@ -51,7 +91,12 @@ pub fn widen_lazy_binding(task: &EmptyTask, layout: &Layout) -> Result<()> {
     // The code may end in pages past the end of its file.
     let mut code = vec![0; span.len() as usize];
     task.memory().read_shared_runs(&[span], &mut code);
-    for variable in lazy_binding::room_variables(&code, span.start) {
+    let variables = lazy_binding::room_variables(&code, span.start).ok_or_else(|| {
+        let why = "this processor has more registers than the job's dynamic loader has left room for, \
+                   and Probe does not know that loader; restart on a node like the first";
+        JobError::Unfit(why.into())
+    })?;
+    for variable in variables {
         if task.read::<u64>(variable.0, 1)?[0] < lazy_binding::room_needed() {
             task.poke(variable.0, &[lazy_binding::room_needed()])?;
         }
@@ -66,8 +111,16 @@ mod tests {
     #[test]
     fn a_missing_feature_is_named() {
         let mut features = save();
-        assert!(check(&features).is_ok());
+        assert_eq!(check(&features, None).unwrap(), None);
         features.push("avx1024".into());
-        assert!(check(&features).unwrap_err().to_string().contains("lacks avx1024, which"));
+        assert!(check(&features, None).unwrap_err().to_string().contains("lacks avx1024, which"));
+        assert!(check(&features, Some(Level::V4)).unwrap().unwrap().contains("lacks avx1024; the"));
+    }
+
+    #[test]
+    fn features_are_known_to_the_levels_by_either_name() {
+        let lowest = |name| Level::ALL.into_iter().find(|&level| is_within(level, name));
+        let expected = [Some(Level::V2), Some(Level::V3), Some(Level::V4), None];
+        assert_eq!(["sse4.2", "lzcnt", "xsavec", "sha"].map(lowest), expected);
     }
 }

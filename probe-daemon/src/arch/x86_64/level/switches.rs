@@ -123,6 +123,18 @@ pub fn environment(level: Level) -> Vec<(OsString, OsString)> {
     settings(level, own).into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
+/// The same for a whole process that may move to another CPU. There glibc's loader goes on saving registers with the
+/// instruction that it chose at start-up, and Haswell has no `xsavec`, nor Nehalem `xsave`.
+pub fn environment_of_job(level: Level) -> Vec<(OsString, OsString)> {
+    let mut variables = environment(level);
+    for (_, tunables) in variables.iter_mut().filter(|(name, _)| name == "GLIBC_TUNABLES") {
+        // Its last tunable is the list of features.
+        tunables.push(if level == V2 { ",-XSAVE" } else { "" });
+        tunables.push(",-XSAVEC,-XSAVEC_Usable");
+    }
+    variables
+}
+
 fn settings(level: Level, own: impl Fn(&str) -> String) -> Vec<(&'static str, String)> {
     let switches = RUNTIMES.iter().flat_map(|runtime| runtime.switches).filter(|_| level < V4);
     let changed = switches.filter_map(|(name, setting)| {

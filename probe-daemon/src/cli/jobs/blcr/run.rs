@@ -7,8 +7,9 @@ use std::process::{Command, ExitCode};
 
 use clap::ArgAction;
 
+use crate::arch::level::{Level, switches};
 use crate::cli::output;
-use crate::restart::{MARKER_VARIABLE, Marker, OMIT_VARIABLE};
+use crate::restart::{LEVEL_VARIABLE, MARKER_VARIABLE, Marker, OMIT_VARIABLE};
 use crate::sys::{keeper, relay};
 
 /// Run a program so that it can be checkpointed even where ptrace is restricted
@@ -22,6 +23,9 @@ pub struct CrRun {
     /// Leave the program, and what it starts, out of checkpoints
     #[arg(long)]
     omit: bool,
+    /// Steer the libraries that choose their code by the CPU to this level, so that the job can restart on older CPUs
+    #[arg(long, value_enum, value_name = "LEVEL")]
+    level: Option<Level>,
     #[arg(long, hide = true)]
     ignore_term: bool,
     /// Print help
@@ -35,6 +39,16 @@ impl CrRun {
     pub fn run(self) -> ExitCode {
         let mut command = Command::new(&self.program[0]);
         command.args(&self.program[1..]).env_remove(OMIT_VARIABLE);
+        if let Some(level) = self.level {
+            // A switch makes its library run that level's code, whether the CPU has it or not.
+            if let Err(error) = level.check_here() {
+                output::say(error);
+                return ExitCode::from(126);
+            }
+            command
+                .envs(switches::environment_of_job(level))
+                .env(LEVEL_VARIABLE, level.to_string());
+        }
         if self.omit {
             command.env(OMIT_VARIABLE, "1");
         } else if let Err(error) = keeper::allow_tracing() {
