@@ -51,6 +51,7 @@ try_deb() {
     mkdir -p system/var/lib/dpkg
     dpkg --root="$PWD/system" --log=/dev/null --install "$target"/dist/probe_*.deb
     has_its_manual "$PWD/system/usr"
+    grep --quiet '^profile probe "/usr/bin/probe"' system/usr/share/apparmor/extra-profiles/probe
     main_job "$PWD/system/usr"
     dpkg --root="$PWD/system" --log=/dev/null --purge probe
     test ! -e system/usr/bin/probe

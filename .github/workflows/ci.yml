@@ -22,6 +22,7 @@ jobs:
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory '*'
       - run: rustup component add clippy rustfmt rust-src
       - run: bash .ci/run

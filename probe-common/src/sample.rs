@@ -55,13 +55,35 @@ pub struct Branch {
     pub flags: u64,
 }
 
-/// The length of the straight run from where `older` landed to where `newer` left, or 0 if there is none.
+/// Whether the CPU only speculated that the branch would be taken. AMD's Zen 4 and later report such branches too.
 #[inline(always)]
-fn run_bytes(newer: &Branch, older: &Branch) -> u64 {
-    let distance = newer.from.wrapping_sub(older.to);
-    let in_user_space = older.to as i64 > 0;
+fn is_on_wrong_path(branch: &Branch) -> bool {
+    // The two bits of the field `spec`, and `PERF_BR_SPEC_WRONG_PATH`.
+    branch.flags >> 24 & 3 == 1
+}
+
+/// The length of the straight run from where one branch `landed` to where the next `left`, or 0 if there is none.
+#[inline(always)]
+fn run_bytes(landed: u64, left: u64) -> u64 {
+    let distance = left.wrapping_sub(landed);
+    let in_user_space = landed as i64 > 0;
     // The branch that ends the run takes at least two bytes, but for `ret`.
     if in_user_space && distance < MAX_RUN_BYTES { distance + 2 } else { 0 }
+}
+
+/// Calls `visit` with the first address, the last address and the length of each run that really ran.
+#[inline(always)]
+fn for_each_run(branches: &[Branch], mut visit: impl FnMut(u64, u64, u64)) {
+    let mut left = 0;
+    for branch in branches {
+        if !is_on_wrong_path(branch) {
+            let bytes = run_bytes(branch.to, left);
+            if bytes != 0 {
+                visit(branch.to, left, bytes);
+            }
+            left = branch.from;
+        }
+    }
 }
 
 /// Shares one sample among the straight runs of a stack's first `depth` branches, newest first, by their lengths.
@@ -73,20 +95,12 @@ pub fn share_among_runs(
     depth: usize,
     mut count: impl FnMut(u64, u64, u64),
 ) -> bool {
-    let depth = depth.min(MAX_BRANCHES);
+    let branches = &stack[..depth.min(MAX_BRANCHES)];
     let mut total = 0;
-    for older in 1..depth {
-        total += run_bytes(&stack[older - 1], &stack[older]);
-    }
+    for_each_run(branches, |_, _, bytes| total += bytes);
     if total == 0 {
         return false;
     }
-    for older in 1..depth {
-        let (newer, older) = (&stack[older - 1], &stack[older]);
-        let bytes = run_bytes(newer, older);
-        if bytes != 0 {
-            count(older.to, newer.from, SAMPLE_WEIGHT * bytes / total);
-        }
-    }
+    for_each_run(branches, |first, last, bytes| count(first, last, SAMPLE_WEIGHT * bytes / total));
     true
 }

@@ -9,6 +9,7 @@ mod cgroup;
 mod daemon;
 mod files;
 mod fleet;
+mod hosts;
 mod manual;
 mod observe;
 mod phases;

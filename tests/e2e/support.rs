@@ -18,11 +18,14 @@ macro_rules! skip {
     }};
 }
 
-/// Skips a test that lacks a privilege or a program. In CI, which provides them all, it fails instead.
+/// Skips a test that lacks a privilege or a program. In CI, root then runs it, and fails if it still lacks one.
 #[macro_export]
 macro_rules! require {
     ($condition:expr, $what:expr) => {
         if !$condition {
+            if $crate::support::run_again_as_root() {
+                $crate::skip!("needs {}, and is left to root", $what);
+            }
             assert!(std::env::var_os("CI").is_none(), "CI must provide {}", $what);
             $crate::skip!("needs {}", $what);
         }
@@ -39,8 +42,26 @@ macro_rules! require_quick_starts {
     };
 }
 
+/// CI runs the suite as an ordinary user, and then, as root, the tests that have called this. False elsewhere.
+pub fn run_again_as_root() -> bool {
+    let Some(path) = std::env::var_os("PROBE_TEST_ROOT_LIST") else { return false };
+    let line =
+        format!("{}\n", std::thread::current().name().expect("call it on the test's thread"));
+    let mut list = std::fs::File::options().append(true).open(path).unwrap();
+    std::io::Write::write_all(&mut list, line.as_bytes()).unwrap();
+    true
+}
+
+/// A test that asks does more as root, so CI runs it both ways.
 pub fn is_root() -> bool {
+    run_again_as_root();
     nix::unistd::geteuid().is_root()
+}
+
+/// The user that a command must become to have no privileges, unless it has none already.
+pub fn unprivileged_user() -> Option<u32> {
+    const NOBODY: u32 = 65534;
+    nix::unistd::geteuid().is_root().then_some(NOBODY)
 }
 
 pub fn installed(program: &str) -> bool {
@@ -58,6 +79,12 @@ pub fn probe() -> Command {
     let mut command = Command::new(PROBE);
     command.env_remove("PROBE_SOCKET");
     command
+}
+
+/// A path for a file that tests share. Those that another test runs, as on another host, have their own.
+pub fn shared_file(name: &str) -> PathBuf {
+    let prefix = std::env::var("PROBE_TEST_PREFIX").unwrap_or_default();
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(prefix + name)
 }
 
 /// When `source` last changed, or a header that it includes in quotes, however indirectly.

@@ -94,6 +94,9 @@ fn stage(prefix: &Path) -> Result<()> {
 
     let copy = |from: &Path, to: PathBuf| install(&read(from)?, &to, 0o644);
     copy(&workspace::root().join("LICENSE"), prefix.join("share/doc/probe/copyright"))?;
+    // It is not loaded, since it widens what users may do, and AppArmor 3 cannot read it.
+    let profile = prefix.join("share/apparmor/extra-profiles/probe");
+    copy(&workspace::root().join("packaging/apparmor-profile"), profile)?;
     for (pattern, folder) in COPIES {
         let base = workspace::root().join(pattern.rsplit_once('/').map_or("", |(base, _)| base));
         for file in workspace::files(pattern)? {

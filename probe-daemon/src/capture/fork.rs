@@ -158,7 +158,7 @@ fn near_process_limit(tid: Pid, status: &TaskStatus) -> bool {
 }
 
 /// After `unshare`, the copy would be the new namespace's init, and its death would close the namespace.
-fn enters_new_namespace(tid: Pid) -> bool {
+pub(crate) fn enters_new_namespace(tid: Pid) -> bool {
     let namespace = |name: &str| fs::read_link(format!("/proc/{tid}/ns/{name}")).ok();
     ["pid", "time"].iter().any(|kind| namespace(kind) != namespace(&format!("{kind}_for_children")))
 }

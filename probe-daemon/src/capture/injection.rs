@@ -4,7 +4,7 @@ use memchr::memmem;
 use nix::unistd::Pid;
 
 use super::maps::{self, Mapping};
-use super::seccomp;
+use super::{rseq, seccomp};
 use crate::arch::signal_frame::{
     CALL_GADGET, Errand, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
 };
@@ -130,12 +130,7 @@ impl Injection {
         if !matches!(thread.reason(), Stop::Interrupt | Stop::JobControl) {
             return Ok(false);
         }
-        let Some(rseq) = thread.rseq()? else { return Ok(true) };
-        // `struct rseq` points at the current `struct rseq_cs`, which gives its start and length.
-        let word = |address: Address| self.memory.read_u64(address).unwrap_or(0);
-        let section = Address(word(rseq.address + 8));
-        let rip = thread.registers()?.rip;
-        Ok(section.0 == 0 || rip.wrapping_sub(word(section + 8)) >= word(section + 16))
+        Ok(rseq::abort_handler(thread, &self.memory)?.is_none())
     }
 
     fn gadgets_remain(&self, mappings: &[Mapping]) -> bool {

@@ -14,6 +14,7 @@ mod maps;
 mod memory;
 mod pause;
 mod plan;
+pub(crate) mod rseq;
 mod seccomp;
 mod sleepers;
 mod tracer;
@@ -26,7 +27,6 @@ use nix::unistd::Pid;
 
 pub use self::cost::{Estimate, estimate};
 pub use self::error::{CaptureError, Obstacle};
-pub use self::fork::Forker;
 pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};
 pub use self::log::LogEnd;
@@ -34,6 +34,8 @@ use self::plan::Plan;
 use self::tracer::Tracer;
 use crate::model::{Call, Memory, Process};
 use crate::sys::affinity::Affinity;
+pub use fork::Forker;
+pub(crate) use fork::enters_new_namespace;
 
 /// How a snapshot keeps the process's memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -18,6 +18,7 @@ mod usage;
 
 pub use error::{Error, Refusal};
 pub use observer::{Observation, Observer, Options};
+pub(crate) use sampling::Trigger;
 pub use sampling::{Tier, try_tier};
 pub use target::{Exit, Target};
 pub use usage::Process;

@@ -17,7 +17,7 @@ use crate::sys::process_handle::{Ending, ProcessHandle};
 use crate::sys::relay;
 use crate::sys::task_status::TaskStatus;
 
-const OPEN_HANDLE: &str = "open a pidfd, which needs Linux 5.3";
+const OPEN_HANDLE: &str = "watch for the program's end";
 const REAPING_PERIOD: Duration = Duration::from_millis(200);
 
 /// How the program ended.

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use procfs::{CpuTime, CurrentSI, KernelStats};
 
 use crate::observe::Observation;
 use crate::replay;
 use crate::sys::affinity::{allowed, members};
+use crate::sys::core_times::CoreTimes;
 use crate::sys::cpu_clock::CpuClock;
 
 /// The step in which the kernel reports what cores have done.
@@ -41,7 +41,7 @@ impl Load {
 pub struct LoadMeter {
     cores: CpuSet,
     since: Instant,
-    spent: Spent,
+    spent: CoreTimes,
     own_seconds: f64,
     /// Whether the recorder has no other cores to go to.
     pub shares_cores: bool,
@@ -52,36 +52,13 @@ pub fn own_seconds() -> f64 {
     CpuClock::Exact.read(Pid::this()).unwrap_or(0.0) + replay::sandbox_seconds()
 }
 
-/// What cores have done since boot, in seconds.
-#[derive(Clone, Copy)]
-struct Spent {
-    idle: f64,
-    running: f64,
-    stolen: f64,
-}
-
-impl Spent {
-    fn of(cores: &CpuSet) -> Self {
-        let all = KernelStats::current().map(|stats| stats.cpu_time).unwrap_or_default();
-        let seconds = |milliseconds: fn(&CpuTime) -> u64| {
-            members(cores).filter_map(|core| all.get(core)).map(milliseconds).sum::<u64>() as f64
-                / 1e3
-        };
-        Self {
-            idle: seconds(|time| time.idle_ms() + time.iowait_ms().unwrap_or(0)),
-            running: seconds(|time| time.user_ms() + time.nice_ms() + time.system_ms()),
-            stolen: seconds(|time| time.steal_ms().unwrap_or(0)),
-        }
-    }
-}
-
 impl LoadMeter {
     pub fn for_cores_of(pid: Pid) -> Self {
         let cores = sched_getaffinity(pid).unwrap_or_default();
         Self {
             cores,
             since: Instant::now(),
-            spent: Spent::of(&cores),
+            spent: CoreTimes::of(&cores),
             own_seconds: own_seconds(),
             shares_cores: allowed().into_iter().all(|core| cores.is_set(core) == Ok(true)),
         }
@@ -93,22 +70,22 @@ impl LoadMeter {
 
     /// Reads it, and starts it afresh.
     pub fn lap(&mut self) -> Load {
-        let spent = Spent::of(&self.cores);
+        let spent = CoreTimes::of(&self.cores);
         let load = self.until(spent);
         (self.since, self.spent, self.own_seconds) = (Instant::now(), spent, own_seconds());
         load
     }
 
     pub fn read(&self) -> Load {
-        self.until(Spent::of(&self.cores))
+        self.until(CoreTimes::of(&self.cores))
     }
 
-    fn until(&self, now: Spent) -> Load {
+    fn until(&self, now: CoreTimes) -> Load {
         let own = if self.shares_cores { own_seconds() - self.own_seconds } else { 0.0 };
         let age = self.age().as_secs_f64();
         Load {
             cores: members(&self.cores).count().max(1) as u32,
-            idle: (now.idle - self.spent.idle) / age,
+            idle: (now.idle - self.spent.idle).max(0.0) / age,
             own: own / age,
             theft: (now.stolen - self.spent.stolen).max(0.0)
                 / (now.running - self.spent.running).max(TICK_SECONDS),
@@ -119,8 +96,8 @@ impl LoadMeter {
 #[test]
 fn theft_is_shared_among_all_that_ran() {
     let meter = LoadMeter::for_cores_of(Pid::this());
-    let Spent { idle, running, stolen } = meter.spent;
-    let later = Spent { idle, running: running + 8.0, stolen: stolen + 2.0 };
+    let CoreTimes { idle, running, stolen } = meter.spent;
+    let later = CoreTimes { idle, running: running + 8.0, stolen: stolen + 2.0 };
     assert!((meter.until(later).theft - 0.25).abs() < 1e-6);
     assert_eq!(meter.until(meter.spent).theft, 0.0);
 }

@@ -33,6 +33,7 @@ use crate::predict::Portability;
 use crate::reduce;
 use crate::replay::{self, ReplayError, cut};
 use crate::sys::headroom;
+use crate::sys::perf::self_test;
 use cutters::Cutters;
 use pacing::Pacer;
 use watch::Watched;
@@ -129,6 +130,7 @@ pub(crate) fn record_held(
     // What is bound to fail should fail now, not after a run of hours.
     drop(PendingFile::create(&options.output)?);
     replay::touched_tier()?;
+    self_test::failures().into_iter().for_each(|note| events.notice(note));
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 

@@ -19,8 +19,6 @@ mod rebuilding;
 mod remote;
 mod state;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 pub use checkpoint::{
     Base, CheckpointOptions, Comparison, OMIT_VARIABLE, Scope, Summary, Taken, checkpoint,
 };
@@ -35,10 +33,3 @@ pub(crate) use rebuild::{Extent, check};
 pub use rebuild::{Ready, RestartOptions, Restarted, restart};
 pub(crate) use state::cpu::LEVEL_VARIABLE;
 pub use state::identity::Leadership;
-
-/// A job's descriptors may have any number below the hard limit.
-fn allow_many_descriptors() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    }
-}

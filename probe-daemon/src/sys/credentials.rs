@@ -7,9 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+use super::perf::{MOST_PARANOIA, paranoia};
 use super::task_status::TaskStatus;
 
-const CAP_SYS_ADMIN: u64 = 1 << 21;
+pub(crate) const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// What sampling with eBPF takes.
 pub const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 /// The kernel gives the machine's first PID namespace this inode number.
@@ -24,10 +25,15 @@ pub fn own_capabilities() -> u64 {
 /// Worth asking first, since an eBPF loader does much work before the kernel can refuse it.
 pub fn check_ebpf_rights() -> io::Result<()> {
     let held = own_capabilities();
-    if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
-        return Err(io::Error::other("it takes root, or CAP_BPF and CAP_PERFMON"));
+    if held & CAP_SYS_ADMIN != 0 || held & CAP_PERFMON_AND_BPF == CAP_PERFMON_AND_BPF {
+        return Ok(());
     }
-    Ok(())
+    Err(io::Error::other(match paranoia() > Some(MOST_PARANOIA) {
+        true => format!(
+            "it takes root; or CAP_BPF, CAP_PERFMON and `sysctl kernel.perf_event_paranoid={MOST_PARANOIA}`"
+        ),
+        false => "it takes root, or CAP_BPF and CAP_PERFMON".into(),
+    }))
 }
 
 /// Whether this process numbers others as the kernel's eBPF helpers do.

@@ -1,9 +1,11 @@
-//! Descriptors: passing them by number to a child, and starting their writeback.
+//! Descriptors: passing them by number to a child, their limit, and starting their writeback.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Adopts inherited descriptor `fd`, and keeps it from any program that this one starts.
 ///
@@ -46,4 +48,11 @@ pub fn start_writeback(file: &std::fs::File) {
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
     // SAFETY: the call takes integers only.
     unsafe { libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Raises this process's limit on descriptors as far as it may.
+pub(crate) fn allow_many() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
 }

@@ -1,6 +1,6 @@
 //! Finds out by trying whether this kernel offers a feature to this user.
 
-use nix::sys::wait::{WaitStatus, waitpid};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::fault;
@@ -17,9 +17,10 @@ pub fn has_soft_dirty() -> bool {
 
 /// Whether a user namespace can be made, and gives the right to make a PID namespace inside it.
 pub fn has_user_namespaces() -> bool {
-    // SAFETY: the child makes only system calls, and ends.
+    // SAFETY: the child has a copy of memory, makes only system calls, and ends.
     let child = unsafe {
-        let child = libc::fork();
+        // It sends no SIGCHLD, which this process may ignore, or leave pending for a program that it executes.
+        let child = libc::syscall(libc::SYS_clone, 0u64, 0u64, 0u64, 0u64, 0u64) as i32;
         if child == 0 {
             let made =
                 libc::unshare(libc::CLONE_NEWUSER) == 0 && libc::unshare(libc::CLONE_NEWPID) == 0;
@@ -27,5 +28,9 @@ pub fn has_user_namespaces() -> bool {
         }
         child
     };
-    child > 0 && matches!(waitpid(Pid::from_raw(child), None), Ok(WaitStatus::Exited(_, 0)))
+    child > 0
+        && matches!(
+            waitpid(Pid::from_raw(child), Some(WaitPidFlag::__WALL)),
+            Ok(WaitStatus::Exited(_, 0))
+        )
 }

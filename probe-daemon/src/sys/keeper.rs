@@ -103,6 +103,12 @@ pub fn allow_tracing() -> io::Result<()> {
     if uid.is_root() || !matches!(scope.trim(), "1" | "2") {
         return Ok(());
     }
+    // There is no way back out, and in a namespace that gives no rights, as under Ubuntu's AppArmor, no id can be mapped.
+    if !super::features::has_user_namespaces() {
+        return Err(io::Error::other(
+            "user namespaces are denied; `probe doctor` says how to allow them",
+        ));
+    }
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWUSER)?;
     map_ids("self", uid.as_raw(), gid.as_raw())
 }
@@ -203,7 +209,10 @@ fn fork(flags: i32, id: Option<i32>) -> nix::Result<Option<Pid>> {
     match (Errno::result(result), id) {
         // Before Linux 5.5, the way to choose an id is to say which was the last.
         (Err(Errno::ENOSYS | Errno::E2BIG), Some(id)) => {
-            set_last_id(id - 1).and_then(|()| fork(flags, None))
+            match set_last_id(id - 1).and_then(|()| fork(flags, None))? {
+                Some(child) if child.as_raw() != id => Err(Errno::EEXIST),
+                forked => Ok(forked),
+            }
         }
         (result, _) => result.map(|pid| (pid != 0).then(|| Pid::from_raw(pid as i32))),
     }
@@ -250,9 +259,9 @@ impl Child<'_> {
             self.or_report(self.furnish(namespaces));
         }
         let stand_in = self.plan.namespaces.is_some() && self.plan.parent > 1;
-        let stand_in = stand_in.then(|| self.second_keeper());
+        // Before Linux 5.5 only one process at a time can choose an id, so the second keeper comes last.
         self.plan.orphans.iter().for_each(|&id| _ = self.blank(id));
-        match stand_in {
+        match stand_in.then(|| self.second_keeper()) {
             Some(pid) => {
                 self.close_descriptors();
                 self.heed_detach();

@@ -1,9 +1,11 @@
 //! Borrows another process's open files, and makes the kinds of descriptor that have no name.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -23,11 +25,67 @@ unsafe fn own(result: libc::c_long) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(Errno::result(result)? as RawFd) })
 }
 
+/// Whether a call that needs no right has failed because the kernel lacks it, or a seccomp filter hides it.
+pub(super) fn is_unavailable(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM))
+}
+
+/// Whether [`borrow`] works without a [`Loan`].
+pub(crate) fn can_borrow() -> bool {
+    static ANSWER: LazyLock<bool> =
+        LazyLock::new(|| !take_copy(Pid::this(), -1).is_err_and(|error| is_unavailable(&error)));
+    *ANSWER
+}
+
 /// A descriptor here for the very description that `pid`, which this process may trace, has as `fd`.
 pub fn borrow(pid: Pid, fd: RawFd) -> io::Result<File> {
+    if can_borrow() {
+        return take_copy(pid, fd);
+    } else if pid == Pid::this() {
+        // SAFETY: the call takes no pointers and returns a new descriptor.
+        return unsafe { own(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0).into()).map(File::from) };
+    }
+    match lent().get(&(pid, fd)) {
+        // Anyone could have sent it, and a process that shares the table could have replaced it since.
+        Some(file) if same_description((pid, fd), (Pid::this(), file.as_raw_fd()))? => {
+            file.try_clone().map(File::from)
+        }
+        _ => Err(Errno::ENOSYS.into()),
+    }
+}
+
+fn take_copy(pid: Pid, fd: RawFd) -> io::Result<File> {
     let process = pidfd(pid, 0)?;
     // SAFETY: the call takes no pointers and returns a new descriptor.
     unsafe { own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0)).map(File::from) }
+}
+
+fn lent() -> MutexGuard<'static, BTreeMap<(Pid, RawFd), OwnedFd>> {
+    static LENT: Mutex<BTreeMap<(Pid, RawFd), OwnedFd>> = Mutex::new(BTreeMap::new());
+    LENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Copies of one process's descriptors, which [`borrow`] hands out until this is dropped.
+pub(crate) struct Loan {
+    pid: Pid,
+    numbers: Vec<RawFd>,
+}
+
+impl Loan {
+    pub fn new(pid: Pid) -> Self {
+        Self { pid, numbers: Vec::new() }
+    }
+
+    pub fn add(&mut self, fd: RawFd, copy: OwnedFd) {
+        self.numbers.push(fd);
+        lent().insert((self.pid, fd), copy);
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.numbers.iter().for_each(|&fd| drop(lent().remove(&(self.pid, fd))));
+    }
 }
 
 pub(crate) fn pidfd(pid: Pid, flags: i32) -> io::Result<OwnedFd> {
@@ -39,7 +97,16 @@ fn compare(kind: i32, a: (Pid, RawFd), b: (Pid, RawFd)) -> io::Result<Ordering> 
     // SAFETY: these kinds of comparison take no pointers.
     let order =
         unsafe { libc::syscall(libc::SYS_kcmp, a.0.as_raw(), b.0.as_raw(), kind, a.1, b.1) };
-    Ok(match Errno::result(order)? {
+    let hidden = |errno| match errno {
+        Errno::ENOSYS => {
+            io::Error::other("this kernel was built without CONFIG_CHECKPOINT_RESTORE")
+        }
+        Errno::EPERM => io::Error::other(
+            "a security policy forbids kcmp; in a container, add the SYS_PTRACE capability",
+        ),
+        errno => errno.into(),
+    };
+    Ok(match Errno::result(order).map_err(hidden)? {
         0 => Ordering::Equal,
         1 => Ordering::Less,
         _ => Ordering::Greater,

@@ -1,7 +1,7 @@
-//! A pidfd: a handle on one process that a reused PID cannot confuse.
+//! A handle on one process that a reused PID cannot confuse: a pidfd, where the kernel has them.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -10,9 +10,15 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::Pid;
 
+use super::end_watcher::ProcFolder;
+use super::open_files::{is_unavailable, pidfd};
+
 pub struct ProcessHandle {
     pid: Pid,
+    /// It is readable once the process has ended.
     fd: OwnedFd,
+    /// Where `fd` is no pidfd, and so learns of the end a little late.
+    folder: Option<ProcFolder>,
 }
 
 /// How a child ended, and what it and the children that it waited for used.
@@ -32,18 +38,18 @@ impl AsFd for ProcessHandle {
 
 impl ProcessHandle {
     pub fn open(pid: Pid) -> io::Result<Self> {
-        // SAFETY: `pidfd_open` takes no pointers.
-        let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
+        match pidfd(pid, 0) {
+            Err(error) if is_unavailable(&error) => {
+                let folder = ProcFolder::open(pid)?;
+                Ok(Self { pid, fd: folder.watch(pid)?, folder: Some(folder) })
+            }
+            fd => Ok(Self::adopt(pid, fd?)),
         }
-        // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-        Ok(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as i32) } })
     }
 
-    /// Wraps `fd`, a pidfd of process `pid` that came from elsewhere.
+    /// Wraps `fd`, the descriptor of a handle on process `pid` that came from elsewhere.
     pub fn adopt(pid: Pid, fd: OwnedFd) -> Self {
-        Self { pid, fd }
+        Self { pid, fd, folder: None }
     }
 
     /// While this is false, whatever was read under the process's PID was about this process.
@@ -55,6 +61,7 @@ impl ProcessHandle {
     pub fn has_ended_within(&self, timeout: Option<Duration>) -> bool {
         let mut fds = [PollFd::new(self.fd.as_fd(), PollFlags::POLLIN)];
         ppoll(&mut fds, timeout.map(Into::into), None) == Ok(1)
+            || self.folder.as_ref().is_some_and(ProcFolder::has_ended)
     }
 
     /// For a child that has ended. It stays a zombie, so its PID is not reused.

@@ -11,6 +11,8 @@ use netlink_packet_sock_diag::unix::nlas::Nla;
 use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
 use netlink_packet_sock_diag::{SockDiagMessage, inet};
 
+use super::fault;
+
 /// The arguments of the `socket` call that opens the interface.
 pub const INTERFACE: [i32; 3] = [libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG];
 
@@ -63,6 +65,10 @@ fn dump(mut interface: &File, request: SockDiagMessage) -> io::Result<Vec<SockDi
             match message.payload {
                 NetlinkPayload::InnerMessage(answer) => answers.push(answer),
                 NetlinkPayload::Error(error) => return Err(error.to_io()),
+                // Without the module, the list is empty and ends in ENOENT.
+                NetlinkPayload::Done(done) if done.code < 0 => {
+                    return Err(io::Error::from_raw_os_error(-done.code));
+                }
                 _ => return Ok(answers),
             }
         }
@@ -71,6 +77,9 @@ fn dump(mut interface: &File, request: SockDiagMessage) -> io::Result<Vec<SockDi
 
 /// Every Unix socket in the network namespace of `interface`, by inode. To ask for one takes the kernel as long.
 pub fn unix_sockets(interface: &File) -> io::Result<HashMap<u64, UnixSocket>> {
+    if fault::without("unix-diag") {
+        return Err(io::ErrorKind::NotFound.into());
+    }
     let request = SockDiagMessage::UnixRequest(UnixRequest {
         state_flags: StateFlags::from_bits_retain(u32::MAX),
         inode: 0,

@@ -87,6 +87,14 @@ pub fn send(
     Ok(socket::sendmsg(fd, &[IoSlice::new(bytes)], rights.as_slice(), flags, to)?)
 }
 
+/// Takes the next message, without waiting, for the descriptors that it carries.
+pub fn receive_rights(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
+    let taken = receive_as::<UnixAddr>(socket, &mut [], MsgFlags::empty());
+    // The kernel cuts the list short when it cannot give out another number.
+    let cut_short = |error: &io::Error| error.raw_os_error() == Some(libc::ENOBUFS);
+    Ok(taken.map_err(|error| if cut_short(&error) { Errno::EMFILE.into() } else { error })?.rights)
+}
+
 /// What a look at a queued message gives, beside its bytes.
 pub struct Peeked {
     pub bytes: usize,
@@ -99,14 +107,18 @@ pub struct Peeked {
 pub fn peek(socket: impl AsFd, into: &mut [u8]) -> io::Result<Peeked> {
     // nix gives a general address no length if it turns out to be a Unix one.
     match number(&socket, libc::SOL_SOCKET, libc::SO_DOMAIN)? {
-        libc::AF_UNIX => peek_as::<UnixAddr>(socket, into),
-        _ => peek_as::<SockaddrStorage>(socket, into),
+        libc::AF_UNIX => receive_as::<UnixAddr>(socket, into, MsgFlags::MSG_PEEK),
+        _ => receive_as::<SockaddrStorage>(socket, into, MsgFlags::MSG_PEEK),
     }
 }
 
-fn peek_as<Sender: SockaddrLike>(socket: impl AsFd, into: &mut [u8]) -> io::Result<Peeked> {
+fn receive_as<Sender: SockaddrLike>(
+    socket: impl AsFd,
+    into: &mut [u8],
+    flags: MsgFlags,
+) -> io::Result<Peeked> {
     let mut control = nix::cmsg_space!([RawFd; SCM_MAX_FD], [u8; 1024]);
-    let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let flags = flags | MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
     let (fd, mut parts) = (socket.as_fd().as_raw_fd(), [IoSliceMut::new(into)]);
     let message = socket::recvmsg::<Sender>(fd, &mut parts, Some(&mut control), flags)?;
     let rights = message.cmsgs()?.flat_map(|control| match control {

@@ -8,17 +8,17 @@ mod select;
 mod slow_link;
 mod ssh;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{probe, program, succeed};
+use crate::support::{probe, program, shared_file, succeed};
 
 /// A probe of some megabytes, of which a small prefix covers most of the run.
 static LOOKUPS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lookups.probe");
+    let file = shared_file("lookups.probe");
     succeed(probe().args(["record", "-o"]).arg(&file).arg("--").arg(program("fleet/lookups")));
     file
 });

@@ -9,7 +9,7 @@ use crate::support::{fail, probe, succeed, text};
 const ESCAPE: char = '\x1b';
 /// Commands that print without needing a file.
 const PRINTERS: [&[&str]; 4] =
-    [&["--help"], &["completions", "bash"], &["doctor"], &["doctor", "--json"]];
+    [&["--help"], &["completions", "bash"], &["doctor"], &["doctor", "--self-test", "--json"]];
 
 fn plain_probe(words: &[&str]) -> Command {
     let mut command = probe();

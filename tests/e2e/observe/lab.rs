@@ -13,13 +13,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use probe_daemon::observe::{Tier, try_tier};
 
-use crate::support::{PROBE, is_root, program, succeed};
-
-pub const NOBODY: u32 = 65534;
+use crate::support::{PROBE, program, run_again_as_root, succeed, unprivileged_user};
 
 pub fn works(tier: Tier) -> bool {
     static ANSWERS: [OnceLock<bool>; 3] = [const { OnceLock::new() }; 3];
-    *ANSWERS[tier as usize].get_or_init(|| try_tier(tier).is_ok())
+    let works = *ANSWERS[tier as usize].get_or_init(|| try_tier(tier).is_ok());
+    if !works {
+        run_again_as_root();
+    }
+    works
 }
 
 pub struct Lab {
@@ -42,7 +44,7 @@ impl Lab {
     pub fn unprivileged() -> Self {
         let lab = Self::new();
         lab.copy_in(Path::new(PROBE), "probe");
-        Self { probe: lab.path("probe"), user: is_root().then_some(NOBODY), ..lab }
+        Self { probe: lab.path("probe"), user: unprivileged_user(), ..lab }
     }
 
     /// By another process, since a file cannot be executed while a fork of this one holds it open for writing.

@@ -2,8 +2,8 @@
 
 mod accounting;
 mod bad_input;
-mod doctor;
-mod lab;
+pub mod doctor;
+pub mod lab;
 mod profile;
 mod tiers;
 mod transparency;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Folder;
 use crate::files::changed_probe;
-use crate::support::{fail, installed, is_root, succeed, text};
+use crate::support::{fail, installed, succeed, text};
 
 const MARKUP: &str = "</title></code>\"><img src=x><script>1</script>";
 const REPORT: &str = "report made.probe -o page.html --no-run";
@@ -183,7 +183,7 @@ fn in_chromium(folder: &Folder, width: u32, dark: bool) -> Value {
         "--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom",
     ]);
     // Chromium refuses to start as root with its sandbox on.
-    chromium.args(is_root().then_some("--no-sandbox"));
+    chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)));
     chromium.arg(format!("--user-data-dir={}", folder.path("profile").display()));
     chromium.arg(format!("file://{}#{width}", folder.path("facts.html").display()));

@@ -18,7 +18,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{json, probe, program, succeed};
+use crate::support::{json, probe, program, shared_file, succeed};
 
 /// `probe record -o FILE FLAGS -- COMMAND`.
 fn record(
@@ -45,7 +45,7 @@ fn number(value: &Value) -> f64 {
 
 /// A probe of one tight loop, which the tests share and do not change.
 static LOOP_PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tight_loop.probe");
+    let file = shared_file("tight_loop.probe");
     // It needs several windows, even where snapshots are slow.
     succeed(&mut record(&file, &["--max-overhead", "50"], [program("tight_loop")]));
     file

@@ -127,7 +127,7 @@ fn counts_work(event: &[(&str, &str)]) {
 
 #[test]
 fn windows_end_on_the_overflow_of_a_software_event() {
-    require!(is_root() || perf::paranoia() <= Some(perf::MOST_PARANOIA), "performance events");
+    require!(perf::paranoia() <= Some(perf::MOST_PARANOIA) || is_root(), "performance events");
     counts_work(&[("PROBE_COUNTED_EVENT", "task-clock")]);
 }
 

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
+use probe_daemon::observe::{self, try_tier};
+
 use super::{inspect, number, record, run};
 use crate::support::{installed, program, repository, succeed, text};
 
@@ -38,7 +40,17 @@ fn record_and_run(binary: &Path, tiers: &[Tier]) {
 }
 
 #[test]
-fn every_program_is_recorded_unharmed_and_replays_on_each_tier() {
+fn every_program_is_recorded_unharmed_and_replays_on_the_ebpf_tier() {
+    require!(try_tier(observe::Tier::Ebpf).is_ok(), "the ebpf tier");
+    record_every_program(&TIERS[..1]);
+}
+
+#[test]
+fn every_program_is_recorded_unharmed_and_replays_on_the_lesser_tiers() {
+    record_every_program(&TIERS[1..]);
+}
+
+fn record_every_program(tiers: &[Tier]) {
     let sources =
         repository().join("tests/programs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut sources: Vec<_> =
@@ -51,7 +63,7 @@ fn every_program_is_recorded_unharmed_and_replays_on_each_tier() {
         for _ in 0..2 {
             scope.spawn(|| {
                 while let Some(source) = next() {
-                    record_and_run(&program(source.file_stem().unwrap().to_str().unwrap()), &TIERS);
+                    record_and_run(&program(source.file_stem().unwrap().to_str().unwrap()), tiers);
                 }
             });
         }

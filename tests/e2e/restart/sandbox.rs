@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::support::{PROBE, is_root, json, program};
-
-const NOBODY: u32 = 65534;
+use crate::support::{PROBE, json, program, run_again_as_root, unprivileged_user};
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -90,10 +88,11 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self::under(&std::env::temp_dir(), is_root().then_some(NOBODY))
+        Self::under(&std::env::temp_dir(), unprivileged_user())
     }
 
     pub fn of_own_user() -> Self {
+        run_again_as_root();
         Self::under(&std::env::temp_dir(), None)
     }
 

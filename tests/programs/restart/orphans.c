@@ -9,7 +9,8 @@ static void start_producer(void) {
 
 static void start_daemon(void) {
     if (fork() != 0) return;
-    CHECK(setsid() > 0 && syscall(SYS_close_range, 0, ~0U, 0) == 0 && mkdir("started", 0700) == 0);
+    closefrom(0);
+    CHECK(setsid() > 0 && mkdir("started", 0700) == 0);
     await_go();
     while (rmdir("asked") != 0) usleep(2000);
     _exit(0);

@@ -11,6 +11,7 @@ static int handle_on_child(int lives) {
 
 int main(void) {
     siginfo_t info;
+    if (close(syscall(SYS_pidfd_open, getpid(), 0)) != 0) return lacks("pidfds");
     int living = handle_on_child(1), ended = handle_on_child(0), reaped = handle_on_child(0);
     CHECK(waitid(P_PIDFD, reaped, &info, WEXITED | WNOWAIT) == 0);
     int again = syscall(SYS_pidfd_open, info.si_pid, 0);

@@ -16,9 +16,13 @@ pub(crate) use guest::EXCHANGE;
 use guest::Guest;
 use kernel::Kernel;
 
+const TIGHT: &str = include_str!("tight.sh");
+const UBUNTU: &str = include_str!("ubuntu.sh");
+const COUNTERS: &str = include_str!("counters.sh");
+
 /// Run tests, and probes recorded here, inside QEMU
 ///
-/// With no command: a few of the tests, a tight host, then probes on three guests: a recent CPU, a
+/// With no command: a few of the tests, `tight`, `ubuntu` and `counters`, then probes on three guests: a recent CPU, a
 /// Nehalem, and one that counts instructions.
 #[derive(clap::Args)]
 #[command(
@@ -52,6 +56,10 @@ enum Task {
     },
     /// Record as a plain user under Yama, without perf, user namespaces or locked memory
     Tight,
+    /// Try the doctor, cr_run and a checkpoint under restrictions like those of Ubuntu 24.04
+    Ubuntu,
+    /// Run the counters' self-test where time passes by instructions, on the task clock
+    Counters,
     /// Install the Debian package, and run the daemon under systemd
     Systemd {
         /// [default: the one that `cargo xtask dist` has built]
@@ -66,18 +74,22 @@ pub fn run(options: Options) -> Result<()> {
     let Options { task, guest, probe, kernel_package } = options;
     let kernel = Kernel::fetch(kernel_package.as_deref())?;
     let probe = || anyhow::Ok(probe.map_or_else(workspace::release_build, Ok)?.canonicalize()?);
+    let counting = Guest { icount: true, ..guest.clone() };
     match task {
         Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
         Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
-        Some(Task::Tight) => tight(&kernel, &guest, &probe()?),
+        Some(Task::Tight) => try_as_user(&kernel, &guest, &probe()?, TIGHT),
+        Some(Task::Ubuntu) => try_as_user(&kernel, &guest, &probe()?, UBUNTU),
+        Some(Task::Counters) => try_as_user(&kernel, &counting, &probe()?, COUNTERS),
         Some(Task::Systemd { package }) => systemd(&kernel, &guest, package),
         Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
         None => {
             let probe = probe()?;
-            let tested =
-                tests::run(&kernel, &guest, tests::USUAL).and(tight(&kernel, &guest, &probe));
+            let tested = tests::run(&kernel, &guest, tests::USUAL)
+                .and(try_as_user(&kernel, &guest, &probe, TIGHT))
+                .and(try_as_user(&kernel, &guest, &probe, UBUNTU))
+                .and(try_as_user(&kernel, &counting, &probe, COUNTERS));
             let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
-            let counting = Guest { icount: true, ..guest.clone() };
             probes::run(&kernel, &[guest, nehalem, counting], &probe, probes::USUAL).and(tested)
         }
     }
@@ -89,8 +101,9 @@ pub(crate) fn run_on_oldest_cpu(script: &str, exchange: &Path) -> Result<()> {
     guest.run(&Kernel::fetch(None)?, script, exchange)
 }
 
-fn tight(kernel: &Kernel, guest: &Guest, probe: &Path) -> Result<()> {
-    let words = ["sh", "-c", include_str!("tight.sh"), "tight.sh", &probe.display().to_string()];
+fn try_as_user(kernel: &Kernel, guest: &Guest, probe: &Path, script: &str) -> Result<()> {
+    let script = [include_str!("expect.sh"), script].concat();
+    let words = ["sh", "-c", &script, "script", &probe.display().to_string()];
     guest.run(kernel, &shlex::try_join(words)?, tempfile::tempdir()?.path())
 }
 

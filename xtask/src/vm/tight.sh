@@ -1,29 +1,11 @@
 #!/bin/sh
-# Records as a plain user under settings that only a guest may be given. Usage: tight.sh PROBE
-set -eu
-work=$(mktemp -d)
-cp "$1" "$work/probe"
-chmod 777 "$work"
-cd "$work"
+# Records as a plain user under settings that only a guest may be given. It follows expect.sh.
 
 # shellcheck disable=SC2016
 program='$end = time + 4; while (time < $end) { $sum += sqrt for 1 .. 9999 } print "done\n"'
 
 as_user() {
     prlimit --memlock=0 setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
-}
-
-# Usage: expect WHAT STATUS WORDS COMMAND...
-expect() {
-    what=$1 wanted=$2 words=$3 status=0
-    shift 3
-    as_user "$@" >said 2>&1 || status=$?
-    if [ "$status" != "$wanted" ] || ! grep -q "$words" said; then
-        echo "FAILED: $what: status $status"
-        cat said
-        exit 1
-    fi
-    echo "ok: $what"
 }
 
 sysctl -q kernel.yama.ptrace_scope=1 kernel.perf_event_paranoid=3 user.max_user_namespaces=0

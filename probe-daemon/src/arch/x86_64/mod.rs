@@ -8,6 +8,7 @@ pub(crate) mod cpu_time_shim;
 pub mod decode;
 pub mod interrupted;
 pub mod jumps;
+pub(crate) mod known_loop;
 pub(crate) mod lazy_binding;
 pub(crate) mod level;
 pub(crate) mod partial_transfer;

@@ -1,6 +1,5 @@
 //! Commands that only observe: `profile` and `doctor`.
 
-mod checks;
 mod doctor;
 mod profile;
 mod target;

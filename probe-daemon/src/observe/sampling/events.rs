@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
 use super::{Subject, Trigger};
 use crate::observe::usage::{threads_in_tree, threads_of};
-use crate::sys::perf::{Events, MOST_PARANOIA, Record, What, paranoia};
+use crate::sys::descriptor;
+use crate::sys::perf::{Events, Record, What, why_denied};
 
 /// A thread that starts during a pass is found by the next, unless it has inherited the events.
 const MAX_PASSES: usize = 8;
@@ -23,6 +23,9 @@ pub fn follow_tree(
     filter: Option<BorrowedFd>,
     records: &mut Vec<Record>,
 ) -> Result<Events, String> {
+    // It takes a descriptor for each thread on each core. A launched program has been forked, and keeps its own limit.
+    descriptor::allow_many();
+    let explain = |error| why_denied(&error);
     let mut events = Events::open(trigger.source, trigger.period).map_err(explain)?;
     if subject.held {
         events.follow(subject.pid, true, filter).map_err(explain)?;
@@ -46,29 +49,12 @@ pub fn follow_afresh(
     .then_some((events, records))
 }
 
-fn explain(error: io::Error) -> String {
-    match (error.raw_os_error(), paranoia()) {
-        (_, None) => "this kernel has no performance events".into(),
-        (Some(libc::EACCES), Some(level)) if level > MOST_PARANOIA => format!(
-            "kernel.perf_event_paranoid is {level}; `sysctl kernel.perf_event_paranoid={MOST_PARANOIA}` allows it"
-        ),
-        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), _) => {
-            "a security policy forbids performance events; in a container, add the PERFMON capability".into()
-        }
-        (Some(libc::EMFILE), _) => "it takes a descriptor for each thread on each core; raise `ulimit -n`".into(),
-        _ => error.to_string(),
-    }
-}
-
 fn follow(
     events: &mut Events,
     roots: &[Pid],
     filter: Option<BorrowedFd>,
     records: &mut Vec<Record>,
 ) -> io::Result<()> {
-    // It takes a descriptor for each thread on each core.
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
     let mut followed = HashSet::new();
     for _ in 0..MAX_PASSES {
         let mut threads: Vec<_> = roots.iter().flat_map(|&root| threads_in_tree(root)).collect();

@@ -35,6 +35,15 @@ impl Trigger {
         let source = Source::best();
         Self { source, period: source.period() }
     }
+
+    /// Gives up branch stacks where they would overflow the rings. The eBPF tier keeps them out of the rings.
+    pub(crate) fn fitted_to(self, tier: Tier) -> Self {
+        if tier != Tier::Ring || !self.source.overflows_rings(self.period) {
+            return self;
+        }
+        let source = Source::best_without_branches();
+        Self { source, period: self.period * source.period() / self.source.period() }
+    }
 }
 
 /// The process at the root of what is sampled.
@@ -65,7 +74,7 @@ impl Sampler {
     pub fn attach(subject: Subject, tiers: &[Tier], trigger: Trigger) -> Result<Self, Error> {
         let mut failure = Error::NoCounter;
         for &tier in tiers {
-            let mut records = Vec::new();
+            let (trigger, mut records) = (trigger.fitted_to(tier), Vec::new());
             match Method::start(tier, subject, trigger, &mut records) {
                 Ok(method) => {
                     let code = CodeMap::new(tier != Tier::Ptrace);

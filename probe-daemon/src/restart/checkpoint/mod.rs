@@ -9,6 +9,7 @@ mod base;
 mod cloning;
 mod describe;
 mod drain;
+mod lending;
 mod orphans;
 mod output;
 mod pages;
@@ -322,7 +323,8 @@ pub(crate) fn checkpoint_with(
     events: &dyn Subscriber,
 ) -> Result<Taken> {
     let started = Instant::now();
-    super::allow_many_descriptors();
+    // A job's descriptors may have any number below the hard limit.
+    crate::sys::descriptor::allow_many();
     if policy.prove {
         proof::check_destination(&destination)?;
     }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::transfers;
+use super::{lending, transfers};
 use crate::capture::{Hazard, Injection, Site};
 use crate::model::{Address, Span};
 use crate::restart::error::{JobError, Result};
 use crate::restart::proc::Stat;
 use crate::restart::state::maps;
+use crate::sys::open_files::Loan;
 use crate::sys::ptrace::{Injector, PtraceError, Stop, Stopped, StoppedProcess};
 
 const MOST_NUDGES: usize = 500;
@@ -39,6 +40,7 @@ impl Entrance {
 
 /// It runs on when this is dropped.
 pub struct Frozen {
+    _loan: Loan,
     /// The threads that the kernel has started for io_uring, and will again. They are let go first.
     _workers: Vec<Stopped>,
     pub process: StoppedProcess,
@@ -92,13 +94,15 @@ pub fn seize(pid: Pid, injection: std::result::Result<Injection, Hazard>) -> Res
             return Err(PtraceError::Gone(pid).into());
         }
         let entrance = Entrance::new(pid, injection).map_err(JobError::hazard(pid))?;
+        // A transfer is looked into by way of the loan, but must go on even if that has failed.
+        let loan = lending::lend(&mut process.threads[0], &entrance);
         process
             .threads
             .iter_mut()
             .try_for_each(|thread| transfers::resume_if_cut_short(thread, &entrance))?;
         // A thread that ran on for a moment may have started another, or ended.
         if stat.get(Stat::THREADS) == (process.threads.len() + workers.len()) as i64 {
-            return Ok(Frozen { _workers: workers, process, entrance });
+            return Ok(Frozen { _loan: loan?, _workers: workers, process, entrance });
         }
         injection = Some(entrance.injection);
     }

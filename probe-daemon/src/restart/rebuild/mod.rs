@@ -152,7 +152,8 @@ fn rebuild(
     let mut here =
         Circumstances { area: WorkArea::clear_of(&used)?, keeps_ids: true, has_more_registers };
     check_machine(job, options, here, context)?;
-    super::allow_many_descriptors();
+    // A job's descriptors may have any number below the hard limit.
+    crate::sys::descriptor::allow_many();
     let network = Network::choose(&job.open, context);
     let mut namespaces = Namespaces::start(job, network, context)?;
     here.keeps_ids = namespaces.keeps_ids;

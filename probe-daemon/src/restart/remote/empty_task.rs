@@ -18,13 +18,15 @@ use crate::model::{Address, PAGE_BYTES, Span};
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::proc;
 use crate::sys::keeper::LAST_ID_FILE;
-use crate::sys::open_files::borrow;
 use crate::sys::ptrace::{PtraceError, RemoteMemory, Running, Stop, Stopped};
 use crate::sys::sockets;
 
 /// A page with a `syscall` instruction, a page for answers, and the rest for arguments.
 const WORKSPACE_BYTES: u64 = 64 * PAGE_BYTES;
 const ARGUMENTS: u64 = 2 * PAGE_BYTES;
+
+/// A `cmsghdr` with one descriptor.
+const RIGHTS_BYTES: i32 = 20;
 
 const THREAD: i32 = libc::CLONE_VM
     | libc::CLONE_FS
@@ -69,7 +71,7 @@ impl WorkArea {
     }
 }
 
-/// A socket through which tasks are handed descriptors, one at a time. So no process holds all the job's at once.
+/// A socket through which descriptors go to tasks and come from them, one at a time. So no process holds all the job's at once.
 #[derive(Clone)]
 pub struct Channel {
     pub sender: Rc<UnixDatagram>,
@@ -297,7 +299,15 @@ impl EmptyTask {
 
     /// Moves one of the task's descriptors to this process.
     pub fn take_file(&mut self, fd: u64) -> Result<File> {
-        let file = borrow(self.tid, fd as RawFd).doing("take a descriptor from a process")?;
+        let action = "take a descriptor from a process";
+        let Channel { sender, fd: socket } =
+            self.channel.clone().ok_or(Errno::EBADF).doing(action)?;
+        let control =
+            self.put(&[RIGHTS_BYTES, 0, libc::SOL_SOCKET, libc::SCM_RIGHTS, fd as i32])?;
+        let message = self.put(&[0, 0, 0, 0, control, RIGHTS_BYTES as u64, 0])?;
+        call!(self, SYS_sendmsg, socket, message, libc::MSG_DONTWAIT);
+        let file = sockets::receive_rights(&*sender).doing(action)?.pop();
+        let file = File::from(file.ok_or(Errno::EMFILE).doing(action)?);
         call!(self, SYS_close, fd);
         Ok(file)
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::locks::Lock;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::remote::{EmptyTask, Tasks, call};
-use crate::sys::open_files::borrow;
+use crate::sys::open_files::{borrow, can_borrow};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Descriptor {
@@ -38,8 +38,8 @@ pub type Holders<'a> = [(i32, &'a Descriptor)];
 pub struct Installer<'a> {
     pub tasks: &'a mut Tasks,
     holders: HashMap<usize, Vec<(i32, &'a Descriptor)>>,
-    /// Those that are only on their way through a socket.
-    unheld: HashMap<usize, File>,
+    /// Those that are only on their way through a socket, and all of them where none can be borrowed back.
+    kept: HashMap<usize, File>,
 }
 
 impl<'a> Installer<'a> {
@@ -53,7 +53,7 @@ impl<'a> Installer<'a> {
                 holders.entry(descriptor.description).or_default().push((pid, descriptor));
             }
         }
-        Ok(Self { tasks, holders, unheld: HashMap::new() })
+        Ok(Self { tasks, holders, kept: HashMap::new() })
     }
 
     pub fn holders(&self, description: usize) -> &Holders<'a> {
@@ -67,22 +67,23 @@ impl<'a> Installer<'a> {
     }
 
     pub fn install(&mut self, description: usize, file: File) -> Result<()> {
-        let Some(holders) = self.holders.get(&description) else {
-            self.unheld.insert(description, file);
-            return Ok(());
-        };
-        holders.iter().try_for_each(|(pid, descriptor)| {
+        let holders = self.holders.get(&description);
+        for (pid, descriptor) in holders.into_iter().flatten() {
             let task = self.tasks.get(*pid)?;
             let received = task.receive(&file)?;
-            descriptor.place(task, received)
-        })
+            descriptor.place(task, received)?;
+        }
+        if holders.is_none() || !can_borrow() {
+            self.kept.insert(description, file);
+        }
+        Ok(())
     }
 
     /// A descriptor here for a description that has been installed.
     pub fn fetch(&self, description: usize) -> Result<File> {
-        match (self.holders(description).first(), self.unheld.get(&description)) {
-            (Some((pid, descriptor)), _) => borrow(self.tasks.outer_id(*pid)?, descriptor.fd),
-            (None, Some(file)) => file.try_clone(),
+        match (self.holders(description).first(), self.kept.get(&description)) {
+            (_, Some(file)) => file.try_clone(),
+            (Some((pid, descriptor)), None) => borrow(self.tasks.outer_id(*pid)?, descriptor.fd),
             (None, None) => return Err(JobError::lacking("an open file")),
         }
         .doing("borrow a descriptor of the job")

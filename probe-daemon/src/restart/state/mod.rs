@@ -15,6 +15,7 @@ pub mod locks;
 pub mod maps;
 pub mod open;
 pub mod privileges;
+mod rseq;
 pub mod signals;
 pub mod system_v;
 pub mod thread;

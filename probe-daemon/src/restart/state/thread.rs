@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use libc::user_regs_struct;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, cpu_time, signals};
+use super::{Context, cpu_time, rseq, signals};
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
 use crate::arch::{interrupted, timed_wait};
+use crate::capture::rseq::abort_handler;
 use crate::model::Address;
 use crate::restart::error::{JobError, Result};
 use crate::restart::proc::{self, Fields, Stat};
@@ -30,6 +32,9 @@ pub struct Thread {
     pub pending: Vec<SignalInfo>,
     /// Its address, size and signature.
     rseq: Option<[u64; 3]>,
+    /// The thread's id outside the job, if ptrace could not tell that.
+    #[serde(skip)]
+    hides_rseq: Option<Pid>,
     /// A `stack_t`.
     alternate_stack: [u64; 3],
     /// The word that the kernel clears, and wakes joiners on, when the thread ends.
@@ -62,12 +67,8 @@ fn portable(thread: &Stopped, memory: &RemoteMemory) -> Result<user_regs_struct>
 
 /// Sends a thread that is within a restartable sequence to its abort handler, as the kernel is about to.
 pub fn leave_restartable_sequence(thread: &Stopped, memory: &RemoteMemory) -> Result<()> {
-    let (Some(rseq), registers) = (thread.rseq()?, thread.registers()?) else { return Ok(()) };
-    let word = |address| memory.read_u64(address).unwrap_or(0);
-    let section = Address(word(rseq.address + 8));
-    let [start, bytes, abort] = [8, 16, 24].map(|offset| word(section + offset));
-    if registers.rip.wrapping_sub(start) < bytes {
-        thread.set_registers(&user_regs_struct { rip: abort, ..registers })?;
+    if let Some(rip) = abort_handler(thread, memory)? {
+        thread.set_registers(&user_regs_struct { rip, ..thread.registers()? })?;
     }
     Ok(())
 }
@@ -87,6 +88,7 @@ impl Thread {
             mask: thread.signal_mask()?,
             pending: Vec::new(),
             rseq: thread.rseq()?.map(|r| [r.address.0, r.bytes.into(), r.signature.into()]),
+            hides_rseq: (!thread.tells_of_rseq()).then_some(tid),
             alternate_stack: [0; 3],
             clear_at_exit: 0,
             robust_list: [0; 2],
@@ -109,6 +111,9 @@ impl Thread {
         (self.clear_at_exit, self.robust_list) = (clear_at_exit, [head, size]);
         self.parent_death_signal = signal as u32;
         self.timer_slack = Some(call!(thread, SYS_prctl, libc::PR_GET_TIMERSLACK));
+        if let Some(tid) = self.hides_rseq {
+            self.rseq = rseq::find(thread, tid, self.registers.fs_base)?;
+        }
         self.cpu_time = cpu_time::read(thread, libc::CLOCK_THREAD_CPUTIME_ID)?;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fs::read_to_string;
 
 use perf_event::Builder;
-use perf_event::events::Hardware;
+use perf_event::events::{Hardware, Software};
 
 use crate::sys::affinity::allowed;
 
@@ -40,6 +40,10 @@ pub fn hybrid_unit(core: usize) -> Option<u64> {
 ///
 /// Pinned, so that it counts always or fails, and is never multiplexed with other events.
 pub fn instructions(core: usize) -> Builder<'static> {
+    // This counter is wrong on any real CPU, and right in an emulator whose time passes by instructions.
+    if std::env::var_os("PROBE_COUNTED_EVENT").is_some_and(|it| it == "clock-as-instructions") {
+        return Builder::new(Software::TASK_CLOCK);
+    }
     let mut builder = Builder::new(Hardware::INSTRUCTIONS);
     builder.pinned(true).attrs_mut().config |= hybrid_unit(core).unwrap_or(0) << UNIT_SHIFT;
     builder

@@ -11,6 +11,7 @@ use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 
 use super::cores;
+use super::self_test::Feature;
 pub use crate::model::CountedEvent;
 use crate::sys::affinity;
 
@@ -26,7 +27,10 @@ impl CountedEvent {
         match std::env::var("PROBE_COUNTED_EVENT").as_deref() {
             Ok("task-clock") => Some(Self::TaskClock),
             Ok("none") => None,
-            _ => (cores_are_alike() && instructions_count_here()).then_some(Self::Instructions),
+            _ => {
+                (instructions_count_here() && cores_are_alike() && Feature::OverflowSignal.works())
+                    .then_some(Self::Instructions)
+            }
         }
     }
 
@@ -44,25 +48,9 @@ fn cores_are_alike() -> bool {
     units.windows(2).all(|pair| pair[0] == pair[1])
 }
 
-/// Whether an instruction counter opens and gives a believable count. A virtual one may open and never count.
+/// Whether an instruction counter opens, and counts a loop of known length correctly.
 pub fn instructions_count_here() -> bool {
-    const ROUNDS: u64 = 100_000;
-    const MOST_PER_ROUND: u64 = 200;
-    /// The thread may move to another kind of core meanwhile.
-    const ATTEMPTS: usize = 3;
-    let count = || -> io::Result<u64> {
-        let mut counter = CountedEvent::Instructions.builder().enabled(true).build()?;
-        spin(ROUNDS);
-        counter.read()
-    };
-    (0..ATTEMPTS).any(|_| count().is_ok_and(|n| (ROUNDS..ROUNDS * MOST_PER_ROUND).contains(&n)))
-}
-
-/// Retires at least one instruction and one taken branch a round.
-pub(super) fn spin(rounds: u64) {
-    for round in 0..rounds {
-        std::hint::black_box(round);
-    }
+    Feature::InstructionCount.works()
 }
 
 /// A counter on one thread, which sends that thread one signal when it overflows, and counts on.
@@ -131,7 +119,10 @@ mod tests {
     #[test]
     fn an_overflow_signals_the_thread_once_its_work_is_done() {
         if Builder::new(Software::TASK_CLOCK).build().is_err() {
-            return eprintln!("SKIPPED: performance events are denied here");
+            assert!(std::env::var_os("CI").is_none(), "CI must provide performance events");
+            // Written past the harness's capture, so that it shows in a passing run.
+            let line = b"SKIPPED the overflow of a counter: needs performance events\n";
+            return io::Write::write_all(&mut io::stderr(), line).unwrap();
         }
         let hardware = CountedEvent::here();
         for event in [CountedEvent::TaskClock].into_iter().chain(hardware) {

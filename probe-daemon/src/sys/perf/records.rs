@@ -135,3 +135,26 @@ pub fn sample_records(process: Pid, address: u64, stack: &[(u64, u64)]) -> Vec<R
     parse(RECORD_SAMPLE, 0, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>(), &mut records);
     records
 }
+
+#[test]
+fn branches_on_a_wrong_path_are_passed_over() {
+    // The field `spec` is 1 on a wrong path, and 2 or 3 on the right one.
+    let stack: [[u64; 3]; 6] = [
+        [0x2100, 0x9000, 1 << 24],
+        [0x201e, 0x3000, 3 << 24],
+        [0x2008, 0x2010, 1 << 24 | 0xff_ffff],
+        [0x105e, 0x2000, 2 << 24],
+        [0x1040, 0x1050, 1 << 24],
+        [0x0500, 0x1000, 0xff_ffff],
+    ];
+    let words = [0x3000, 0, 0, 6].into_iter().chain(stack.into_iter().flatten());
+    let mut records = Vec::new();
+    parse(RECORD_SAMPLE, 0, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>(), &mut records);
+    let ran = |first, last, quarters| What::Ran {
+        first: Address(first),
+        last: Address(last),
+        weight: quarters * SAMPLE_WEIGHT / 4,
+    };
+    let runs: Vec<_> = records.into_iter().map(|record| record.what).collect();
+    assert_eq!(runs, [ran(0x2000, 0x201e, 1), ran(0x1000, 0x105e, 3)]);
+}

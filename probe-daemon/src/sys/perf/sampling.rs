@@ -4,18 +4,18 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 use perf_event::events::{Raw, Software};
 use perf_event::{Builder, Clock, Counter, SampleBranchFlag, SampleFlag, Sampler};
 
-use super::records::{self, Record, What};
+use super::records::{self, Record};
+use super::rings::{self, FEWEST_DATA_PAGES};
+use super::self_test::Feature;
 use super::{CountedEvent, cores, counted};
 use crate::model::PAGE_SIZE;
 
 /// `_IO('$', 5)`: sends an event's records to another event's ring.
 const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
-const FEWEST_DATA_PAGES: usize = 2;
 const AMD_RETIRED_TAKEN_BRANCHES: u64 = 0xc4;
 
 /// What triggers a sample, and what it holds.
@@ -30,15 +30,24 @@ pub enum Source {
 }
 
 impl Source {
-    /// The best source that really gives samples here.
+    /// The best source that passes a brief check here.
     pub fn best() -> Self {
         if !counted::instructions_count_here() {
-            return Self::TaskClock;
+            Self::TaskClock
+        } else if Feature::BranchStack.works() {
+            Self::of_branches()
+        } else {
+            Self::best_without_branches()
         }
-        let amd = cores::has_amd_branch_sampling();
-        let branches = if amd { Self::BranchSampling } else { Self::BranchStack };
-        let works = |source: &Self| source.gives_samples().unwrap_or(false);
-        [branches, Self::Instructions].into_iter().find(works).unwrap_or(Self::TaskClock)
+    }
+
+    pub(crate) fn best_without_branches() -> Self {
+        let works = counted::instructions_count_here() && Feature::InstructionSamples.works();
+        if works { Self::Instructions } else { Self::TaskClock }
+    }
+
+    pub(super) fn of_branches() -> Self {
+        if cores::has_amd_branch_sampling() { Self::BranchSampling } else { Self::BranchStack }
     }
 
     /// The best source whose period is a number of instructions, or the stand-in of `PROBE_COUNTED_EVENT`.
@@ -46,24 +55,8 @@ impl Source {
         if CountedEvent::here() == Some(CountedEvent::TaskClock) {
             return Some(Self::TaskClock);
         }
-        match Self::best() {
-            Self::TaskClock => None,
-            Self::BranchSampling => Some(Self::Instructions),
-            source => Some(source),
-        }
-    }
-
-    /// Samples this thread briefly. A hypervisor may count but never interrupt, or leave the stack empty.
-    fn gives_samples(self) -> io::Result<bool> {
-        const PERIOD: u64 = 100_003;
-        let mut builder = self.builder(nix::sched::sched_getcpu()?, PERIOD);
-        let mut ring = builder.enabled(true).build()?.sampled(2 * PAGE_SIZE)?;
-        counted::spin(5 * PERIOD);
-        let mut records = Vec::new();
-        drain(&mut ring, &mut records);
-        Ok(records.iter().any(|record| {
-            matches!(record.what, What::Ran { first, last, .. } if first != last || !self.has_branches())
-        }))
+        let best = Some(Self::best()).filter(|&best| best != Self::BranchSampling);
+        Some(best.unwrap_or_else(Self::best_without_branches)).filter(|&it| it != Self::TaskClock)
     }
 
     pub fn has_branches(self) -> bool {
@@ -79,7 +72,7 @@ impl Source {
         }
     }
 
-    fn builder(self, core: usize, period: u64) -> Builder<'static> {
+    pub(super) fn builder(self, core: usize, period: u64) -> Builder<'static> {
         let mut builder = match self {
             Self::BranchStack | Self::Instructions => cores::instructions(core),
             Self::BranchSampling => Builder::new(Raw::new(AMD_RETIRED_TAKEN_BRANCHES)),
@@ -114,22 +107,15 @@ pub struct Events {
 impl Events {
     /// Opens the rings, as large as the limit of locked memory allows. No thread is sampled yet.
     pub fn open(source: Source, period: u64) -> io::Result<Self> {
-        let mut data_pages = if source.has_branches() { 64 } else { 16 };
         let online = cores::online();
-        // Rings count against what the same user's io_uring may lock, so most of that is left to the program.
-        let spare = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(limit, _)| limit / 4);
-        while data_pages > FEWEST_DATA_PAGES
-            && ((1 + data_pages) * PAGE_SIZE * online.len()) as u64 > spare
-        {
-            data_pages /= 2;
-        }
+        let mut data_pages = rings::data_pages(source, online.len());
         while data_pages >= FEWEST_DATA_PAGES {
             let mut cores = Vec::new();
             for &core in &online {
                 let mut builder = source.builder(core, period);
                 // The ring's owner is an event that is never enabled.
                 let owner = builder.one_cpu(core).build()?;
-                let Ok(ring) = owner.sampled((1 + data_pages) * PAGE_SIZE) else { break };
+                let Ok(ring) = owner.sampled(data_pages * PAGE_SIZE) else { break };
                 builder.inherit(true).mmap(true).mmap2(true).comm(true).task(true);
                 cores.push((builder, ring));
             }
@@ -188,7 +174,7 @@ fn check_own_right(thread: Pid) -> io::Result<()> {
     }
 }
 
-fn drain(ring: &mut Sampler, records: &mut Vec<Record>) {
+pub(super) fn drain(ring: &mut Sampler, records: &mut Vec<Record>) {
     while let Some(record) = ring.next_record() {
         records::parse(record.ty(), record.misc(), &record.to_contiguous(), records);
     }

@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 
 use crate::sys::accounts;
+use crate::sys::policy::Policy;
 use crate::sys::task_status::TaskStatus;
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
@@ -77,6 +78,9 @@ fn why_denied(pid: Pid, target: &TaskStatus) -> String {
                 "{SCOPE} is {scope}, which lets a user trace {allowed}; \
                  run Probe as root, or run `sysctl {SCOPE}=0`"
             )
+        }
+        _ if Policy::here().selinux_denies_ptrace() => {
+            "SELinux forbids all tracing; run `setsebool -P deny_ptrace 0`".into()
         }
         _ => {
             "a security policy forbids ptrace; in a container, add the SYS_PTRACE capability".into()

@@ -27,6 +27,8 @@ pub struct Injector<'a> {
     memory: &'a RemoteMemory,
     frames: Frames,
     frame_bytes: usize,
+    /// The frame that the thread goes on to after a call, should the tracer die.
+    then: Address,
     errands: Vec<Errand>,
     registers: user_regs_struct,
     mask: u64,
@@ -50,9 +52,18 @@ impl<'a> Injector<'a> {
             PtraceError::of("process_vm_writev", thread.tid(), errno)
         })?;
         thread.set_registers(&frames.calling(&registers, libc::SYS_getpid, &[], frames.home()))?;
-        let frame_bytes = bytes.len();
-        let injector =
-            Self { thread, memory, frames, frame_bytes, errands, registers, mask, parked: true };
+        let (frame_bytes, then) = (bytes.len(), frames.home());
+        let injector = Self {
+            thread,
+            memory,
+            frames,
+            frame_bytes,
+            then,
+            errands,
+            registers,
+            mask,
+            parked: true,
+        };
         injector.thread.set_signal_mask(u64::MAX)?;
         Ok(injector)
     }
@@ -68,7 +79,7 @@ impl<'a> Injector<'a> {
 
     /// Runs one call that does not block. The result is the kernel's: a negative errno on failure.
     pub fn call(&mut self, number: i64, arguments: &[u64]) -> Result<i64> {
-        let calling = self.frames.calling(&self.registers, number, arguments, self.frames.home());
+        let calling = self.frames.calling(&self.registers, number, arguments, self.then);
         Ok(self.thread.run_call(&calling)?.0)
     }
 
@@ -84,6 +95,32 @@ impl<'a> Injector<'a> {
         };
         self.thread.trace_clones(false)?;
         copy
+    }
+
+    /// Runs `work` on a child that shares the process's memory and has a copy of its descriptors.
+    /// The process sees neither the child nor a signal.
+    pub(crate) fn with_child<T>(&mut self, work: impl FnOnce(&mut Injector) -> T) -> Result<T> {
+        let flags = (libc::CLONE_VM | libc::CLONE_PARENT_SETTID) as u64;
+        let arguments = [flags, self.frames.exit().0, self.frames.waited_pid().0];
+        let calling =
+            self.frames.calling(&self.registers, libc::SYS_clone, &arguments, self.frames.wait());
+        self.thread.trace_clones(true)?;
+        let spawned = spawn(self.thread, &calling);
+        self.thread.trace_clones(false)?;
+        let (inner_pid, pid) = spawned?;
+        let result = Running::adopt(pid).wait().map(|mut child| {
+            let result = work(&mut Injector {
+                thread: &mut child,
+                then: self.frames.exit(),
+                errands: Vec::new(),
+                parked: false,
+                ..*self
+            });
+            child.kill();
+            result
+        });
+        self.call(libc::SYS_wait4, &[inner_pid as u64, 0, libc::__WALL as u64])?;
+        result
     }
 
     fn fork_twice(&mut self) -> Result<FrozenCopy> {

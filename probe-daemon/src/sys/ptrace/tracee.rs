@@ -226,6 +226,12 @@ impl Stopped {
         }
     }
 
+    /// Whether this kernel answers [`rseq`](Self::rseq).
+    pub(crate) fn tells_of_rseq(&self) -> bool {
+        let answer = request::rseq_configuration(self.tid());
+        !matches!(answer, Err(PtraceError::Request { errno: Errno::EIO, .. }))
+    }
+
     /// Whether the thread has its system calls turned into signals, as Wine does.
     pub fn dispatches_calls(&self) -> bool {
         request::user_dispatch(self.tid()).is_ok_and(|[mode, ..]| mode != 0)

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{File, Metadata};
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 
@@ -70,22 +69,9 @@ impl Held {
 
     /// The description itself. Only a few are borrowed at a time, since the job may hold more than one process can.
     pub fn borrow(&self) -> Result<File> {
-        match borrow(self.pid, self.fd) {
-            Err(error) if is_too_old(&error) && self.is_pipe() => {
-                let flags = self.flags & libc::O_ACCMODE | libc::O_NONBLOCK;
-                super::files::open(&proc::descriptor(self.pid, self.fd), flags)
-            }
-            Err(error) if is_too_old(&error) => {
-                return Err(self.refusal("of a kind that needs Linux 5.6 to be examined"));
-            }
-            borrowed => borrowed,
-        }
-        .doing(format_args!("examine descriptor {} of PID {}", self.fd, self.pid))
+        borrow(self.pid, self.fd)
+            .doing(format_args!("examine descriptor {} of PID {}", self.fd, self.pid))
     }
-}
-
-fn is_too_old(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::ENOSYS)
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Matches up the ends of a job's sockets, to tell those within the job from those that lead out of it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
@@ -13,9 +13,9 @@ use nix::unistd::Pid;
 use super::examine::{CLOSE, CLOSE_WAIT, ESTABLISHED, Facts};
 use super::name::Name;
 use super::{Message, Socket, SocketFile, State, options, queue};
-use crate::restart::error::{Doing, Result};
+use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::proc;
-use crate::restart::remote::{Agent, call};
+use crate::restart::remote::Agent;
 use crate::restart::state::contents::FileSaver;
 use crate::restart::state::open::Description;
 use crate::restart::state::open::save::Within;
@@ -25,22 +25,17 @@ use crate::sys::sockets;
 
 const EXAMINE: &str = "examine a socket";
 const LEAVING: &str = "a socket connected to a process outside the job";
+const NO_UNIX_DIAG: &str = "it has Unix sockets, and only the kernel's module unix_diag can say where they lead; \
+                            have root run `modprobe unix_diag`";
 /// The calls that wait for one descriptor to be readable, which is their first argument.
 const READS: [i64; 4] = [libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg];
 
-/// The kernel's list of the sockets in the network namespace of `pid`.
-fn interface_beside(pid: Pid) -> Result<File> {
-    if proc::shares_namespace(pid, Pid::this(), "net") {
-        return sockets::new(INTERFACE).doing(EXAMINE);
+/// Every Unix socket in the network namespace of `pid`. `None` if the kernel cannot list them.
+pub(super) fn unix_sockets_beside(pid: Pid) -> Result<Option<HashMap<u64, UnixSocket>>> {
+    match socket_diagnostics::unix_sockets(&Agent::socket_beside(pid, INTERFACE)?) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        sockets => sockets.map(Some).doing("list Unix sockets"),
     }
-    let task = &mut Agent::start(pid, "net")?.task;
-    let fd = call!(task, SYS_socket, INTERFACE[0], INTERFACE[1], INTERFACE[2]);
-    task.take_file(fd)
-}
-
-pub(super) fn unix_sockets_beside(pid: Pid) -> Result<HashMap<u64, UnixSocket>> {
-    socket_diagnostics::unix_sockets(&interface_beside(pid)?)
-        .doing("list Unix sockets (the kernel needs CONFIG_UNIX_DIAG)")
 }
 
 /// Until [`finish`](Self::finish), sockets are known by their descriptions.
@@ -49,6 +44,7 @@ pub struct Saver {
     facts: HashMap<usize, Facts>,
     unix: HashMap<u64, UnixSocket>,
     udp_shutdowns: HashMap<u64, u8>,
+    lacks_unix_diag: bool,
     by_inode: HashMap<u64, usize>,
     by_ends: HashMap<[SocketAddr; 2], usize>,
     /// The listener that each Unix socket waits for, and its place in the queue.
@@ -73,7 +69,9 @@ impl Saver {
             let facts = Facts::of(&socket).doing(EXAMINE)?;
             saver.by_inode.insert(held.metadata.ino(), index);
             saver.by_ends.extend(facts.ends().map(|ends| (ends, index)));
-            if held.info.number("scm_fds", 10) > 0 && !facts.listening {
+            // Before Linux 5.6, only a look at the queue tells.
+            let may_carry = facts.is_unix() && held.info.get("scm_fds") != "0";
+            if may_carry && !facts.listening {
                 saver.queues.insert(
                     index,
                     queue::copy(&socket, &facts, |file| survey.add_in_flight(file))?,
@@ -82,11 +80,13 @@ impl Saver {
             saver.facts.insert(index, facts);
         }
         if saver.facts.values().any(Facts::is_unix) {
-            saver.unix = unix_sockets_beside(member)?;
+            let unix = unix_sockets_beside(member)?;
+            (saver.lacks_unix_diag, saver.unix) = (unix.is_none(), unix.unwrap_or_default());
         }
         if saver.facts.values().any(Facts::is_udp) {
             // Few programs shut a UDP socket down, so a kernel without CONFIG_INET_UDP_DIAG is no reason to refuse.
-            let shutdowns = socket_diagnostics::udp_shutdowns(&interface_beside(member)?);
+            let shutdowns =
+                socket_diagnostics::udp_shutdowns(&Agent::socket_beside(member, INTERFACE)?);
             saver.udp_shutdowns = shutdowns.unwrap_or_default();
         }
         for (inode, &listener) in &saver.by_inode {
@@ -100,6 +100,14 @@ impl Saver {
     /// `None` if it leads out of the job.
     fn unix_state(&self, held: &Held, facts: &Facts) -> Result<Option<State>> {
         let inode = held.metadata.ino();
+        if self.lacks_unix_diag {
+            // A standard stream that is the job's only Unix socket can only lead outside.
+            let is_alone = self.facts.values().filter(|it| it.is_unix()).count() == 1;
+            return match held.standard.is_some() && is_alone {
+                true => Ok(None),
+                false => Err(JobError::unsupported(held.pid, NO_UNIX_DIAG)),
+            };
+        }
         let known = self
             .unix
             .get(&inode)

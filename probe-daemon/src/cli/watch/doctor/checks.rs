@@ -3,10 +3,14 @@
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::Serialize;
 
-use crate::observe::{self, Tier};
+use super::trials::Trials;
+use crate::observe::{self, Tier, Trigger};
 use crate::replay::{self, TouchedTier};
+use crate::sys::credentials::{self, CAP_SYS_ADMIN};
 use crate::sys::features;
+use crate::sys::perf::self_test::{self, Feature};
 use crate::sys::perf::{self, CountedEvent, Source};
+use crate::sys::policy::Policy;
 
 const NO_COUNTER: &str =
     "use a machine with hardware counters, or a virtual machine with a virtual PMU";
@@ -24,7 +28,7 @@ pub struct Row {
 }
 
 impl Row {
-    fn new(
+    pub fn new(
         key: &'static str,
         name: &'static str,
         here: impl ToString,
@@ -35,6 +39,7 @@ impl Row {
 }
 
 pub struct Findings {
+    pub trials: Vec<Row>,
     pub jobs: Vec<Row>,
     pub settings: Vec<Row>,
     /// Why this machine cannot do something at all.
@@ -42,20 +47,17 @@ pub struct Findings {
 }
 
 pub fn examine() -> anyhow::Result<Findings> {
+    let candidates = Tier::candidates()?;
+    let Trials { rows: trials, mut problems } = Trials::run();
     let [ebpf, ring, ptrace] =
         [Tier::Ebpf, Tier::Ring, Tier::Ptrace].map(|tier| (tier, observe::try_tier(tier)));
-    let candidates = Tier::candidates()?;
     let usable =
         |(tier, trial): &&(Tier, Result<(), String>)| candidates.contains(tier) && trial.is_ok();
     let tier = [&ebpf, &ring, &ptrace].into_iter().find(usable).map(|(tier, _)| *tier);
     let why_not =
         |trial: &Result<(), String>| trial.clone().err().unwrap_or("unset PROBE_TIER".into());
-    let mut problems = Vec::new();
     if tier.is_none() {
         problems.push("no program can be sampled here".into());
-    }
-    if let Err(why) = &ptrace.1 {
-        problems.push(format!("record and checkpoint need ptrace: {why}"));
     }
     let touched = replay::touched_tier();
     problems.extend(touched.as_ref().err().map(ToString::to_string));
@@ -67,20 +69,34 @@ pub fn examine() -> anyhow::Result<Findings> {
         dirty_pages(),
     ];
     Ok(Findings {
+        trials,
         jobs,
-        settings: vec![paranoia(), yama(), user_namespaces(), locked_memory()],
+        settings: vec![paranoia(ring.1.is_ok()), yama(), user_namespaces(), locked_memory()],
         problems,
     })
 }
 
+/// Other hardware is no remedy where this hardware has failed a check.
+fn or_self_test(advice: &str) -> String {
+    match self_test::failures().is_empty() {
+        true => advice.into(),
+        false => "a counter failed its check; see `probe doctor --self-test`".into(),
+    }
+}
+
 fn samples(tier: Option<Tier>, why_no_events: String) -> Row {
-    let (here, advice) = match (tier, Source::best()) {
+    let best = Trigger::best();
+    let (here, advice) = match (tier, tier.map_or(best, |tier| best.fitted_to(tier)).source) {
         (None, _) => ("none".into(), Some(why_no_events)),
         (Some(Tier::Ptrace), _) => ("ptrace interrupts".into(), Some(why_no_events)),
-        (_, source @ Source::TaskClock) => (source.to_string(), Some(NO_COUNTER.into())),
+        (_, source) if source != best.source => (
+            source.to_string(),
+            Some("branch stacks need 528 KiB of `ulimit -l` for each core; raise it".into()),
+        ),
+        (_, source @ Source::TaskClock) => (source.to_string(), Some(or_self_test(NO_COUNTER))),
         (_, source @ Source::Instructions) => (
             source.to_string(),
-            Some("use a CPU with a branch stack: Intel LBR, AMD BRS or LbrExtV2".into()),
+            Some(or_self_test("use a CPU with a branch stack: Intel LBR, AMD BRS or LbrExtV2")),
         ),
         (_, source) => (source.to_string(), None),
     };
@@ -96,13 +112,13 @@ fn window_end() -> Row {
     let (here, advice) = match CountedEvent::here() {
         Some(CountedEvent::Instructions) => ("instruction overflow", None),
         Some(CountedEvent::TaskClock) => ("task-clock overflow", Some("unset PROBE_COUNTED_EVENT")),
-        None if perf::instructions_count_here() => (
+        None if perf::instructions_count_here() && Feature::OverflowSignal.works() => (
             "marker",
             Some(
                 "unset PROBE_COUNTED_EVENT, or on a hybrid CPU, keep to one kind of core with `taskset`",
             ),
         ),
-        None => ("marker", Some(NO_COUNTER)),
+        None => ("marker", Some(&*or_self_test(NO_COUNTER))),
     };
     Row::new("window_end", "end of a timed window", here, advice.map(String::from))
 }
@@ -132,14 +148,12 @@ fn dirty_pages() -> Row {
     )
 }
 
-fn paranoia() -> Row {
+fn paranoia(events_open: bool) -> Row {
     let level = perf::paranoia();
-    let advice = level.filter(|&level| level > perf::MOST_PARANOIA).map(|_| {
-        format!(
-            "users sample by ptrace; run `sysctl kernel.perf_event_paranoid={}`",
-            perf::MOST_PARANOIA
-        )
-    });
+    // Other kernels take a higher level for 2, but root's success says nothing of that.
+    let users_may = events_open && credentials::own_capabilities() & CAP_SYS_ADMIN == 0;
+    let advice =
+        level.filter(|&level| level > perf::MOST_PARANOIA && !users_may).map(perf::paranoia_remedy);
     let here = level.map_or("absent".into(), |level| level.to_string());
     Row::new("perf_event_paranoid", "perf_event_paranoid", here, advice)
 }
@@ -157,11 +171,7 @@ fn yama() -> Row {
 }
 
 fn user_namespaces() -> Row {
-    let advice = (!features::has_user_namespaces()).then(|| {
-        "only root can restart a job under its old PIDs; see the sysctls user.max_user_namespaces, \
-         kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns"
-            .into()
-    });
+    let advice = (!features::has_user_namespaces()).then(|| Policy::here().namespace_remedy());
     Row::new(
         "user_namespaces",
         "user namespaces",

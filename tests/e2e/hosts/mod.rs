@@ -1,0 +1,25 @@
+//! Probe on hosts unlike this one: an old kernel, containers, and hundreds of cores.
+
+mod containers;
+mod many_cores;
+mod old_kernel;
+
+use std::io::Write;
+use std::process::Command;
+
+use crate::support::{program, text};
+
+/// Runs other tests of this suite under the filter of `tests/programs/hosts/as_on.c`.
+#[track_caller]
+fn pass_as_on(host: &str, tests: &[&str]) {
+    let mut suite = Command::new(program("hosts/as_on"));
+    suite.arg(host).arg(std::env::current_exe().unwrap()).arg("--exact").args(tests);
+    suite.env("PROBE_TEST_PREFIX", format!("{}-", std::thread::current().name().unwrap()));
+    // A test that cannot run there must fail this one, and not be left to root without the filter.
+    let output = suite.env_remove("PROBE_TEST_ROOT_LIST").output().unwrap();
+    let (report, said) = (text(&output.stdout), text(&output.stderr));
+    for (_, skipped) in said.lines().filter_map(|line| line.split_once("SKIPPED ")) {
+        writeln!(std::io::stderr(), "SKIPPED as on {host}, {skipped}").unwrap();
+    }
+    assert!(report.contains(&format!("ok. {} passed", tests.len())), "{report}{said}");
+}
