@@ -12,6 +12,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("Probe runs on x86-64 Linux only");
 
+mod advise;
 #[allow(unsafe_code)]
 pub mod arch;
 pub mod capture;

@@ -4,6 +4,7 @@
 #[macro_use]
 pub mod support;
 
+mod advice;
 mod capture;
 mod cgroup;
 mod daemon;

@@ -1,5 +1,6 @@
 //! The command line: a thin front that parses arguments, calls the library and prints.
 
+mod advice;
 mod files;
 mod fleet;
 mod jobs;
@@ -39,6 +40,8 @@ enum Command {
     #[command(flatten)]
     Replay(replay::Command),
     #[command(flatten)]
+    Advice(advice::Command),
+    #[command(flatten)]
     Files(files::Command),
     #[command(flatten)]
     Watch(watch::Command),
@@ -66,6 +69,7 @@ impl Command {
     fn run(self, daemon: &routing::Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         match self {
             Self::Replay(command) => command.run(events),
+            Self::Advice(command) => command.run(events),
             Self::Files(command) => command.run(events),
             Self::Watch(command) => command.run(events),
             Self::Points(command) => command.run(events),

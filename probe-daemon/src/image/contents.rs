@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Error, ensure};
 use super::{Compression, limits};
 use crate::arch::level::ARCHITECTURE;
-use crate::model::{Manifest, PAGE_BYTES, WindowCode, WindowEntry};
+use crate::model::{Manifest, PAGE_BYTES, RunFacts, WindowCode, WindowEntry};
 
 /// The high bit and the line ends show up a transfer in text mode.
 pub const MAGIC: [u8; 8] = *b"\x89PRB\r\n\x1a\n";
@@ -32,6 +32,7 @@ pub(super) struct CodeKeys {
     pub architecture: Option<String>,
     /// One for each of the manifest's windows.
     pub code: Vec<WindowCode>,
+    pub run: Option<RunFacts>,
 }
 
 #[derive(Serialize)]

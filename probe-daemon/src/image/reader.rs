@@ -10,7 +10,9 @@ use super::error::{Error, ensure};
 use super::group::{GROUP_PAGES, Stored, Streams};
 use super::table::{self, ENTRY_BYTES, Entry, POOL_SLOTS, Slot};
 use super::{Contents, CurvePoint, Extent, FORMAT_VERSION, limits, quality_of};
-use crate::model::{Manifest, Page, Pages, Region, Script, Window, WindowCode, zero_page};
+use crate::model::{
+    Manifest, Page, Pages, Region, RunFacts, Script, Window, WindowCode, zero_page,
+};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -19,6 +21,7 @@ pub struct Reader<R> {
     version: u32,
     contents: Contents,
     code: Vec<WindowCode>,
+    run: Option<RunFacts>,
     head_bytes: u64,
     pool: Vec<Option<Page>>,
     streams: Streams,
@@ -96,9 +99,15 @@ impl<R: Read> Reader<R> {
         CodeKeys::check_architecture(&cbor)?;
         let contents: Contents = from_cbor(&cbor, "its manifest")?;
         contents.check()?;
+        let mut keys: CodeKeys = from_cbor(&cbor, "its manifest")?;
+        let (run, phases) = (keys.run.take(), contents.manifest.phases.len());
+        ensure(
+            run.as_ref().is_none_or(|run| run.is_sound(phases)),
+            "what it says of its run's input, functions or progress is impossible",
+        )?;
         Ok(Self {
-            code: from_cbor::<CodeKeys>(&cbor, "its manifest")?
-                .into_code(contents.extents.len())?,
+            code: keys.into_code(contents.extents.len())?,
+            run,
             head_bytes: source.position(),
             source,
             version,
@@ -125,6 +134,11 @@ impl<R: Read> Reader<R> {
     /// For each of the manifest's windows.
     pub(crate) fn code(&self) -> &[WindowCode] {
         &self.code
+    }
+
+    /// `None` for a probe from before these were recorded.
+    pub(crate) fn run_facts(&self) -> Option<&RunFacts> {
+        self.run.as_ref()
     }
 
     /// The bytes before the first window.

@@ -14,7 +14,7 @@ use super::table::{self, Entry, Slot};
 use super::{Compression, Contents, Dropped, Error, Extent, FORMAT_VERSION};
 use super::{Sketch, Spool, SpoolId, limits};
 use crate::arch::level::ARCHITECTURE;
-use crate::model::{Manifest, PAGE_BYTES, Pages, WindowCode};
+use crate::model::{Manifest, PAGE_BYTES, Pages, RunFacts, WindowCode};
 
 /// More threads would take memory, and cores that the user may have other plans for.
 const MOST_THREADS: usize = 4;
@@ -27,6 +27,8 @@ pub struct Writer<'a> {
     /// The length of each part in `body`.
     parts: Vec<usize>,
     windows: Vec<(Extent, WindowCode)>,
+    /// For the head.
+    pub(crate) run: Option<RunFacts>,
 }
 
 /// A window packed to follow those that its writer has so far.
@@ -60,6 +62,7 @@ impl<'a> Writer<'a> {
             body: BufWriter::with_capacity(BUFFER_BYTES, body),
             parts: Vec::new(),
             windows: Vec::new(),
+            run: None,
         })
     }
 
@@ -161,8 +164,10 @@ impl<'a> Writer<'a> {
         let contents =
             Contents { manifest, extents, dropped, compression: self.packer.compression };
         contents.check()?;
-        let parts =
-            head_parts(&contents, &CodeKeys { architecture: Some(ARCHITECTURE.into()), code })?;
+        let parts = head_parts(
+            &contents,
+            &CodeKeys { architecture: Some(ARCHITECTURE.into()), code, run: self.run.clone() },
+        )?;
         let head_bytes = parts.iter().map(|part| (part.len() + CHECKSUM_BYTES) as u64);
         let bytes = head_bytes.chain(contents.extents.iter().map(|extent| extent.bytes)).sum();
         Ok((parts, bytes))

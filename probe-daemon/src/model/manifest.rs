@@ -37,6 +37,13 @@ pub struct Manifest {
     pub notes: Vec<String>,
 }
 
+/// How the notes start that say that the run failed or was killed.
+pub(crate) const ENDING_NOTE: &str = "the recorded run";
+
+pub(crate) fn is_about_ending(note: &str) -> bool {
+    note.starts_with(ENDING_NOTE)
+}
+
 /// What a prediction is of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,6 +8,7 @@ mod machine;
 mod manifest;
 mod pages;
 mod process;
+mod run;
 mod timing;
 mod window;
 
@@ -19,5 +20,6 @@ pub use machine::*;
 pub use manifest::*;
 pub use pages::*;
 pub use process::*;
+pub(crate) use run::*;
 pub use timing::*;
 pub use window::*;

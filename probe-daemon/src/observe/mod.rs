@@ -22,6 +22,7 @@ pub(crate) use sampling::Trigger;
 pub use sampling::{Tier, try_tier};
 pub use target::{Exit, Target};
 pub use usage::Process;
+pub(crate) use usage::{run_seconds, threads_of};
 
 /// Our exit status when watching failed, whatever became of the program.
 pub const FAILURE_STATUS: u8 = 125;

@@ -1,5 +1,6 @@
 //! The program being watched: a command that we launch, or a live process.
 
+use std::collections::HashSet;
 use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -19,6 +20,8 @@ use crate::sys::task_status::TaskStatus;
 
 const OPEN_HANDLE: &str = "watch for the program's end";
 const REAPING_PERIOD: Duration = Duration::from_millis(200);
+/// How long a program gets to act on SIGTERM.
+const TIME_TO_END: Duration = Duration::from_secs(5);
 
 /// How the program ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +51,7 @@ pub struct Target {
     handle: Arc<ProcessHandle>,
     gate: Mutex<Option<Gate>>,
     failed_to_launch: AtomicBool,
+    was_ended: AtomicBool,
     ended_at: Arc<OnceLock<Instant>>,
     /// The thread that sets that.
     sentinel: Arc<OnceLock<Pid>>,
@@ -114,6 +118,7 @@ impl Target {
             handle,
             gate: gate.into(),
             failed_to_launch: false.into(),
+            was_ended: false.into(),
             ended_at,
             sentinel,
         })
@@ -162,6 +167,33 @@ impl Target {
                 None => drop(tree.scan()),
             }
         }
+    }
+
+    /// Ends a launched program and all that it started: by SIGTERM, and what outlasts that by SIGKILL.
+    /// One that has ended by itself is left as it is.
+    pub(crate) fn end(&self) {
+        if !self.launched || self.wait(Duration::ZERO).is_some() {
+            return;
+        }
+        self.was_ended.store(true, Ordering::Relaxed);
+        let (mut tree, asked) = (usage::Tree::new(self.pid, self.launched), Instant::now());
+        let mut warned = HashSet::new();
+        while asked.elapsed() < 2 * TIME_TO_END && !tree.processes().is_empty() {
+            for pid in tree.processes().iter().map(|process| Pid::from_raw(process.pid)) {
+                if asked.elapsed() >= TIME_TO_END {
+                    relay::send(pid, libc::SIGKILL);
+                } else if warned.insert(pid) {
+                    relay::send(pid, libc::SIGTERM);
+                }
+            }
+            std::thread::sleep(REAPING_PERIOD / 10);
+            tree.scan();
+        }
+    }
+
+    /// Whether [`end`](Self::end) has ended it, so that its status says nothing.
+    pub(crate) fn was_ended(&self) -> bool {
+        self.was_ended.load(Ordering::Relaxed)
     }
 
     fn exit(&self) -> Exit {

@@ -5,6 +5,7 @@
 //! that sampling noise could explain are joined again (`mix`, `sampled`). [`simpoint`] does the
 //! same for the files of other tools.
 
+mod hot_functions;
 mod hot_spots;
 mod kmeans;
 mod mix;
@@ -18,6 +19,7 @@ mod synthetic;
 mod threads;
 mod tracker;
 
+pub(crate) use hot_functions::hot_functions;
 pub use hot_spots::HotSpots;
 pub use kmeans::Seeding;
 pub use points::Projection;

@@ -24,6 +24,7 @@ mod warnings;
 pub(crate) use fit::Fit;
 pub(crate) use portability::Portability;
 pub use prediction::{PhasePrediction, PredictedSplit, Prediction};
+pub(crate) use warnings::trivial_gaps;
 
 use crate::model::{Manifest, Measurement};
 use estimate::Estimate;
@@ -86,11 +87,7 @@ pub(crate) fn predict_with(
         origin_seconds: manifest.origin_seconds,
         ratio: estimate.seconds() / manifest.origin_seconds,
         quality,
-        warnings: [
-            fit.warnings.clone(),
-            warnings::all(manifest, measurement, &evidence, &estimate),
-        ]
-        .concat(),
+        warnings: warnings::all(manifest, measurement, &evidence, &estimate, &fit.warnings),
         phases: phases.collect(),
         time_split: estimate.split(),
         safe_limit_seconds: (interval_seconds[1] * calibration::SAFE_LIMIT_MARGIN).ceil(),

@@ -185,6 +185,21 @@ fn warns_when_memory_is_short() {
 }
 
 #[test]
+fn the_gravest_warning_comes_first_and_trivia_only_on_request() {
+    let mut case = Case::new(10.0, &[0.9795, 0.02, 0.0005]).window(0, 0.5, 1.0, 1.0);
+    (case.0.time_split.waiting, case.0.peak_memory_bytes) = (4.0, 2);
+    case.0.phases[2].gap = Some("it was brief".into());
+    case.0.notes = vec!["the origin was busy".into(), format!("{ENDING_NOTE} was cut short")];
+    case.1.available_memory_bytes = Some(1);
+    let prediction = case.predict();
+    let expected = ["peak memory", "cut short", "waiting", "phase 1", "was busy"];
+    assert_eq!(prediction.warnings.len(), expected.len(), "{:?}", prediction.warnings);
+    assert!(prediction.warnings.iter().zip(expected).all(|(said, words)| said.contains(words)));
+    let trivia = ["<0.1 % of the run (phase 2) is not measured: it was brief"];
+    assert_eq!(trivial_gaps(&prediction), trivia);
+}
+
+#[test]
 fn nonsense_never_becomes_a_number() {
     let faults: [fn(&mut Case); 6] = [
         |case| case.0.origin_seconds = f64::NAN,

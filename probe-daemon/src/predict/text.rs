@@ -161,15 +161,29 @@ impl PhasePrediction {
 
 impl Display for Prediction {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.write_headline(f)?;
+        self.write_details(f)
+    }
+}
+
+impl Prediction {
+    pub(crate) fn write_headline(&self, f: &mut Formatter) -> fmt::Result {
         let stretch = if self.scope == Scope::Watched { " for the watched stretch" } else { "" };
         let partial = if self.partial { ", from a partial file" } else { "" };
         writeln!(f, "predicted {}{stretch}{partial}", self.headline())?;
         let (origin, quality) = (seconds(self.origin_seconds), percent(self.quality / 100.0));
         writeln!(
             f,
-            "{:.2} times the origin's {origin}; 95 % interval; quality {quality}\n",
+            "{:.2} times the origin's {origin}; 95 % interval; quality {quality}",
             self.ratio
-        )?;
+        )
+    }
+
+    pub(crate) fn write_details(&self, f: &mut Formatter) -> fmt::Result {
+        for warning in &self.warnings {
+            writeln!(f, "warning: {}", one_line(warning))?;
+        }
+        writeln!(f)?;
         self.write_phases(f)?;
         let split = self.time_split;
         let [user, kernel, waiting, contention] =
@@ -177,9 +191,9 @@ impl Display for Prediction {
                 .map(|part| format!("{part:.*} s", decimals(self.predicted_seconds)));
         writeln!(f, "\nuser {user}, kernel {kernel}, waiting {waiting}, contention {contention}")?;
         let limit = self.safe_limit_seconds;
-        writeln!(f, "safe time limit{stretch}: {limit:.0} s ({})", clock(limit))?;
-        for warning in &self.warnings {
-            writeln!(f, "warning: {}", one_line(warning))?;
+        // A stretch's limit would only get its job killed.
+        if self.scope == Scope::WholeRun {
+            writeln!(f, "safe time limit: {limit:.0} s ({})", clock(limit))?;
         }
         self.conditions().iter().try_for_each(|sentence| writeln!(f, "{sentence}"))
     }

@@ -7,6 +7,7 @@
 mod assemble;
 mod attempt;
 mod cutters;
+mod facts;
 mod load;
 mod origin;
 mod overhead;
@@ -26,7 +27,7 @@ use crate::arch::level::Level;
 use crate::events::{Event, Silent, Subscriber};
 use crate::files::PendingFile;
 use crate::image::{self, Spool};
-use crate::model::{Machine, Manifest, Overhead, Scope};
+use crate::model::{ENDING_NOTE, Machine, Manifest, Overhead, RunFacts, Scope};
 use crate::observe::{self, Exit, Target};
 use crate::phases::{self, HotSpots};
 use crate::predict::Portability;
@@ -35,6 +36,8 @@ use crate::replay::{self, ReplayError, cut};
 use crate::sys::headroom;
 use crate::sys::perf::self_test;
 use cutters::Cutters;
+use facts::Meter;
+pub(crate) use facts::{Hints, LogPattern};
 use pacing::Pacer;
 use watch::Watched;
 
@@ -58,12 +61,22 @@ const CRASHES: [Signal; 7] = [
 #[derive(Debug, Clone)]
 pub struct Options {
     pub output: PathBuf,
-    /// How long to watch a live process.
+    /// How long to watch. A launched program runs on afterwards.
     pub duration: Option<Duration>,
     /// The share of its time that the program may lose. Without one, the aim is 3 %, but no long phase goes uncaptured.
     pub max_overhead: Option<f64>,
     pub cut: cut::Options,
     pub size: reduce::Options,
+}
+
+/// What the command line can ask for beyond [`Options`].
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Extras {
+    /// The level that the program's environment holds it to.
+    pub held_to: Option<Level>,
+    pub hints: Hints,
+    /// End the program once the watch is over, so that the windows are timed in peace.
+    pub kill: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -117,16 +130,16 @@ pub fn record(
     options: &Options,
     events: &dyn Subscriber,
 ) -> Result<Recorded, Error> {
-    Ok(record_held(target, None, options, events)?.0)
+    Ok(record_with(target, &Extras::default(), options, events)?.0)
 }
 
-/// The same for a program whose environment may hold it to a level. Also says where the probe runs.
-pub(crate) fn record_held(
+/// The same with `extras`. Also says where the probe runs, and what else it knows of the run.
+pub(crate) fn record_with(
     target: &Target,
-    held_to: Option<Level>,
+    extras: &Extras,
     options: &Options,
     events: &dyn Subscriber,
-) -> Result<(Recorded, Portability), Error> {
+) -> Result<(Recorded, Portability, RunFacts), Error> {
     // What is bound to fail should fail now, not after a run of hours.
     drop(PendingFile::create(&options.output)?);
     replay::touched_tier()?;
@@ -134,15 +147,22 @@ pub(crate) fn record_held(
     let spool = Spool::new()?;
     headroom::be_killed_first(Pid::this());
 
-    let cutters = Cutters::new(&spool, options, target.pid(), held_to);
-    let (watched, attempts, mut pacer) = cutters.run(|| {
-        let watched = watch::watch(target, options, &cutters, events)?;
+    let cutters = Cutters::new(&spool, options, target.pid(), extras.held_to);
+    let mut meter = Meter::new(target, &extras.hints);
+    let (watched, attempts, mut pacer, mut facts) = cutters.run(|| {
+        let watched = watch::watch(target, options, &cutters, &mut meter, events)?;
         check_suitable(&watched)?;
+        let whole = is_whole_run(target, &watched);
+        meter.complaint().filter(|_| !whole).into_iter().for_each(|text| events.notice(text));
+        let facts = meter.finish(watched.observation.elapsed, whole);
         let allowed = options.max_overhead.unwrap_or(0.0) * watched.observation.elapsed;
         let mut pacer =
             Pacer::new(target, events, options.max_overhead, allowed - watched.lost.most);
-        Ok((watched, cutters.finish(&mut pacer)?, pacer))
+        Ok((watched, cutters.finish(&mut pacer)?, pacer, facts))
     })?;
+    if extras.kill {
+        target.end();
+    }
     if let Some(budget) = options.max_overhead.filter(|_| watched.refused && attempts.is_empty()) {
         // Rounded, to undo the division that made it a share.
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
@@ -156,7 +176,10 @@ pub(crate) fn record_held(
     pacer.wait_for(PACKING_SECONDS * windows.len() as f64);
     pacer.announce("writing the probe", 0, None)?;
     let mut file = PendingFile::create(&options.output)?;
-    let recording = reduce::Recording::new(manifest.clone(), &spool, windows)?;
+    facts.functions = phases::hot_functions(intervals, blocks, &manifest.timeline);
+    facts.samples = intervals.iter().flat_map(|it| &it.counts).map(|it| u64::from(it.1)).sum();
+    let mut recording = reduce::Recording::new(manifest.clone(), &spool, windows)?;
+    recording.run = Some(facts.clone());
     let (summary, written, code) =
         recording.write_and_describe(&options.size, &Silent, &mut file)?;
     if events.cancelled() {
@@ -171,7 +194,11 @@ pub(crate) fn record_held(
         phases,
         windows,
     });
-    Ok((Recorded { summary, manifest }, Portability::of(&written, &code)))
+    Ok((Recorded { summary, manifest }, Portability::of(&written, &code), facts))
+}
+
+fn is_whole_run(target: &Target, watched: &Watched) -> bool {
+    target.is_launched() && matches!(watched.exit, Some(Exit::Code(_)))
 }
 
 fn fatal_signal(exit: Option<Exit>) -> Option<Signal> {
@@ -196,13 +223,12 @@ fn describe(target: &Target, watched: &Watched) -> Manifest {
         watched.load.while_running(observation),
         watched.lost,
     );
-    let whole = target.is_launched() && matches!(watched.exit, Some(Exit::Code(_)));
     let mut notes = Vec::new();
     if let Some(signal) = fatal_signal(watched.exit) {
-        notes.push(format!("the recorded run was cut short by {signal}"));
+        notes.push(format!("{ENDING_NOTE} was cut short by {signal}"));
     }
     if let Some(Exit::Code(status @ 1..)) = watched.exit {
-        notes.push(format!("the recorded run ended with exit status {status}"));
+        notes.push(format!("{ENDING_NOTE} ended with exit status {status}"));
     }
     if observation.suspended > NOTEWORTHY_SUSPENSION_SECONDS {
         let seconds = observation.suspended;
@@ -211,7 +237,7 @@ fn describe(target: &Target, watched: &Watched) -> Manifest {
     notes.extend(times.note());
     Manifest {
         command: target.command().to_vec(),
-        scope: if whole { Scope::WholeRun } else { Scope::Watched },
+        scope: if is_whole_run(target, watched) { Scope::WholeRun } else { Scope::Watched },
         origin: Machine { cores: watched.load.cores, ..Machine::here() },
         origin_seconds: times.seconds,
         time_split: times.split,

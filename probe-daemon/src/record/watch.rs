@@ -7,6 +7,7 @@ use nix::unistd::Pid;
 
 use super::attempt::{Miss, Moment};
 use super::cutters::{CUTTING_SECONDS, Cutters, Job};
+use super::facts::Meter;
 use super::load::{Load, LoadMeter, own_seconds};
 use super::overhead::{Loss, Lost, MOST_HELD_UP};
 use super::room::{FREE_SHARE, Room};
@@ -83,6 +84,7 @@ pub fn watch(
     target: &Target,
     options: &Options,
     cutters: &Cutters,
+    facts: &mut Meter,
     events: &dyn Subscriber,
 ) -> Result<Watched, Error> {
     let meter = LoadMeter::for_cores_of(target.pid());
@@ -133,6 +135,7 @@ pub fn watch(
         }
         cutters.check()?;
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
+        facts.look(watcher.observer.elapsed_seconds(), || watcher.observer.processes());
         drop(elsewhere);
         watcher.snapshot_if_due();
         watcher.charge_work();

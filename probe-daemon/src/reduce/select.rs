@@ -6,6 +6,8 @@ use crate::model::Manifest;
 
 /// Under a size bound, each of so many of the heaviest phases is tried as the first.
 const OPENINGS: usize = 4;
+/// At the default quality, no phase is dropped to save less than this.
+const LEAST_SAVING_BYTES: f64 = 500e3;
 const ROUNDING: f64 = 1e-9;
 
 #[derive(Debug, PartialEq)]
@@ -83,7 +85,7 @@ pub fn plan(manifest: &Manifest, costs: &Costs, options: &Options) -> Plan {
     Plan { order: best.filled(u64::MAX, thrift).order, fitting }
 }
 
-fn cheapest(manifest: &Manifest, costs: &Costs, phase: usize) -> Option<usize> {
+pub fn cheapest(manifest: &Manifest, costs: &Costs, phase: usize) -> Option<usize> {
     let windows = (0..manifest.windows.len()).filter(|&w| manifest.windows[w].phase == phase);
     windows.min_by_key(|&window| costs.added_by(window))
 }
@@ -102,7 +104,8 @@ fn kept_phases(manifest: &Manifest, costs: &Costs, quality: f64) -> Vec<usize> {
     let fair_cost = if quality < DEFAULT_QUALITY { 0.0 } else { costs.rest() as f64 / available };
     phases.retain(|&(phase, cost)| {
         let fits = slack > ROUNDING && weight(phase) <= slack + ROUNDING.min(quality / 200.0);
-        let goes = fits && cost >= fair_cost;
+        let is_small = quality >= DEFAULT_QUALITY && cost * weight(phase) < LEAST_SAVING_BYTES;
+        let goes = fits && cost >= fair_cost && !is_small;
         slack -= if goes { weight(phase) } else { 0.0 };
         !goes
     });

@@ -71,11 +71,22 @@ fn all_is_kept_when_the_quality_is_out_of_reach() {
 }
 
 #[test]
-fn by_default_a_minor_phase_goes_only_if_it_takes_more_than_its_share() {
-    let windows = sized(&[(0, 100), (1, 1), (2, 10)]);
-    let mut found = kept(&written(&[0.96, 0.02, 0.02], &windows, Options::default()).unwrap());
+fn by_default_a_minor_phase_goes_only_if_it_takes_more_than_its_share_and_is_large() {
+    let file = |pages| {
+        written(&[0.96, 0.02, 0.02], &sized(&[(0, 100), (1, 1), (2, pages)]), Options::default())
+            .unwrap()
+    };
+    let (large, small) = (file(150), file(10));
+    let mut found = kept(&large);
     found.sort_unstable();
-    assert_eq!(found, [0, 1]);
+    assert_eq!((found, kept(&small).len()), (vec![0, 1], 3));
+    assert!(
+        contents(&large).manifest.phases[2]
+            .gap
+            .as_ref()
+            .unwrap()
+            .starts_with("its window would add 6")
+    );
 }
 
 #[test]

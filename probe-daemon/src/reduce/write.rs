@@ -2,12 +2,12 @@
 
 use std::io::{Read, Write};
 
-use super::Options;
 use super::costs::Costs;
 use super::select::{self, Plan};
+use super::{DEFAULT_QUALITY, Options};
 use crate::events::{Silent, Subscriber};
 use crate::image::{self, Dropped, Reader, Size, Spool, SpoolId, Writer, quality_of};
-use crate::model::{Manifest, WindowCode};
+use crate::model::{Manifest, RunFacts, WindowCode};
 
 const DROPPED: &str = "dropped to make the probe smaller";
 const CUT_OFF: &str = "its windows were lost when the file was cut short";
@@ -50,12 +50,12 @@ pub fn write(
 }
 
 /// The manifest with only `windows`, in their order. Phases that lose their last window say `why`.
-fn keeping(manifest: &Manifest, windows: &[usize], why: &str) -> Manifest {
+fn keeping(manifest: &Manifest, windows: &[usize], why: impl Fn(usize) -> String) -> Manifest {
     let mut kept = manifest.clone();
     kept.windows = windows.iter().map(|&window| manifest.windows[window].clone()).collect();
     for entry in &manifest.windows {
         let remains = kept.windows.iter().any(|other| other.phase == entry.phase);
-        kept.phases[entry.phase].gap = (!remains).then(|| why.into());
+        kept.phases[entry.phase].gap = (!remains).then(|| why(entry.phase));
     }
     kept
 }
@@ -71,6 +71,7 @@ pub struct Recording<'a> {
     ids: Vec<SpoolId>,
     costs: Costs,
     dropped_before: Dropped,
+    pub(crate) run: Option<RunFacts>,
 }
 
 /// A file with all but its head.
@@ -89,7 +90,7 @@ impl<'a> Recording<'a> {
         }
         let sketches: Result<Vec<_>, _> = ids.iter().map(|&id| spool.sketch(id)).collect();
         let costs = Costs::of(&sketches?);
-        Ok(Self { manifest, spool, ids, costs, dropped_before: Dropped::default() })
+        Ok(Self { manifest, spool, ids, costs, dropped_before: Dropped::default(), run: None })
     }
 
     /// Parks the windows of a probe that has just been opened; of one that ends early, those that arrive.
@@ -103,8 +104,10 @@ impl<'a> Recording<'a> {
             ids.push(spool.put_with(&window, reader.code()[index].clone())?);
             events.progress("reading windows", ids.len() as u64, Some(listed));
         }
-        let manifest = keeping(reader.manifest(), &Vec::from_iter(0..ids.len()), CUT_OFF);
-        Ok(Self { dropped_before: reader.contents().dropped, ..Self::new(manifest, spool, ids)? })
+        let manifest =
+            keeping(reader.manifest(), &Vec::from_iter(0..ids.len()), |_| CUT_OFF.into());
+        let (dropped_before, run) = (reader.contents().dropped, reader.run_facts().cloned());
+        Ok(Self { dropped_before, run, ..Self::new(manifest, spool, ids)? })
     }
 
     pub fn write(
@@ -126,13 +129,13 @@ impl<'a> Recording<'a> {
         let mut best = self.attempt(options, 0, events)?;
         if let Some(shortfall) = best.shortfall {
             let quality = |attempt: &Attempt| {
-                let manifest = keeping(&self.manifest, &attempt.kept, DROPPED);
+                let manifest = keeping(&self.manifest, &attempt.kept, |_| String::new());
                 quality_of(&manifest, &manifest.windows)
             };
             let again = self.attempt(options, shortfall, events).into_iter();
             best = again.fold(best, |a, b| if quality(&b) > quality(&a) { b } else { a });
         }
-        let (manifest, dropped) = self.head(&best.kept);
+        let (manifest, dropped) = self.head(&best.kept, options);
         let (quality, phases) =
             (quality_of(&manifest, &manifest.windows), covered_phases(&manifest));
         let code = best.writer.code();
@@ -153,6 +156,7 @@ impl<'a> Recording<'a> {
         let expected =
             Vec::from_iter(order.iter().take(fitting + MOST_MISSES).map(|&w| self.ids[w]));
         let mut writer = Writer::new(self.spool, &expected, options.compression)?;
+        writer.run = self.run.clone();
         let bound = options.max_size.unwrap_or(u64::MAX);
         let smallest = order.iter().copied().min_by_key(|&window| self.costs.added_by(window));
         let mut costs = self.costs.clone();
@@ -165,7 +169,7 @@ impl<'a> Recording<'a> {
                 continue;
             }
             let packed = writer.pack(self.ids[window])?;
-            let (manifest, dropped) = self.head(&[&kept[..], &[window]].concat());
+            let (manifest, dropped) = self.head(&[&kept[..], &[window]].concat(), options);
             let total = writer.bytes_with(&packed, manifest, dropped)?;
             if total <= bound {
                 writer.push(packed)?;
@@ -187,10 +191,18 @@ impl<'a> Recording<'a> {
         }
     }
 
-    fn head(&self, kept: &[usize]) -> (Manifest, Dropped) {
-        let manifest = keeping(&self.manifest, kept, DROPPED);
+    fn head(&self, kept: &[usize], options: &Options) -> (Manifest, Dropped) {
         let mut costs = self.costs.clone();
         kept.iter().for_each(|&window| costs.pay(window));
+        // Someone who asked for no smaller probe is told what was saved, which may be far more than is left.
+        let was_asked = options.quality != DEFAULT_QUALITY || options.max_size.is_some();
+        let why = |phase| match select::cheapest(&self.manifest, &costs, phase) {
+            Some(window) if !was_asked => {
+                format!("its window would add {} to the probe", Size(costs.added_by(window)))
+            }
+            _ => DROPPED.into(),
+        };
+        let manifest = keeping(&self.manifest, kept, why);
         let phases = covered_phases(&self.manifest) - covered_phases(&manifest);
         let before = self.dropped_before;
         let dropped = Dropped {

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::{Report, Target};
 use crate::image::quality_of;
+use crate::model::Scope;
 use crate::predict::text::{clock, count, percent, seconds};
 
 pub fn render(report: &Report, targets: &[&Target]) -> Markup {
@@ -51,8 +52,10 @@ fn details(target: &Target, open: bool) -> Markup {
                 dt { "Predicted" } dd { (prediction.headline()) }
                 dt { "Made up of" } dd { (parts.collect::<Vec<_>>().join(", ")) }
                 dt { "Windows verified" } dd { (verified) " of " (listed) }
-                dt { "Safe time limit" } dd { (format!("{limit:.0} s ({})", clock(limit))) }
-                dt { "Measured" } dd { time { (target.measured_at) } }
+                @if prediction.scope == Scope::WholeRun {
+                    dt { "Safe time limit" } dd { (format!("{limit:.0} s ({})", clock(limit))) }
+                }
+                dt { "Replayed" } dd { time { (target.measured_at) } }
             }
             @for warning in &prediction.warnings { p.warning { (warning) } }
         }

@@ -11,9 +11,10 @@ mod times;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::advise::Probe;
 use crate::fleet::prices::Prices;
 use crate::image::CurvePoint;
-use crate::model::{Machine, Manifest};
+use crate::model::{Machine, Manifest, RunFacts, Scope};
 use crate::predict::Prediction;
 use crate::predict::text::{seconds, shell_words};
 
@@ -47,11 +48,13 @@ pub struct Failure {
 
 impl Report<'_> {
     pub fn render(&self) -> String {
-        self.render_with(&Prices::default())
+        self.render_with(&Prices::default(), None)
     }
 
-    pub(crate) fn render_with(&self, prices: &Prices) -> String {
+    /// The same, with the machines' prices and what else the probe knows of its `run`.
+    pub(crate) fn render_with(&self, prices: &Prices, run: Option<RunFacts>) -> String {
         let manifest = self.manifest;
+        let probe = Probe { name: self.file.into(), manifest: manifest.clone(), run };
         let mut targets: Vec<_> = self.targets.iter().collect();
         targets.sort_by(|a, b| {
             a.prediction.predicted_seconds.total_cmp(&b.prediction.predicted_seconds)
@@ -66,11 +69,13 @@ impl Report<'_> {
                         p.kicker { "Probe report" }
                         h1 { code { (command) } }
                         p.quiet {
-                            "Recorded on " (manifest.origin.host) " (" (hardware(&manifest.origin)) "), where it took "
-                            (seconds(manifest.origin_seconds)) "."
+                            "Recorded on " (manifest.origin.host) " (" (hardware(&manifest.origin)) "), where "
+                            @if manifest.scope == Scope::Watched { "the stretch that was watched" } @else { "the run" }
+                            " takes " (seconds(manifest.origin_seconds)) " without the recorder and other programs."
                         }
+                        p { "Resources: " (probe.resources()) "." }
                     }
-                    (section("time", "How long will it take, and where?", times::render(self, &targets)))
+                    (section("time", "How long will it take, and where?", times::render(self, &probe, &targets)))
                     @if let Some(answer) = costs::render(&targets, prices) {
                         (section("costs", "What does it cost?", answer))
                     }

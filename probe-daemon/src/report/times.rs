@@ -3,22 +3,29 @@
 use maud::{Markup, html};
 
 use super::{Report, Target, along, hardware};
+use crate::advise::{Length, Probe};
 use crate::fleet::ranking::Estimate;
 use crate::model::Scope;
 use crate::predict::text::seconds;
 
-pub fn render(report: &Report, targets: &[&Target]) -> Markup {
+pub fn render(report: &Report, probe: &Probe, targets: &[&Target]) -> Markup {
     let manifest = report.manifest;
     let ends = targets.iter().map(|target| target.prediction.interval_seconds[1]);
     let longest = ends.fold(manifest.origin_seconds, f64::max);
     html! {
         (verdict(report, targets))
+        @if let Some(best) = targets.first().filter(|_| probe.is_watched()) {
+            @match Length::of(probe, None).map(|length| length.on(&best.prediction)) {
+                Ok(job) => p { "The whole job takes " (job) ". " (job.basis) },
+                Err(why) => p.warning { "The length of the whole job is unknown, since " (why) "." },
+            }
+        }
         ol.rows {
             @for target in targets { (row(target, longest)) }
             li {
                 div { b { "the origin" } small { (hardware(&manifest.origin)) } }
                 div.track { div.bar.origin style={ "width:" (along(manifest.origin_seconds, longest)) "%" } {} }
-                div.figure { b { (seconds(manifest.origin_seconds)) } small { "measured" } }
+                div.figure { b { (seconds(manifest.origin_seconds)) } small { "without the recorder and other programs" } }
             }
         }
         @for failure in report.failures {

@@ -16,6 +16,7 @@ mod turns;
 pub mod workloads;
 
 mod accuracy;
+mod advice;
 mod budget;
 mod checkpoint;
 mod daemon;
@@ -55,6 +56,9 @@ const SUITES: &[Suite] = &[
     Suite { name: "travel", about: "Predictions between real CPU models, from the probes kept for each", run: travel::run },
     Suite { name: "levels", about: "Probes at the levels below this CPU's: their quality, error and size", run: levels::run },
     Suite { name: "interval", about: "Whether intervals hold later runs, and what `run --budget` buys", run: interval::run },
+    Suite { name: "growth", about: "`advise` at ten times the largest of three recorded inputs", run: advice::growth::run },
+    Suite { name: "whole-job", about: "A whole job from the first tenth of it", run: advice::whole_job::run },
+    Suite { name: "compare", about: "The false alarms of `compare`, and planted slowdowns", run: advice::compare::run },
     Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
     Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },
     Suite { name: "in-place", about: "The speed of memory-bound code in replay, over its speed in place", run: in_place::run },

@@ -94,7 +94,12 @@ impl Figures {
 
     /// A figure without a target, given for comparison.
     pub fn note(&mut self, figure: &str, unit: Unit, measured: f64) {
-        self.0.row([figure, &unit.show(measured)]);
+        self.remark(figure, &unit.show(measured));
+    }
+
+    /// The same, in words.
+    pub fn remark(&mut self, figure: &str, measured: &str) {
+        self.0.row([figure, measured]);
     }
 
     /// `met` is `None` for a figure that was not measured.

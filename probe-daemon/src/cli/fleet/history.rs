@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::ranking::{RESULT_COLUMNS, interval, quality, result_cells};
+use super::ranking::{LAST_COLUMNS, RESULT_COLUMNS, interval, last_cells, quality, result_cells};
 use super::table::Table;
 use super::{HistoryFile, digest_of_file, duration};
 use crate::cli::output;
@@ -14,6 +14,7 @@ use crate::fleet::history::slowdown::{self, Slowdown};
 use crate::fleet::history::{self, Record};
 use crate::fleet::survey::Summary;
 use crate::fleet::{hosts, text};
+use crate::model::Scope;
 use crate::predict::Prediction;
 use crate::predict::text::seconds;
 
@@ -105,14 +106,24 @@ impl History {
 }
 
 fn csv(rows: &[Row]) -> std::io::Result<String> {
-    let header =
-        [&["label", "probe"][..], &RESULT_COLUMNS, &["slower_than_itself", "slower_than_twins"]];
+    let header = [
+        &["label", "probe"][..],
+        &RESULT_COLUMNS,
+        &["slower_than_itself", "slower_than_twins"],
+        &LAST_COLUMNS,
+    ];
     let header = header.concat().into_iter().map(String::from).collect();
     let cells = |row: &Row| {
         let Slowdown { slower_than_itself, slower_than_twins } = row.slowdown;
         let factors = [slower_than_itself, slower_than_twins]
             .map(|factor| factor.map(|factor| factor.to_string()).unwrap_or_default());
-        [&[row.label.into(), row.probe.into()][..], &result_cells(&row.result), &factors].concat()
+        [
+            &[row.label.into(), row.probe.into()][..],
+            &result_cells(&row.result),
+            &factors,
+            &last_cells(&row.result),
+        ]
+        .concat()
     };
     text::to_csv(&std::iter::once(header).chain(rows.iter().map(cells)).collect::<Vec<_>>())
 }
@@ -125,7 +136,7 @@ fn table(rows: &[Row]) -> Table {
         "node",
         ">predicted",
         ">95 % interval",
-        ">speed",
+        ">× origin",
         ">quality",
         "",
     ]);
@@ -136,6 +147,8 @@ fn table(rows: &[Row]) -> Table {
             })
         };
         let notes = [
+            (result.scope() == Scope::Watched)
+                .then(|| "a watched stretch, not the whole run".into()),
             slower(slowdown.slower_than_itself, "before"),
             slower(slowdown.slower_than_twins, "its twins"),
             result.partial.then(|| "part of the probe".into()),
@@ -147,7 +160,7 @@ fn table(rows: &[Row]) -> Table {
             &result.node,
             &seconds(result.predicted_seconds),
             &interval(result.interval_seconds),
-            &format_args!("{:.2}x", result.speed),
+            &format_args!("{:.2}", result.ratio()),
             &quality(result),
             &notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
         ]);

@@ -5,7 +5,7 @@ mod history;
 mod ranking;
 mod select;
 mod survey;
-mod table;
+pub mod table;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

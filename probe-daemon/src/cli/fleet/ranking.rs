@@ -1,7 +1,7 @@
 //! Shows a survey, and the parts of a result that the history shows too.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::iter::repeat;
 
 use super::costs;
 use super::table::Table;
@@ -9,6 +9,7 @@ use crate::cli::output::one_line;
 use crate::fleet::prices::{PRICE, Prices};
 use crate::fleet::survey::{Ranked, Ranking, Summary, Survey};
 use crate::fleet::{hosts, text};
+use crate::model::Scope;
 use crate::predict::text::seconds;
 
 #[rustfmt::skip]
@@ -35,6 +36,14 @@ pub fn result_cells(result: &Summary) -> [String; RESULT_COLUMNS.len()] {
     ]
 }
 
+/// These come last, so that the columns before them keep their places.
+pub const LAST_COLUMNS: [&str; 2] = ["ratio", "scope"];
+
+pub fn last_cells(result: &Summary) -> [String; LAST_COLUMNS.len()] {
+    let scope = if result.scope() == Scope::Watched { "watched" } else { "whole_run" };
+    [result.ratio().to_string(), scope.into()]
+}
+
 pub fn interval([low, high]: [f64; 2]) -> String {
     format!("{} to {}", seconds(low), seconds(high))
 }
@@ -54,7 +63,7 @@ pub fn json(survey: &Survey, prices: &Prices) -> serde_json::Result<serde_json::
 
 pub fn csv(survey: &Survey, prices: &Prices) -> std::io::Result<String> {
     let header = [&["label", "rank", "tied"][..], &RESULT_COLUMNS, &["slots", "reused", "error"]];
-    let header = [&header.concat()[..], &[PRICE, "cost"]].concat();
+    let header = [&header.concat()[..], &LAST_COLUMNS, &[PRICE, "cost"]].concat();
     let mut rows = vec![header.iter().map(|&name| name.to_owned()).collect()];
     for Ranking { label, nodes, failed, .. } in &survey.probes {
         for node @ Ranked { rank, tied, slots, reused, result, .. } in nodes {
@@ -63,7 +72,9 @@ pub fn csv(survey: &Survey, prices: &Prices) -> std::io::Result<String> {
             let after = [slots, reused.to_string(), String::new()];
             let money = [prices.per_hour(result.node.as_str()), costs::cost(node, prices)];
             let money = money.map(|amount| amount.map(|it| it.to_string()).unwrap_or_default());
-            rows.push([&before[..], &result_cells(result), &after, &money].concat());
+            rows.push(
+                [&before[..], &result_cells(result), &after, &last_cells(result), &money].concat(),
+            );
         }
         for failed in failed {
             let cell = |&column: &&str| match column {
@@ -83,7 +94,9 @@ pub fn text(survey: &Survey, prices: &Prices) -> Result<String, std::fmt::Error>
     let mut page = String::new();
     for ranking in &survey.probes {
         let (label, origin) = (one_line(&ranking.label), seconds(ranking.origin_seconds));
-        writeln!(page, "{label}: {origin} at the origin\n\n{}", table(ranking, prices))?;
+        let is_stretch = ranking.nodes.iter().any(|node| node.result.scope() == Scope::Watched);
+        let stretch = if is_stretch { "a watched stretch of " } else { "" };
+        writeln!(page, "{label}: {stretch}{origin} at the origin\n\n{}", table(ranking, prices))?;
         if let Some(plot) = costs::plot(ranking, prices) {
             writeln!(page, "{plot}")?;
         }
@@ -109,7 +122,7 @@ fn table(ranking: &Ranking, prices: &Prices) -> Table {
         "CPU",
         ">predicted",
         ">95 % interval",
-        ">speed",
+        ">× origin",
         ">quality",
         ">cost?",
         "mark?",
@@ -129,7 +142,7 @@ fn table(ranking: &Ranking, prices: &Prices) -> Table {
             &result.cpu,
             &seconds(result.predicted_seconds),
             &interval(result.interval_seconds),
-            &format_args!("{:.2}x", result.speed),
+            &format_args!("{:.2}", result.ratio()),
             &quality(result),
             &cost.map(|cost| prices.money(cost)).unwrap_or_default(),
             &String::from_iter(cost.map(|_| costs::mark(row))),
@@ -144,11 +157,15 @@ fn table(ranking: &Ranking, prices: &Prices) -> Table {
 
 /// Each kind of warning once, with the nodes that gave it. Warnings of a kind differ only in their figures.
 fn warnings(ranking: &Ranking) -> Vec<String> {
-    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for Ranked { result, .. } in &ranking.nodes {
-        for warning in &result.warnings {
-            let kind = warning.replace(|c: char| c.is_ascii_digit() || c == '.', "");
-            kinds.entry(kind).or_default().push((result.node.as_str(), warning));
+    let mut kinds: Vec<(String, Vec<_>)> = Vec::new();
+    let most = ranking.nodes.iter().map(|node| node.result.warnings.len()).max().unwrap_or(0);
+    // Each node's first warning is its most important.
+    for (place, Ranked { result, .. }) in (0..most).flat_map(|it| repeat(it).zip(&ranking.nodes)) {
+        let Some(warning) = result.warnings.get(place) else { continue };
+        let kind = warning.replace(|c: char| c.is_ascii_digit() || c == '.', "");
+        match kinds.iter_mut().find(|known| known.0 == kind) {
+            Some((_, given)) => given.push((result.node.as_str(), warning)),
+            None => kinds.push((kind, vec![(result.node.as_str(), warning)])),
         }
     }
     let line = |given: &Vec<(&str, &String)>| {
@@ -158,5 +175,5 @@ fn warnings(ranking: &Ranking) -> Vec<String> {
         let whose = if alike { String::new() } else { format!(" (figures for {first})") };
         format!("{nodes}: {}{whose}", one_line(warning))
     };
-    kinds.values().map(line).collect()
+    kinds.iter().map(|(_, given)| line(given)).collect()
 }

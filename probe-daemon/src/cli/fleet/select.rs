@@ -12,16 +12,21 @@ use serde_json::{Value, json};
 use super::ranking::interval;
 use super::table::Table;
 use super::{HistoryFile, PricesFile, costs, digest_of_file, positive_duration};
+use crate::advise::Length;
+use crate::cli::files::open_probe;
 use crate::cli::output;
+use crate::cli::replay::run::head_of;
 use crate::events::Subscriber;
 use crate::fleet::history::History;
 use crate::fleet::hosts;
 use crate::fleet::prices::Prices;
 use crate::fleet::select::bill::Bill;
+use crate::fleet::select::input::Input;
 use crate::fleet::select::{
     self, Fleet, Job, MAX_TASKS, Selection, Used, cheapest, export, input, site,
 };
 use crate::image::{self, Size};
+use crate::model::Scope;
 use crate::predict::text::{percent, seconds};
 
 /// Choose the fastest or the cheapest nodes, for one run or for a master/worker job
@@ -40,9 +45,9 @@ pub struct Select {
     /// The number of tasks in the job
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u64).range(1..=MAX_TASKS))]
     tasks: u64,
-    /// The number of tasks that the recorded program did
-    #[arg(long, value_name = "N", default_value = "1")]
-    tasks_per_run: NonZeroU32,
+    /// The number of tasks that the recorded program did, or did while it was watched [default: 1]
+    #[arg(long, value_name = "N")]
+    tasks_per_run: Option<NonZeroU32>,
     /// What a task sends over the link, its input and result together
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = bytes)]
     bytes_per_task: u64,
@@ -98,8 +103,13 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 impl Select {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
-        let (mut fleet, mut prices) = self.fleet(events)?;
+        let Input { mut fleet, mut prices, scope } = self.input(events)?;
         prices.overlay(self.prices.read(events)?);
+        let tasks_per_run = match self.tasks_per_run {
+            Some(tasks) => tasks.get().into(),
+            None if scope == Scope::Watched => self.share_watched(events)?,
+            None => 1.0,
+        };
         if let Some(path) = &self.links {
             for cluster in site::apply(path, &mut fleet)? {
                 events.notice(format!("no node of the cluster {cluster:?} has a prediction"));
@@ -107,7 +117,7 @@ impl Select {
         }
         let job = Job {
             tasks: self.tasks,
-            tasks_per_run: self.tasks_per_run.get().into(),
+            tasks_per_run,
             bytes_per_task: self.bytes_per_task,
             slots: self.slots.get(),
             min_efficiency: self.min_efficiency,
@@ -132,11 +142,26 @@ impl Select {
         }
     }
 
-    fn fleet(&self, events: &dyn Subscriber) -> anyhow::Result<(Fleet, Prices)> {
+    /// The share of its job that a watched stretch did.
+    fn share_watched(&self, events: &dyn Subscriber) -> anyhow::Result<f64> {
+        const STRETCH: &str = "these times are of a watched stretch, not of a whole run; say how many tasks that \
+            stretch did with --tasks-per-run, or name a probe that recorded its job's progress";
+        let path = self.predictions.as_deref().filter(|path| is_probe(path)).context(STRETCH)?;
+        let length = Length::of(&head_of(path, &open_probe(path)?), None).ok().context(STRETCH)?;
+        let stretches = length.stretches();
+        events.notice(format!(
+            "a task is taken to be the whole job, {:.1} times the watched stretch; the intervals leave out that this \
+             may be {:.1} to {:.1} times. {}",
+            stretches.value, stretches.low, stretches.high, length.basis()
+        ));
+        Ok(stretches.value.recip())
+    }
+
+    fn input(&self, events: &dyn Subscriber) -> anyhow::Result<Input> {
         let label = self.label.as_deref();
         if let Some(path) = self.predictions.as_deref().filter(|path| !is_probe(path)) {
-            let (fleet, prices) = input::read_with_prices(path, label, events)?;
-            return Ok((self.with_measured_links(fleet)?, prices));
+            let input = Input::read(path, label, events)?;
+            return Ok(Input { fleet: self.with_measured_links(input.fleet)?, ..input });
         }
         let history = History::open(&self.history.path()?)?;
         let probe = match &self.predictions {
@@ -154,7 +179,8 @@ impl Select {
         records
             .iter()
             .for_each(|it| prices.set_cores(it.node.as_str(), it.prediction.target.cores));
-        Ok((input::from_history(&records, history.links()?), prices))
+        let fleet = input::from_history(&records, history.links()?);
+        Ok(Input { fleet, prices, scope: records[0].prediction.scope })
     }
 
     /// CSV names no links, so those that the job needs are looked for in the history.

@@ -97,7 +97,7 @@ impl Args {
         let file = self.probe.file_name().unwrap_or_default().to_string_lossy();
         let Machines { targets, failures, prices } = &machines;
         let page = Report { file: &file, manifest: &manifest, curve: &curve, targets, failures }
-            .render_with(prices);
+            .render_with(prices, reader.run_facts().cloned());
         let history = self.history.path().ok();
         let inputs = self
             .survey

@@ -13,7 +13,7 @@ use crate::events::Subscriber;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Record(record::Args),
+    Record(Box<record::Args>),
     Run(run::Args),
     Validate(validate::Args),
 }

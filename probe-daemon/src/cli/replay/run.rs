@@ -1,18 +1,24 @@
 //! `probe run`.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use serde::Serialize;
 
+use crate::advise::{Length, Probe, ProcessLimits, Resources, WholeJob};
 use crate::arch::level::{Level, TargetCpu};
+use crate::cli::advice::parse_done;
 use crate::cli::output;
 use crate::cli::watch::parse_time;
 use crate::events::{Event, Subscriber};
 use crate::image::Reader;
+use crate::model::Measurement;
 use crate::predict::{self, Fit, Prediction};
 use crate::replay;
 
@@ -32,9 +38,56 @@ pub struct Args {
     /// Replay as a CPU of this level would, with none of this one's further features
     #[arg(long, value_enum, value_name = "LEVEL")]
     pub level: Option<Level>,
+    /// For a probe of a part of a run: how much of the job was done when the watch ended, such as 12%
+    #[arg(long, value_name = "PCT", value_parser = parse_done)]
+    pub done: Option<f64>,
+    /// Also name each phase under 1 % of the run that is not measured
+    #[arg(short, long)]
+    pub verbose: bool,
     /// Print one JSON document
     #[arg(long)]
     pub json: bool,
+}
+
+/// The document of `probe run --json`.
+#[derive(Serialize)]
+pub struct Answer {
+    #[serde(flatten)]
+    pub prediction: Prediction,
+    #[serde(flatten)]
+    resources: Resources,
+    whole_job: Option<WholeJob>,
+    /// Why a watched stretch has no whole job.
+    #[serde(skip)]
+    no_whole_job: Option<String>,
+}
+
+pub fn head_of(path: &Path, reader: &Reader<impl Read>) -> Probe {
+    let (manifest, run) = (reader.manifest().clone(), reader.run_facts().cloned());
+    Probe { name: path.display().to_string(), manifest, run }
+}
+
+/// Times the windows of a probe that has just been opened, and predicts from them.
+pub fn replay(
+    reader: &mut Reader<impl Read>,
+    budget: Option<Duration>,
+    level: Option<Level>,
+    events: &dyn Subscriber,
+) -> anyhow::Result<(Prediction, Measurement)> {
+    let options = budget.map_or_else(replay::Options::default, |budget| replay::Options { budget });
+    let cpu = TargetCpu { held_to: level };
+    let measurement = replay::measure_as(reader, cpu, &options, events)?;
+    let fit = Fit::of(reader.manifest(), &reader.code()[..measurement.windows.len()], cpu);
+    Ok((predict::predict_with(reader.manifest(), &measurement, &fit)?, measurement))
+}
+
+fn limits_here() -> ProcessLimits {
+    let soft = |resource| Some(getrlimit(resource).ok()?.0).filter(|&soft| soft != RLIM_INFINITY);
+    ProcessLimits {
+        virtual_bytes: soft(Resource::RLIMIT_AS),
+        data_bytes: soft(Resource::RLIMIT_DATA),
+        cpu_seconds: soft(Resource::RLIMIT_CPU),
+    }
 }
 
 impl Args {
@@ -49,31 +102,53 @@ impl Args {
         Ok(Box::new(io::stdin()))
     }
 
-    pub fn predict(&self, events: &dyn Subscriber) -> anyhow::Result<Prediction> {
-        let options =
-            self.budget.map_or_else(replay::Options::default, |budget| replay::Options { budget });
+    pub fn answer(&self, events: &dyn Subscriber) -> anyhow::Result<Answer> {
         let measure = || {
             self.level.map(Level::check_here).transpose()?;
-            let (mut reader, cpu) =
-                (Reader::open(self.open()?)?, TargetCpu { held_to: self.level });
-            let measurement = replay::measure_as(&mut reader, cpu, &options, events)?;
-            let fit = Fit::of(reader.manifest(), &reader.code()[..measurement.windows.len()], cpu);
-            anyhow::Ok(predict::predict_with(reader.manifest(), &measurement, &fit)?)
+            let mut reader = Reader::open(self.open()?)?;
+            let probe = head_of(&self.probe, &reader);
+            ensure!(
+                probe.is_watched() || self.done.is_none(),
+                "--done is for a probe of a part of a run, and this is of a whole one"
+            );
+            Ok((replay(&mut reader, self.budget, self.level, events)?.0, probe))
         };
-        let prediction =
+        let (mut prediction, probe) =
             measure().with_context(|| format!("cannot run {}", self.probe.display()))?;
         let Prediction { predicted_seconds, interval_seconds, ratio, quality, .. } = prediction;
         events.emit(Event::Prediction { predicted_seconds, interval_seconds, ratio, quality });
-        Ok(prediction)
+
+        let length = probe.is_watched().then(|| Length::of(&probe, self.done));
+        let whole_job = length.iter().flatten().next().map(|length| length.on(&prediction));
+        let stretches = whole_job.as_ref().map_or(1.0, |job| job.seconds / predicted_seconds);
+        prediction.warnings.splice(..0, probe.beyond(limits_here(), &prediction, stretches));
+        if self.verbose {
+            prediction.warnings.extend(predict::trivial_gaps(&prediction));
+        }
+        let no_whole_job = length.and_then(Result::err).map(|why| why.to_string());
+        Ok(Answer { prediction, resources: probe.resources(), whole_job, no_whole_job })
     }
 
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        let prediction = self.predict(events)?;
+        let answer = self.answer(events)?;
         if self.json {
-            output::print_json(&prediction)
+            output::print_json(&answer)
         } else {
-            output::print(output::printable(&prediction.to_string()))
+            output::print(output::printable(&answer.to_string()))
         }?;
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.prediction.write_headline(f)?;
+        writeln!(f, "{}", self.resources)?;
+        self.whole_job.iter().try_for_each(|job| writeln!(f, "whole job: {job}"))?;
+        self.no_whole_job
+            .iter()
+            .try_for_each(|why| writeln!(f, "whole job: unknown, since {why}"))?;
+        self.prediction.write_details(f)?;
+        self.whole_job.iter().try_for_each(|job| writeln!(f, "{}", job.basis))
     }
 }

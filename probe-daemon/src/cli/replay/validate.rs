@@ -13,7 +13,6 @@ use crate::arch::level::switches;
 use crate::cli::output;
 use crate::events::Subscriber;
 use crate::model::Scope;
-use crate::predict::Prediction;
 use crate::predict::text::seconds;
 
 /// Predict from a probe, then run the whole program and compare
@@ -30,7 +29,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Comparison {
     #[serde(flatten)]
-    prediction: Prediction,
+    answer: run::Answer,
     actual_seconds: f64,
     /// Above 0 when the prediction was too long.
     error_percent: f64,
@@ -59,21 +58,23 @@ impl Args {
     }
 
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        let mut prediction = self.run.predict(events)?;
+        let mut answer = self.run.answer(events)?;
+        let prediction = &mut answer.prediction;
         if !self
             .command
             .iter()
             .map(|word| word.to_string_lossy())
             .eq(prediction.command.iter().map(String::as_str))
         {
-            prediction
-                .warnings
-                .push(format!("the probe is of another command: {}", prediction.command.join(" ")));
+            let warning =
+                format!("the probe is of another command: {}", prediction.command.join(" "));
+            prediction.warnings.insert(0, warning);
         }
         if prediction.scope == Scope::Watched {
-            prediction
-                .warnings
-                .push("the probe is of a part of a run, and is compared with a whole one".into());
+            prediction.warnings.insert(
+                0,
+                "the probe is of a part of a run, and is compared with a whole one".into(),
+            );
         }
         events.notice(format!("predicted {}; now running the program", prediction.headline()));
 
@@ -83,14 +84,14 @@ impl Args {
             error_percent: 100.0 * (prediction.predicted_seconds / actual_seconds - 1.0),
             within_interval: (low..=high).contains(&actual_seconds),
             actual_seconds,
-            prediction,
+            answer,
         };
         if self.run.json {
             output::print_json(&comparison)?;
         } else {
             output::print(output::printable(&format!(
                 "{}\nactual {}: the prediction is off by {:+.1} %, and the run is {} its interval\n",
-                comparison.prediction,
+                comparison.answer,
                 seconds(actual_seconds),
                 comparison.error_percent,
                 if comparison.within_interval { "inside" } else { "outside" },

@@ -15,6 +15,9 @@ use crate::observe::profile::{self, Length, Request};
 /// the program still runs to its end, and the status is 125.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  probe profile -o xz.bb.gz -- xz -k big.tar")]
+#[command(mut_arg("duration", |duration| {
+    duration.conflicts_with("command").help("With --pid, stop watching after this long, such as 60s or 5m")
+}))]
 pub struct Args {
     /// Where the vectors go; gzipped if the name ends in .gz
     #[arg(short, long, value_name = "FILE.bb")]

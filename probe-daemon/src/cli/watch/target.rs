@@ -17,8 +17,8 @@ pub struct TargetArgs {
     /// Watch this live process and its children; Ctrl-C stops watching and keeps the result
     #[arg(long, value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "command")]
     pub pid: Option<i32>,
-    /// With --pid, stop watching after this long, such as 60s or 5m
-    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "command")]
+    /// Stop watching after this long, such as 60s or 5m; the program runs on
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub duration: Option<Duration>,
     /// The command to run, and its arguments
     #[arg(last = true, value_name = "CMD", required_unless_present = "pid")]
@@ -45,7 +45,7 @@ fn release_streams(output: Option<&Path>) -> std::io::Result<()> {
 }
 
 impl TargetArgs {
-    /// Runs `job` on the program, lets a launched one run to its end whatever happens, and ends as it ended.
+    /// Runs `job` on the program, lets a launched one run to its end unless the job has ended it, and ends as it ended.
     ///
     /// If `job` fails, the status is 125, or 126 or 127 when the command could not be run.
     pub fn watch(
@@ -69,7 +69,8 @@ impl TargetArgs {
             // Said at once, since the program may have hours to go.
             output::say(format_args!("{error:#}"));
         }
-        let exit = if target.is_launched() { target.wait_to_end() } else { Exit::Unknown };
+        let has_own_end = target.is_launched() && !target.was_ended();
+        let exit = if has_own_end { target.wait_to_end() } else { Exit::Unknown };
         let failure = if target.failed_to_launch() { exit.status() } else { FAILURE_STATUS };
         drop(target);
         if let (Ok(()), Exit::Signal(signal)) = (&outcome, exit) {

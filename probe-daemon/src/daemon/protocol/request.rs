@@ -12,8 +12,10 @@ use super::ProbeId;
 const RESERVED_OPTIONS: [&str; 6] = ["pid", "output", "socket", "detach", "events-fd", "output-fd"];
 
 /// Options that only tune a recording. Any other, whatever it does, takes a worker's capabilities away.
-const TUNING_OPTIONS: [&str; 11] = [
+const TUNING_OPTIONS: [&str; 13] = [
     "duration",
+    "input-size",
+    "done",
     "quality",
     "max-size",
     "max-overhead",

@@ -12,6 +12,7 @@ use crate::fleet::prices::{PRICE, Prices};
 use crate::fleet::sheet::{Row, Sheet};
 use crate::fleet::survey::{Summary, Survey};
 use crate::fleet::text;
+use crate::model::Scope;
 
 const COLUMNS: [&str; 8] = [
     "node",
@@ -27,30 +28,38 @@ const COLUMNS: [&str; 8] = [
 #[rustfmt::skip]
 const OWN_COLUMNS: &[&str] = &[
     "label", "probe", "rank", "tied", "cpu", "speed", "quality", "partial", "measured_at", "warnings",
-    "reused", "error", "cost", "slower_than_itself", "slower_than_twins",
+    "reused", "error", "cost", "slower_than_itself", "slower_than_twins", "ratio", "scope",
 ];
 /// The range of a believable time, in seconds.
 const TIMES: std::ops::RangeInclusive<f64> = 1e-9..=1e12;
 
 /// Reads JSON or CSV from a file, or from stdin for `-`. `label` picks one probe's predictions out of several.
 pub fn read(path: &Path, label: Option<&str>) -> Result<Fleet, Error> {
-    read_with_prices(path, label, &Silent).map(|(fleet, _)| fleet)
+    Input::read(path, label, &Silent).map(|input| input.fleet)
 }
 
-pub(crate) fn read_with_prices(
-    path: &Path,
-    label: Option<&str>,
-    events: &dyn Subscriber,
-) -> Result<(Fleet, Prices), Error> {
-    let parse = |text: String| {
-        let (fleet, prices) = match text.trim_start().starts_with('{') {
-            true => (from_json(&text, label)?, Prices::in_survey(&text)),
-            false => from_csv(&text, label, events)?,
+/// All that a file of predictions says.
+pub(crate) struct Input {
+    pub fleet: Fleet,
+    pub prices: Prices,
+    /// `Watched` if any of the times is of a watched stretch.
+    pub scope: Scope,
+}
+
+impl Input {
+    pub fn read(path: &Path, label: Option<&str>, events: &dyn Subscriber) -> Result<Self, Error> {
+        let parse = |text: String| {
+            let input = if text.trim_start().starts_with('{') {
+                let (fleet, scope) = from_json(&text, label)?;
+                Self { fleet, scope, prices: Prices::in_survey(&text) }
+            } else {
+                from_csv(&text, label, events)?
+            };
+            Ok(Self { fleet: checked(input.fleet)?, ..input })
         };
-        Ok((checked(fleet)?, prices))
-    };
-    let text = text::read(path).map_err(|error| error.to_string());
-    text.and_then(parse).map_err(|cause| Error::File { path: path.into(), cause })
+        let text = text::read(path).map_err(|error| error.to_string());
+        text.and_then(parse).map_err(|cause| Error::File { path: path.into(), cause })
+    }
 }
 
 /// `records` hold one result for each node.
@@ -86,7 +95,7 @@ fn checked(fleet: Fleet) -> Result<Fleet, String> {
     }
 }
 
-fn from_json(text: &str, label: Option<&str>) -> Result<Fleet, String> {
+fn from_json(text: &str, label: Option<&str>) -> Result<(Fleet, Scope), String> {
     let Survey { mut probes, links, .. } = serde_json::from_str(text)
         .map_err(|error| format!("it is not the output of `probe survey --json`: {error}"))?;
     let labels: Vec<_> = probes.iter().map(|probe| format!("{:?}", probe.label)).collect();
@@ -94,32 +103,35 @@ fn from_json(text: &str, label: Option<&str>) -> Result<Fleet, String> {
     let Ok([ranking]) = <[_; 1]>::try_from(probes) else {
         return Err(format!("pick one of its probes with --label: {}", labels.join(", ")));
     };
-    Ok(Fleet {
+    let mut predictions = ranking.nodes.iter().flat_map(|ranked| &ranked.prediction);
+    let scope = predictions.next().map(|prediction| prediction.scope).unwrap_or_default();
+    let fleet = Fleet {
         nodes: ranking.nodes.into_iter().map(|ranked| node(ranked.result, ranked.slots)).collect(),
         unmeasured: ranking.failed.into_iter().map(|failed| (failed.node, failed.error)).collect(),
         links,
-    })
+    };
+    Ok((fleet, scope))
 }
 
-fn from_csv(
-    text: &str,
-    label: Option<&str>,
-    events: &dyn Subscriber,
-) -> Result<(Fleet, Prices), String> {
+fn from_csv(text: &str, label: Option<&str>, events: &dyn Subscriber) -> Result<Input, String> {
     let sheet = Sheet::find(text, &COLUMNS[..2]).ok_or(
         "it is neither a probe, a survey's JSON, nor CSV with the columns node and predicted_seconds",
     )?;
     sheet.unknown_columns(&COLUMNS, OWN_COLUMNS).into_iter().for_each(|words| events.notice(words));
     let (mut fleet, mut prices) = (Fleet::default(), Prices::default());
+    let mut scope = Scope::WholeRun;
     sheet.each_row(|row| {
         if label.is_some_and(|label| row.text("label") != Some(label)) {
             return Ok(());
         }
         let name = NodeName::try_from(row.node()?.to_owned()).map_err(|error| error.to_string())?;
         prices.add_row(name.host(), row)?;
+        if row.text("scope").is_some_and(|cell| cell.eq_ignore_ascii_case("watched")) {
+            scope = Scope::Watched;
+        }
         add_row(&mut fleet, name, row)
     })?;
-    Ok((fleet, prices))
+    Ok(Input { fleet, prices, scope })
 }
 
 fn add_row(fleet: &mut Fleet, name: NodeName, row: &Row) -> Result<(), String> {
@@ -143,7 +155,7 @@ mod tests {
     use super::*;
 
     fn from_csv(text: &str, label: Option<&str>) -> Result<Fleet, String> {
-        super::from_csv(text, label, &Silent).map(|(fleet, _)| fleet)
+        super::from_csv(text, label, &Silent).map(|input| input.fleet)
     }
 
     #[test]
@@ -176,8 +188,8 @@ mod tests {
             ("a,1\nTotal,1", "line 3: it looks like a row of totals"),
             ("a b,1", "not a host name"),
         ] {
-            let error =
-                from_csv(&format!("node,predicted_seconds\n{rows}"), None).and_then(checked);
+            let error = from_csv(&format!("node,predicted_seconds\n{rows}"), None)
+                .and_then(|read| checked(read.0));
             assert!(error.unwrap_err().contains(complaint), "{rows}");
         }
     }

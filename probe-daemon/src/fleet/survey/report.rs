@@ -10,7 +10,11 @@ use crate::fleet::history::Record;
 use crate::fleet::hosts::NodeName;
 use crate::fleet::link::Link;
 use crate::fleet::ranking::{self, Estimate, Rank};
+use crate::model::Scope;
 use crate::predict::Prediction;
+
+/// The first warning of every result for a watched stretch.
+const STRETCH_WARNING: &str = "the time is of a watched stretch, not of the whole run; `probe advise` estimates the whole job";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
@@ -87,9 +91,22 @@ impl Outcome {
     }
 }
 
+impl Summary {
+    pub(crate) fn scope(&self) -> Scope {
+        let is_stretch = self.warnings.first().is_some_and(|first| first == STRETCH_WARNING);
+        if is_stretch { Scope::Watched } else { Scope::WholeRun }
+    }
+
+    /// The predicted time over the origin's, as `probe run` states it.
+    pub(crate) fn ratio(&self) -> f64 {
+        self.speed.recip()
+    }
+}
+
 impl From<&Record> for Summary {
     fn from(record: &Record) -> Self {
         let prediction = &record.prediction;
+        let stretch = (prediction.scope == Scope::Watched).then(|| STRETCH_WARNING.to_owned());
         Self {
             node: record.node.clone(),
             cluster: record.cluster.clone(),
@@ -101,7 +118,7 @@ impl From<&Record> for Summary {
             quality: prediction.quality,
             partial: record.partial,
             measured_at: humantime::format_rfc3339_seconds(record.measured_at).to_string(),
-            warnings: prediction.warnings.clone(),
+            warnings: stretch.into_iter().chain(prediction.warnings.iter().cloned()).collect(),
         }
     }
 }

@@ -8,5 +8,5 @@ mod tree;
 
 pub use ledger::Times;
 pub use orphans::adopt_orphans;
-pub use readings::{is_running, is_snapshot, stat_of, threads_in_tree, threads_of};
+pub use readings::{is_running, is_snapshot, run_seconds, stat_of, threads_in_tree, threads_of};
 pub use tree::{Process, Tree};

@@ -72,6 +72,10 @@ pub fn schedule_of(pid: Pid, thread: Pid) -> Option<Schedule> {
     Some(Schedule { run: seconds.next()??, delay: seconds.next()?? })
 }
 
+pub fn run_seconds(pid: Pid, thread: Pid) -> Option<f64> {
+    Some(schedule_of(pid, thread)?.run)
+}
+
 /// A snapshot's frozen copy looks like one of the program's children, except that we trace it.
 pub fn is_snapshot(pid: Pid) -> bool {
     let is_our_thread = |thread: Pid| Path::new(&format!("/proc/self/task/{thread}")).exists();

@@ -366,3 +366,78 @@ pub const BALLAST: Workload = Workload {
     size: 1024,
     ..BASE
 };
+
+/// One more program that streams its input.
+pub const GZIP: Workload = Workload {
+    name: "gzip",
+    group: HeldOut,
+    packages: "gzip",
+    command: &["sh", "-c", "exec gzip -9 < words.txt"],
+    inputs: &[("words.txt", Text)],
+    size: 60_000,
+    ..BASE
+};
+
+/// A function, and a workload that builds `planter.so` to slow it.
+macro_rules! planted {
+    ($function:literal, $type:literal, $batch:literal, $workload:expr) => {{
+        let setup = concat!(
+            "cc -O2 -fno-builtin -shared -fPIC -o planter.so planter.c",
+            concat!(" -DFUNCTION=", $function, " -DTYPE=", $type, " -DBATCH=", $batch)
+        );
+        ($function, Workload { setup, ..$workload })
+    }};
+}
+
+const PLANTER: Workload = Workload { inputs: &[source!("planter.c")], ..BASE };
+const PLANTER_OF_TEXT: Workload =
+    Workload { inputs: &[source!("planter.c"), ("words.txt", Text)], ..BASE };
+
+/// Each runs for about 2 s, and keeps calling the library function beside it.
+#[rustfmt::skip]
+pub const PLANTED: &[(&str, Workload)] = &[
+    planted!("BZ2_blockSort", "long", "1", Workload {
+        name: "bzip2",
+        packages: "gcc bzip2",
+        command: &["bzip2", "-3", "--stdout", "words.txt"],
+        size: 24_000,
+        ..PLANTER_OF_TEXT
+    }),
+    planted!("pow", "double", "1024", Workload {
+        name: "perl",
+        group: HeldOut,
+        packages: "gcc perl libc6-dbg",
+        command: &["perl", "-e", "$sums{$_ % 5003} += ($_ + .5) ** .3 for 1 .. shift; print $sums{1}", SIZE],
+        size: 12_000_000,
+        ..PLANTER
+    }),
+    planted!("memcmp", "long", "4096", Workload {
+        name: "sort",
+        packages: "gcc coreutils libc6-dbg",
+        command: &["sort", "--parallel=1", "--buffer-size=200M", "--key=3", "words.txt"],
+        size: 60_000,
+        ..PLANTER_OF_TEXT
+    }),
+    planted!("sin", "double", "1024", Workload {
+        name: "lua",
+        packages: "gcc lua5.4 libc6-dbg",
+        command: &["lua5.4", "-e", "local t = {} for i = 1, @SIZE@ do t[i % 997] = { math.sin(i % 991) } end print(t[1][1])"],
+        size: 12_000_000,
+        ..PLANTER
+    }),
+    planted!("exp", "double", "1024", Workload {
+        name: "sqlite",
+        group: HeldOut,
+        packages: "gcc sqlite3 libc6-dbg",
+        command: &["sqlite3", ":memory:", "SELECT sum(exp(value % 97 / 50.0) * length(hex(value))) FROM generate_series(1, @SIZE@)"],
+        size: 7_000_000,
+        ..PLANTER
+    }),
+    planted!("log", "double", "1024", Workload {
+        name: "python",
+        packages: "gcc python3 libc6-dbg",
+        command: &[PYTHON, "-c", "import math; print(sum(math.log(n + .5) * len(str(n)) for n in range(@SIZE@)))"],
+        size: 7_000_000,
+        ..PLANTER
+    }),
+];
