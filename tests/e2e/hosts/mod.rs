@@ -19,7 +19,8 @@ fn pass_as_on(host: &str, tests: &[&str]) {
     let output = suite.env_remove("PROBE_TEST_ROOT_LIST").output().unwrap();
     let (report, said) = (text(&output.stdout), text(&output.stderr));
     for (_, skipped) in said.lines().filter_map(|line| line.split_once("SKIPPED ")) {
-        writeln!(std::io::stderr(), "SKIPPED as on {host}, {skipped}").unwrap();
+        let line = format!("SKIPPED as on {host}, {skipped}\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     assert!(report.contains(&format!("ok. {} passed", tests.len())), "{report}{said}");
 }

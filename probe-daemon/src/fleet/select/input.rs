@@ -188,8 +188,8 @@ mod tests {
             ("a,1\nTotal,1", "line 3: it looks like a row of totals"),
             ("a b,1", "not a host name"),
         ] {
-            let error = from_csv(&format!("node,predicted_seconds\n{rows}"), None)
-                .and_then(|read| checked(read.0));
+            let error =
+                from_csv(&format!("node,predicted_seconds\n{rows}"), None).and_then(checked);
             assert!(error.unwrap_err().contains(complaint), "{rows}");
         }
     }
