@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs Probe in each of the ways that users do, into a scratch folder, and runs the main job there.
-# Needs root, and what `cargo xtask dist` has built. Usage: try-install.sh [tarball | deb | chroot | cargo]...
+# Needs root, and what `cargo xtask dist` has built. Usage: try-install.sh [tarball | deb | wheel | chroot | cargo]...
 set -euo pipefail
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -57,6 +57,12 @@ try_deb() {
     test ! -e system/usr/bin/probe
 }
 
+try_wheel() {
+    python3 -m venv environment
+    environment/bin/pip install --quiet --no-index "$target"/dist/probe_predict-*.whl
+    environment/bin/python "$checkout/.ci/try_wheel.py"
+}
+
 # The jail holds the binary, /proc and /dev. It has no list of users, so nobody goes by number.
 # The mounts are private, and end with the command.
 try_chroot() {
@@ -79,7 +85,7 @@ try_cargo() {
     main_job "$PWD/cargo"
 }
 
-ways=(tarball deb chroot cargo)
+ways=(tarball deb wheel chroot cargo)
 for way in "${@:-${ways[@]}}"; do
     "try_$way"
     echo "$way: works"

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: static binaries, packed with their manual as a tarball and a Debian package.
+//! `cargo xtask dist`: static binaries, packed with their manual as a tarball and a Debian package, and in a Python wheel.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -30,7 +30,7 @@ const COPIES: [(&str, &str); 4] = [
     ("docs/*", "share/doc/probe/docs"),
 ];
 
-/// Build static binaries, a tarball and a Debian package, in target/dist
+/// Build static binaries, a tarball, a Debian package and a Python wheel, in target/dist
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask dist && target/dist/bin/probe doctor")]
 pub struct Options {}
@@ -52,6 +52,10 @@ pub fn run(_: Options) -> Result<()> {
         Some(_) => products.push(debian_package(root.path())?),
         None => eprintln!("There is no .deb, since dpkg-deb is not installed."),
     }
+    match wheel(&prefix, &dist) {
+        Ok(wheel) => products.push(wheel),
+        Err(why) => eprintln!("There is no Python wheel, which needs python3 with pip: {why:#}"),
+    }
     fs::rename(prefix.join("bin"), dist.join("bin"))?;
     let probe = dist.join("bin/probe");
     for product in products.iter().chain([&probe]) {
@@ -59,6 +63,20 @@ pub fn run(_: Options) -> Result<()> {
     }
     ensure!(probe.metadata()?.len() <= MOST_BYTES, "probe is over its {MOST_BYTES} bytes");
     Ok(())
+}
+
+/// The Python package, with the binaries under `prefix`.
+fn wheel(prefix: &Path, dist: &Path) -> Result<PathBuf> {
+    let source = tempfile::tempdir_in(dist)?;
+    let parts = [workspace::root().join("packaging/python/."), prefix.join("bin")];
+    shell::run(Command::new("cp").arg("--recursive").args(parts).arg(source.path()))?;
+    fs::write(source.path().join("VERSION"), VERSION)?;
+    let mut pip = Command::new("python3");
+    shell::output(
+        pip.args(["-m", "pip", "wheel", "--no-deps", "--wheel-dir"]).arg(dist).arg(source.path()),
+    )?;
+    let mut files = fs::read_dir(dist)?.flatten().map(|entry| entry.path());
+    files.find(|file| file.extension().is_some_and(|it| it == "whl")).context("pip wrote none")
 }
 
 /// Only the last link is made static, so procedural macros still build.

@@ -1,7 +1,7 @@
 //! `cargo xtask`: the project's own tasks.
 
 use clap::Parser;
-use xtask::{bench, build_ebpf, compat, dist, vm};
+use xtask::{bench, build_ebpf, compat, dist, shell, vm, workspace};
 
 /// Build, packaging and benchmark tasks for Probe
 #[derive(Parser)]
@@ -11,6 +11,11 @@ enum Task {
     BuildEbpf(build_ebpf::Options),
     Compat(compat::Options),
     Dist(dist::Options),
+    /// Fit the model's constants to the stored cases; `-- --help` lists the options
+    Fit {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        arguments: Vec<String>,
+    },
     Vm(vm::Options),
 }
 
@@ -20,6 +25,11 @@ fn main() -> anyhow::Result<()> {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Compat(options) => compat::run(options),
         Task::Dist(options) => dist::run(options),
+        Task::Fit { arguments } => {
+            let mut cargo = workspace::cargo();
+            cargo.current_dir(".").args(["run", "--release", "--package=xtask-fit", "--"]);
+            shell::run(cargo.args(arguments))
+        }
         Task::Vm(options) => vm::run(options),
     }
 }

@@ -22,7 +22,7 @@ const FAR_REACH: f64 = 30.0;
 
 /// What is known of one machine.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Timings {
+pub(crate) struct Replays {
     /// One for each probe, where it has been replayed there.
     pub predictions: Vec<Option<Prediction>>,
     /// How long the threads work before they wait for each other, if they keep doing so.
@@ -67,7 +67,7 @@ fn relative(over: Range, base: Range) -> Range {
 
 impl Plan<'_> {
     /// `None` if the machine lacks a prediction that is needed. Probes from one origin need only one between them.
-    pub fn answer(&self, timings: &Timings) -> Option<Advice> {
+    pub fn answer(&self, timings: &Replays) -> Option<Advice> {
         let prediction = |index: usize| timings.predictions[index].as_ref();
         let nearest = self.by_size.iter().rev().find_map(|&index| prediction(index))?;
         let shared_clock = same_origin(self.probes);

@@ -19,7 +19,7 @@ pub(crate) mod text;
 mod threads;
 mod whole_job;
 
-pub(crate) use answer::{Advice, Timings};
+pub(crate) use answer::{Advice, Replays};
 pub(crate) use compare::{Comparison, Pair, Verdict};
 pub(crate) use plan::Plan;
 pub(crate) use probe::{Probe, ProcessLimits, Resources};

@@ -96,7 +96,7 @@ fn predicted(probe: &Probe, ratio: f64, load: f64) -> Prediction {
 fn advise(probes: &[Probe], question: Question) -> Result<Advice, String> {
     let predictions = probes.iter().map(|probe| Some(predicted(probe, 1.0, 1.0))).collect();
     let plan = Plan::new(probes, question).map_err(|error| error.to_string())?;
-    Ok(plan.answer(&Timings { predictions, turn_seconds: None }).unwrap())
+    Ok(plan.answer(&Replays { predictions, turn_seconds: None }).unwrap())
 }
 
 fn at_size(size: f64) -> Question {
@@ -155,7 +155,7 @@ fn a_node_needs_one_result_from_one_origin_and_all_from_several() {
     let on_node = |probes: &[Probe], ratios: [Option<f64>; 2]| {
         let predictions =
             probes.iter().zip(ratios).map(|(it, ratio)| Some(predicted(it, ratio?, 3.0)));
-        let timings = Timings { predictions: predictions.collect(), turn_seconds: None };
+        let timings = Replays { predictions: predictions.collect(), turn_seconds: None };
         Plan::new(probes, at_size(2e7)).unwrap().answer(&timings).map(|advice| advice.seconds)
     };
     assert_near(on_node(&probes, [Some(1.5), None]).unwrap(), 30.0);

@@ -26,6 +26,8 @@ pub struct Details {
     /// Bytes that are anonymous or in swap.
     pub private: u64,
     pub huge: u64,
+    /// The program has asked for huge pages.
+    pub advised_huge: bool,
     /// A fork gets no copy of it, or a blank one.
     pub lost_by_fork: bool,
     /// Only `MADV_DONTFORK` hides it, which can be lifted and put back.
@@ -54,6 +56,13 @@ impl Mapping {
 /// Walks the page tables, so it is for before the pause.
 pub fn detailed(tid: Pid) -> io::Result<Vec<Mapping>> {
     Ok(parse(&fs::read(format!("/proc/{tid}/smaps"))?))
+}
+
+/// Whether a process asked for most of its transparent huge pages. `None` if it has none.
+pub(crate) fn huge_pages_are_advised(pid: Pid) -> Option<bool> {
+    let all = detailed(pid).ok()?.into_iter().map(|mapping| mapping.details);
+    let most = all.filter(|it| it.huge > 0 && !it.notices_fork).max_by_key(|it| it.huge)?;
+    Some(most.advised_huge)
 }
 
 /// The mappings now, with the details of those that were in the same place `earlier`.
@@ -127,6 +136,7 @@ fn add_detail(details: &mut Details, line: &str) {
         "VmFlags" => {
             details.lost_by_fork = flagged(&["dc", "wf"]);
             details.may_be_revealed = flagged(&["dc"]) && !flagged(&["wf", "sl"]);
+            details.advised_huge = flagged(&["hg"]);
             details.device = flagged(&["io", "pf"]);
             details.notices_fork = flagged(&["um", "uw", "ui", "ht"]);
         }

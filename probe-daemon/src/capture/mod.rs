@@ -30,6 +30,7 @@ pub use self::error::{CaptureError, Obstacle};
 pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};
 pub use self::log::LogEnd;
+pub(crate) use self::maps::huge_pages_are_advised;
 use self::plan::Plan;
 use self::tracer::Tracer;
 use crate::model::{Call, Memory, Process};

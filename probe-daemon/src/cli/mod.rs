@@ -8,6 +8,7 @@ mod manual;
 pub mod output;
 mod points;
 mod replay;
+mod scenario;
 mod service;
 pub mod subscribers;
 pub mod watch;
@@ -68,7 +69,7 @@ pub struct Status {
 impl Command {
     fn run(self, daemon: &routing::Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Replay(command) => command.run(events),
+            Self::Replay(command) => command.run(daemon.makes_a_job(), events),
             Self::Advice(command) => command.run(events),
             Self::Files(command) => command.run(events),
             Self::Watch(command) => command.run(events),
@@ -113,7 +114,9 @@ fn status_of(error: &anyhow::Error) -> u8 {
 fn end(outcome: &anyhow::Result<ExitCode>) -> End {
     let (status, error) = match outcome {
         // An `ExitCode` can be compared, but not read.
-        Ok(code) => ((0..=u8::MAX).find(|&status| ExitCode::from(status) == *code), None),
+        Ok(code) => {
+            ((0..=u8::MAX).find(|&status| ExitCode::from(status) == *code), output::failure())
+        }
         Err(error) => (Some(status_of(error)), Some(format!("{error:#}"))),
     };
     End { exit_status: status.map(i32::from), error }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use anyhow::Context;
 
@@ -37,4 +38,15 @@ pub fn printable(text: &str) -> String {
 /// Another program's text, made safe for one line of a terminal.
 pub fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n")
+}
+
+static FAILURE: OnceLock<String> = OnceLock::new();
+
+/// Says why a command has failed that still ends with its program's status, and keeps that for the daemon.
+pub(crate) fn say_failure(error: &anyhow::Error) {
+    say(FAILURE.get_or_init(|| format!("{error:#}")));
+}
+
+pub(crate) fn failure() -> Option<String> {
+    FAILURE.get().cloned()
 }

@@ -100,10 +100,10 @@ impl<R: Read> Reader<R> {
         let contents: Contents = from_cbor(&cbor, "its manifest")?;
         contents.check()?;
         let mut keys: CodeKeys = from_cbor(&cbor, "its manifest")?;
-        let (run, phases) = (keys.run.take(), contents.manifest.phases.len());
+        let run = keys.run.take();
         ensure(
-            run.as_ref().is_none_or(|run| run.is_sound(phases)),
-            "what it says of its run's input, functions or progress is impossible",
+            run.as_ref().is_none_or(|run| run.is_sound(&contents.manifest)),
+            "what it says of its run's input, functions, timings or progress is impossible",
         )?;
         Ok(Self {
             code: keys.into_code(contents.extents.len())?,

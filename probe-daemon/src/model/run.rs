@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Manifest, OriginFacts};
+
 /// The head's key `run`. Older probes lack it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +23,7 @@ pub(crate) struct RunFacts {
     pub functions: Vec<HotFunction>,
     /// Only for a stretch of a longer run.
     pub watch: Option<Watch>,
+    pub origin: Option<OriginFacts>,
 }
 
 /// Three measures of the problem's size.
@@ -69,8 +72,14 @@ pub(crate) enum Progress {
 }
 
 impl RunFacts {
-    /// Whether its numbers are numbers, its shares are shares, and its phases are among so many.
-    pub fn is_sound(&self, phases: usize) -> bool {
+    /// For a probe with only these of the windows, in their order.
+    pub fn keeping(&self, windows: &[usize]) -> Self {
+        Self { origin: self.origin.as_ref().map(|it| it.keeping(windows)), ..self.clone() }
+    }
+
+    /// Whether its numbers are numbers, its shares are shares, and its phases and windows are the manifest's.
+    pub fn is_sound(&self, manifest: &Manifest) -> bool {
+        let phases = manifest.phases.len();
         let amount = |number: f64| number.is_finite() && number >= 0.0;
         let share = |number: f64| (0.0..=1.0).contains(&number);
         let mut shares = self.functions.iter().flat_map(|function| &function.shares);
@@ -88,5 +97,6 @@ impl RunFacts {
         self.input.given.is_none_or(|size| amount(size) && size > 0.0)
             && shares.all(|&(phase, part)| phase < phases && share(part.into()))
             && self.watch.as_ref().is_none_or(watch)
+            && self.origin.as_ref().is_none_or(|origin| origin.is_sound(manifest.windows.len()))
     }
 }

@@ -15,7 +15,7 @@ pub enum Verification {
     Exact,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WindowTiming {
     /// An index into the manifest's windows.
     pub window: usize,
@@ -35,14 +35,14 @@ pub struct WindowTiming {
 }
 
 /// The rate at which a window retires instructions.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub per_second: f64,
     pub per_cycle: Option<f64>,
 }
 
 /// With `threads` threads wanting a core on the target, each took `factor` seconds per second of its CPU time.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Contention {
     pub threads: u32,
     pub factor: f64,
@@ -50,7 +50,7 @@ pub struct Contention {
     pub error: f64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub target: Machine,
     /// The windows that arrived. A file that ends early has fewer than its manifest lists.

@@ -3,11 +3,14 @@
 //! A window is too short to hold its phase's mix of loops, and a target slows each loop by its own factor. A ridge
 //! regression over the *other* windows finds those factors, so a correction that does not work shows as scatter.
 
-use super::calibration::RIDGE;
+use nalgebra::{DMatrix, DVector};
+
 use crate::model::MAX_HOT_SPOTS;
 
 /// With fewer windows, there is nothing to learn from.
 const LEAST_WINDOWS: usize = 4;
+/// How firmly a hot spot is held to the common ratio: the variance of a window's timing over that among spots.
+const RIDGE: f64 = 0.05;
 
 pub struct Sample<'a> {
     pub ratio: f64,
@@ -23,43 +26,11 @@ impl Sample<'_> {
     }
 
     /// Its shares, and a 1 for the ratio that all code has in common.
-    fn terms(&self) -> impl Iterator<Item = f64> + Clone {
-        self.own.iter().map(|&share| f64::from(share)).chain([1.0])
-    }
-}
-
-/// The least-squares equations: a square matrix, with the right-hand side as a last column.
-#[derive(Clone)]
-struct Equations(Vec<Vec<f64>>);
-
-impl Equations {
-    /// Before any sample, they pull each spot towards the common ratio.
-    fn new(spots: usize) -> Self {
-        let mut rows = vec![vec![0.0; spots + 2]; spots + 1];
-        (0..spots).for_each(|spot| rows[spot][spot] = RIDGE);
-        Self(rows)
-    }
-
-    fn add(&mut self, sample: &Sample, weight: f64) {
-        for (row, term) in self.0.iter_mut().zip(sample.terms()) {
-            for (cell, other) in row.iter_mut().zip(sample.terms().chain([sample.ratio])) {
-                *cell += weight * term * other;
-            }
-        }
-    }
-
-    /// The matrix is positive definite, so elimination needs no pivoting.
-    fn solve(self) -> Vec<f64> {
-        let Self(mut rows) = self;
-        for index in 0..rows.len() {
-            let pivot: Vec<_> = rows[index].iter().map(|cell| cell / rows[index][index]).collect();
-            for row in &mut rows {
-                let factor = row[index];
-                row.iter_mut().zip(&pivot).for_each(|(cell, above)| *cell -= factor * above);
-            }
-            rows[index] = pivot;
-        }
-        rows.iter().map(|row| row[row.len() - 1]).collect()
+    fn terms(&self) -> DVector<f64> {
+        DVector::from_iterator(
+            self.own.len() + 1,
+            self.own.iter().map(|&it| it.into()).chain([1.0]),
+        )
     }
 }
 
@@ -72,13 +43,20 @@ pub fn corrected(samples: &[Sample]) -> Vec<f64> {
         return ratios().collect();
     }
     let (least, most) = (ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
-    let mut all = Equations::new(spots);
-    described().for_each(|sample| all.add(sample, 1.0));
+    // The normal equations. Before any sample, they pull each spot towards the common ratio.
+    let ridge = DVector::from_fn(spots + 1, |term, _| if term < spots { RIDGE } else { 0.0 });
+    let (mut matrix, mut sums) = (DMatrix::from_diagonal(&ridge), DVector::zeros(spots + 1));
+    for (terms, ratio) in described().map(|sample| (sample.terms(), sample.ratio)) {
+        matrix += &terms * terms.transpose();
+        sums += terms * ratio;
+    }
+    let Some(all) = matrix.cholesky() else { return ratios().collect() };
     let correct = |sample: &Sample| {
-        let mut others = all.clone();
-        others.add(sample, -1.0);
+        let (terms, mut others) = (sample.terms(), all.clone());
+        others.rank_one_update(&terms, -1.0);
+        let slopes = others.solve(&(&sums - terms * sample.ratio));
         let missing = sample.phase.iter().zip(sample.own).map(|(phase, own)| phase - own);
-        let change = missing.zip(others.solve()).map(|(share, slope)| f64::from(share) * slope);
+        let change = missing.zip(&slopes).map(|(share, slope)| f64::from(share) * slope);
         (sample.ratio + change.sum::<f64>()).clamp(least, most)
     };
     samples.iter().map(|s| if s.is_described(spots) { correct(s) } else { s.ratio }).collect()

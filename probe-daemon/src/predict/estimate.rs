@@ -1,95 +1,99 @@
-//! The estimate: the origin's busy time, scaled by the windows' ratio and by contention, plus its waiting.
+//! The estimate: the origin's time, changed by one term after another.
 
-use super::PredictedSplit;
-use super::calibration::LEAST_LOCKSTEP;
+use super::cores::{Cores, Terms};
 use super::evidence::Evidence;
-use crate::model::{Concurrency, Contention, Manifest, Measurement, mean_over_time};
+use super::kernel::KernelTime;
+use super::waiting::Waiting;
+use super::{Case, Causes, PredictedSplit};
 
-/// Threads that lose less than this share to contention lose less at barriers too.
-const CROWDED: f64 = 0.25;
+const IDLE: Terms = Terms { cores: true, sharing: true, load: false, pool_grows: false };
 
-#[derive(Debug, Clone, Copy)]
-pub struct Estimate {
-    /// Elapsed seconds at the origin in which some thread wanted a core.
+pub struct Estimate<'a> {
+    /// Elapsed seconds in which some thread wants a core: at the origin, and on the target.
     pub origin_busy: f64,
-    pub waiting: f64,
-    /// The kernel's share of the CPU time.
-    pub kernel_share: f64,
-    /// `R`: CPU time on the target per second of CPU time at the origin.
+    pub busy: f64,
+    /// `R`: user time on the target per second of user time at the origin.
     pub speed: f64,
-    /// How much longer the busy time gets for want of cores: 1 or more.
-    pub contention: f64,
-    /// The standard error of `contention`, as a share of it.
-    pub contention_error: f64,
-    /// The share by which `contention` would grow if all of the run's threads met at barriers.
-    pub lockstep: f64,
-    /// The share of the busy time in which several threads lack cores.
-    pub crowded: f64,
+    /// The shares of the CPU time on the target.
+    pub kernel_share: f64,
+    pub unpriced_kernel_share: f64,
+    pub waiting: Waiting,
+    pub cores: Cores<'a>,
+    /// The seconds that barriers would add to `busy` if all the threads met at them.
+    pub at_barriers: f64,
+    /// The whole time at the origin, and then after the core, the kernel, the cores, sharing, the disk and the load.
+    pub steps: [f64; 7],
+    /// Of the busy time on the target, the part that it would take with no fewer cores than the origin, all idle.
+    running: f64,
+    /// The time if the program starts a thread for each core.
+    pub with_larger_pool: f64,
 }
 
-impl Estimate {
-    pub fn new(manifest: &Manifest, measurement: &Measurement, evidence: &Evidence) -> Self {
-        let split = manifest.time_split;
-        let waiting = split.waiting.min(manifest.origin_seconds);
-        let (contention, error) = mean_contention(&manifest.concurrency, &measurement.contention);
-        let crowded = mean_over_time(&manifest.concurrency, |level| {
-            let (factor, _) = contention_at(level.threads, &measurement.contention);
-            (level.threads - 1.0).clamp(0.0, 1.0) * ((factor - 1.0) / CROWDED).min(1.0)
-        });
-        let seen = evidence.weighted(|window| u8::from(window.in_lockstep).into());
-        let lockstep = measurement.lockstep * crowded;
-        let waits = (seen / crowded.max(f64::EPSILON)).clamp(LEAST_LOCKSTEP, 1.0);
-        Self {
-            lockstep,
-            crowded,
-            origin_busy: manifest.origin_seconds - waiting,
-            waiting,
-            kernel_share: split.kernel / (split.user + split.kernel).max(f64::MIN_POSITIVE),
-            speed: evidence.weighted(|window| window.ratio),
-            contention: contention * (1.0 + waits * lockstep),
-            contention_error: error / contention,
-        }
-    }
+impl<'a> Estimate<'a> {
+    pub fn new(case: &'a Case, evidence: &Evidence) -> Self {
+        let (manifest, origin_waiting) = (&case.manifest, Waiting::at_origin(case).seconds());
+        let (split, origin_busy) = (manifest.time_split, manifest.origin_seconds - origin_waiting);
+        let speed = evidence.weighted(|window| window.ratio);
+        let kernel = KernelTime::new(case, evidence, speed);
+        let cpu = (split.user * speed + kernel.seconds).max(f64::MIN_POSITIVE);
+        let cpu_ratio =
+            if kernel.seconds > 0.0 { cpu / (split.user + split.kernel) } else { speed };
 
-    /// Elapsed seconds on the target in which some thread wants a core.
-    pub fn busy(&self) -> f64 {
-        self.origin_busy * self.speed * self.contention
+        let cores = Cores::new(case, evidence);
+        let busy_with = |terms| origin_busy * cpu_ratio * cores.factor(terms);
+        let (as_at_origin, idle) = (busy_with(Terms::default()), busy_with(IDLE));
+        let on_these_cores = busy_with(Terms { sharing: false, ..IDLE });
+        let loaded = busy_with(Terms { load: true, ..IDLE });
+
+        // Threads that meet at barriers all wait for the one that has no core. MPI ranks meet where no window sees it.
+        let crowded = cores.crowded_share();
+        let at_barriers = loaded * case.measurement.lockstep * crowded;
+        let seen = evidence.weighted(|window| u8::from(window.in_lockstep).into());
+        let has_ranks = case.origin.as_ref().is_some_and(|origin| origin.ranks.is_some());
+        let meeting = if has_ranks { 1.0 } else { (seen / crowded.max(f64::EPSILON)).min(1.0) };
+        let busy = loaded + meeting * at_barriers;
+
+        let waiting = Waiting::on_target(case, idle);
+        let with_larger_pool = busy_with(Terms { pool_grows: true, ..IDLE });
+        Self {
+            origin_busy,
+            busy,
+            speed,
+            kernel_share: kernel.seconds / cpu,
+            unpriced_kernel_share: kernel.unpriced / cpu,
+            waiting,
+            at_barriers,
+            steps: [
+                manifest.origin_seconds,
+                as_at_origin * speed / cpu_ratio + origin_waiting,
+                as_at_origin + origin_waiting,
+                on_these_cores + origin_waiting,
+                idle + origin_waiting,
+                idle + waiting.seconds(),
+                busy + waiting.seconds(),
+            ],
+            running: idle / (on_these_cores / as_at_origin).max(1.0),
+            with_larger_pool: busy * (with_larger_pool / idle).min(1.0) + waiting.seconds(),
+            cores,
+        }
     }
 
     pub fn seconds(&self) -> f64 {
-        self.busy() + self.waiting
+        self.busy + self.waiting.seconds()
+    }
+
+    pub fn causes(&self) -> Causes {
+        let [core, kernel, cores, sharing, disk, load] =
+            std::array::from_fn(|term| self.steps[term + 1] - self.steps[term]);
+        Causes { core, cores, sharing, kernel, disk, load }
     }
 
     pub fn split(&self) -> PredictedSplit {
-        let running = self.origin_busy * self.speed;
         PredictedSplit {
-            user: running * (1.0 - self.kernel_share),
-            kernel: running * self.kernel_share,
-            waiting: self.waiting,
-            contention: running * (self.contention - 1.0),
+            user: self.running * (1.0 - self.kernel_share),
+            kernel: self.running * self.kernel_share,
+            waiting: self.waiting.seconds(),
+            contention: self.busy - self.running,
         }
     }
-}
-
-/// The factor and its standard error, over the degrees of parallelism, each by the elapsed time spent at it.
-fn mean_contention(levels: &[Concurrency], measured: &[Contention]) -> (f64, f64) {
-    if levels.iter().all(|level| level.cpu_seconds == 0.0) {
-        return contention_at(1.0, measured);
-    }
-    let at = |level: &Concurrency| contention_at(level.threads, measured);
-    (mean_over_time(levels, |level| at(level).0), mean_over_time(levels, |level| at(level).1))
-}
-
-/// The factor and its standard error, interpolated between the measured numbers of threads.
-fn contention_at(threads: f64, measured: &[Contention]) -> (f64, f64) {
-    let usable = || measured.iter().filter(|point| point.factor.is_finite());
-    let below = usable().rfind(|point| f64::from(point.threads) <= threads);
-    let above = usable().find(|point| f64::from(point.threads) >= threads);
-    let (Some(below), Some(above)) = (below.or(above), above.or(below)) else { return (1.0, 0.0) };
-    let span = f64::from(above.threads) - f64::from(below.threads);
-    let along = if span > 0.0 { (threads - f64::from(below.threads)) / span } else { 0.0 };
-    let between = |low: f64, high: f64| low + (high - low) * along;
-    // A thread cannot use more CPU time than elapses: a factor under 1 is the clocks' noise.
-    let factor = between(below.factor, above.factor).max(1.0);
-    (factor, factor * between(below.error, above.error).max(0.0))
 }

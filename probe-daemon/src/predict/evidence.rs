@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::PredictError;
 use super::correction::{self, Sample};
-use super::neighbours::Neighbours;
-use super::sharing::{self, Sharing};
-use crate::model::{
-    Manifest, Measurement, Verification, WindowEntry, WindowTiming, Work, shares_of_phase,
-};
+use super::regression::Ends;
+use super::sharing::Sharing;
+use super::{Case, Constants, LEAST_QUALITY, PredictError, warnings};
+use crate::model::{Manifest, Verification, WindowEntry, WindowTiming, Work, shares_of_phase};
 
 const FILE_ENDS_EARLY: &str = "the file ends early";
 const NO_WINDOW: &str = "the probe holds no window for it";
@@ -16,17 +14,12 @@ const NO_WINDOW: &str = "the probe holds no window for it";
 /// A window that verified.
 #[derive(Debug, Clone, Copy)]
 pub struct Verified {
+    /// An index into the manifest's windows.
+    pub window: usize,
     /// Its share of its phase.
     pub share: f64,
-    /// `T_new / T_off`, after allowing for a shared core.
-    pub measured: f64,
-    /// The same, corrected to its phase's mix of code.
+    /// `T_new / T_off`, corrected to its phase's mix of code.
     pub ratio: f64,
-    pub sharing: Sharing,
-    /// How far sharing may have left `ratio` too high, and too low, as shares of it.
-    pub doubt: [f64; 2],
-    /// The standard error of `ratio`, as a share of it.
-    pub error: f64,
     pub verification: Verification,
     pub work: Option<Work>,
     /// Whether its threads keep waiting for each other.
@@ -58,45 +51,20 @@ pub struct Evidence {
     pub phases: Vec<PhaseEvidence>,
     /// How many of the manifest's windows never arrived.
     pub missing_windows: usize,
-    pub neighbours: Neighbours,
-}
-
-fn positive(number: f64) -> bool {
-    number.is_finite() && number > 0.0
-}
-
-fn check(manifest: &Manifest) -> Result<(), PredictError> {
-    let require = |holds: bool, fault| holds.then_some(()).ok_or(PredictError::Inconsistent(fault));
-    let amount = |number: f64| number.is_finite() && number >= 0.0;
-    let split = manifest.time_split;
-    let weights = || manifest.phases.iter().map(|phase| phase.weight.0);
-    require(positive(manifest.origin_seconds), "the run took no time")?;
-    require([split.user, split.kernel, split.waiting].into_iter().all(amount), "a negative time")?;
-    require((0.0..=1.0).contains(&manifest.origin_shared_time), "a share is not from 0 to 1")?;
-    require(weights().all(amount) && positive(weights().sum()), "its phases have no weights")?;
-    require(
-        manifest
-            .concurrency
-            .iter()
-            .all(|level| positive(level.threads) && amount(level.cpu_seconds)),
-        "CPU time without a thread",
-    )?;
-    require(
-        manifest.windows.iter().all(|w| w.phase < manifest.phases.len() && w.position.is_finite()),
-        "a window lies in no phase",
-    )
+    /// The percentage of the run that the verified windows speak for.
+    pub quality: f64,
+    pub ends: Ends,
+    /// At the origin, and on the target.
+    pub sharing: [Option<Sharing>; 2],
 }
 
 impl Evidence {
-    pub fn gather(manifest: &Manifest, measurement: &Measurement) -> Result<Self, PredictError> {
-        check(manifest)?;
+    pub fn gather(case: &Case, constants: &Constants) -> Result<Self, PredictError> {
+        case.check()?;
+        let (manifest, ends) = (&case.manifest, Ends::fit(case, constants));
         let mut timings = vec![None; manifest.windows.len()];
-        for timing in &measurement.windows {
-            let unlisted = PredictError::Inconsistent("it holds a window that it does not list");
-            *timings.get_mut(timing.window).ok_or(unlisted)? = Some(timing);
-        }
-        let neighbours = Neighbours::judge(manifest, measurement);
-        let verified = verified_windows(manifest, &timings, &neighbours);
+        case.measurement.windows.iter().for_each(|timing| timings[timing.window] = Some(timing));
+        let verified = verified_windows(manifest, &timings, &ends);
         let total: f64 = manifest.phases.iter().map(|phase| phase.weight.0).sum();
         let phases = manifest.phases.iter().enumerate().map(|(index, phase)| {
             let listed = manifest.windows.iter().zip(&timings).filter(|(w, _)| w.phase == index);
@@ -115,7 +83,21 @@ impl Evidence {
             seen
         });
         let missing_windows = timings.iter().filter(|timing| timing.is_none()).count();
-        Ok(Self { phases: phases.collect(), missing_windows, neighbours })
+        let phases = phases.collect();
+        let mut evidence = Self { phases, missing_windows, quality: 0.0, ends, sharing: [None; 2] };
+        // Rounded, so that weights which sum to 1 give exactly 100.
+        let quality = ((evidence.covered() - case.fit.skipped).max(0.0) * 1e8).round() / 1e6;
+        if quality < LEAST_QUALITY {
+            return Err(PredictError::LowQuality { quality, reasons: warnings::losses(&evidence) });
+        }
+        let shares = || evidence.windows().map(|(share, it)| (it.window, share));
+        let timings = [
+            case.origin.as_ref().map(|it| &it.timings),
+            case.target.as_ref().map(|it| &it.timings),
+        ];
+        (evidence.quality, evidence.sharing) =
+            (quality, timings.map(|it| Sharing::of(it?, shares())));
+        Ok(evidence)
     }
 
     /// The weight of the phases that have a verified window.
@@ -134,17 +116,35 @@ impl Evidence {
         self.phases.iter().map(unseen).sum()
     }
 
-    /// The sum over the verified windows of a figure, each by the share of the covered time that it speaks for.
-    pub fn weighted(&self, figure: impl Fn(&Verified) -> f64) -> f64 {
-        let of_phase = |phase: &PhaseEvidence| {
-            phase.weight * phase.verified.iter().map(|w| w.share * figure(w)).sum::<f64>()
-        };
-        self.phases.iter().map(of_phase).sum::<f64>() / self.covered()
+    /// The verified windows, each with the share of the covered time that it speaks for.
+    pub fn windows(&self) -> impl Iterator<Item = (f64, &Verified)> {
+        let covered = self.covered();
+        self.phases.iter().flat_map(move |phase| {
+            phase.verified.iter().map(move |window| (phase.weight * window.share / covered, window))
+        })
     }
 
-    /// Every verified window's ratio, as measured.
-    pub fn ratios(&self) -> impl Iterator<Item = f64> {
-        self.phases.iter().flat_map(|phase| &phase.verified).map(|window| window.measured)
+    /// The mean of a figure over the verified windows, by those shares.
+    pub fn weighted(&self, figure: impl Fn(&Verified) -> f64) -> f64 {
+        self.windows().map(|(share, window)| share * figure(window)).sum()
+    }
+
+    /// The ratio of each stage that has several windows, over the whole run's.
+    pub fn stage_ratios(&self, case: &Case) -> HashMap<u32, f64> {
+        let mut stages = HashMap::<u32, Vec<_>>::new();
+        for (share, window) in self.windows() {
+            if let Some(stage) = case.origin.as_ref().and_then(|it| it.windows[window.window].stage)
+            {
+                stages.entry(stage).or_default().push((share, window.ratio));
+            }
+        }
+        stages.retain(|_, windows| windows.len() > 1 && windows.iter().any(|it| it.0 > 0.0));
+        let overall = self.weighted(|window| window.ratio);
+        let mean = |windows: Vec<(f64, f64)>| {
+            windows.iter().map(|it| it.0 * it.1).sum::<f64>()
+                / windows.iter().map(|it| it.0).sum::<f64>()
+        };
+        stages.into_iter().map(|(stage, windows)| (stage, mean(windows) / overall)).collect()
     }
 }
 
@@ -152,44 +152,23 @@ impl Evidence {
 fn verified_windows(
     manifest: &Manifest,
     timings: &[Option<&WindowTiming>],
-    neighbours: &Neighbours,
+    ends: &Ends,
 ) -> HashMap<usize, Verified> {
-    let usable: Vec<_> = (manifest.windows.iter().zip(timings))
-        .filter_map(|(entry, &timing)| Some((entry, timing?)))
-        .filter(|(entry, timing)| fault(entry, timing).is_none())
-        .collect();
-    let raw: Vec<_> = (usable.iter())
-        .map(|(entry, timing)| {
-            (Sharing::of(entry.origin_shared, timing.shared), timing.seconds / entry.origin_seconds)
+    let usable = |timing: &&&WindowTiming| timing.verification != Verification::Failed;
+    let (timings, samples): (Vec<_>, Vec<_>) = (timings.iter().flatten().filter(usable))
+        .filter_map(|timing| {
+            let entry = &manifest.windows[timing.window];
+            let ratio = ends.ratio(timing.window).filter(|ratio| ratio.is_normal())?;
+            let phase = &manifest.phases[entry.phase].hot_spots;
+            Some((timing, Sample { ratio, own: &entry.hot_spots, phase }))
         })
-        .collect();
-    let allowances: Vec<_> =
-        raw.iter().map(|&(kind, _)| sharing::allowance(kind, &raw, neighbours)).collect();
-    let samples: Vec<_> = (usable.iter().enumerate())
-        .map(|(index, (entry, _))| Sample {
-            ratio: raw[index].1 * allowances[index].factor,
-            own: &entry.hot_spots,
-            phase: &manifest.phases[entry.phase].hot_spots,
-        })
-        .collect();
-    let verified = |(index, ratio): (usize, f64)| {
-        let (entry, timing) = usable[index];
-        let error = timing.error.hypot(entry.origin_error);
-        let window = Verified {
-            share: 0.0,
-            measured: samples[index].ratio,
-            ratio,
-            sharing: raw[index].0,
-            doubt: allowances[index].doubt,
-            // A single repeat has no standard error; the scatter among windows still shows it.
-            error: if error.is_finite() { error } else { 0.0 },
-            verification: timing.verification,
-            work: timing.work,
-            in_lockstep: timing.turn_seconds.is_some(),
-        };
-        (timing.window, window)
+        .unzip();
+    let verified = |(timing, ratio): (&&WindowTiming, f64)| {
+        let &&WindowTiming { window, verification, work, turn_seconds, .. } = timing;
+        let in_lockstep = turn_seconds.is_some();
+        (window, Verified { window, share: 0.0, ratio, verification, work, in_lockstep })
     };
-    correction::corrected(&samples).into_iter().enumerate().map(verified).collect()
+    timings.into_iter().zip(correction::corrected(&samples)).map(verified).collect()
 }
 
 impl PhaseEvidence {
@@ -200,12 +179,14 @@ impl PhaseEvidence {
         by_window: &HashMap<usize, Verified>,
     ) -> Self {
         arrived.sort_by(|a, b| a.0.position.total_cmp(&b.0.position));
-        let failures =
-            arrived.iter().zip(shares(&arrived)).filter_map(|(&(entry, timing), share)| {
-                Some(Failure { share, reason: fault(entry, timing)?.into() })
-            });
-        let failures = failures.collect();
-        arrived.retain(|(entry, timing)| fault(entry, timing).is_none());
+        let failed = arrived
+            .iter()
+            .zip(shares(&arrived))
+            .filter(|((_, timing), _)| !by_window.contains_key(&timing.window));
+        let failures = failed
+            .map(|((_, timing), share)| Failure { share, reason: fault(timing).into() })
+            .collect();
+        arrived.retain(|(_, timing)| by_window.contains_key(&timing.window));
         let verified = (arrived.iter().zip(shares(&arrived)))
             .map(|((_, timing), share)| Verified { share, ..by_window[&timing.window] });
         Self { weight, windows, verified: verified.collect(), failures, gap: None }
@@ -228,14 +209,13 @@ impl PhaseEvidence {
     }
 }
 
-/// Why a window's time cannot be used, if it cannot.
-fn fault<'a>(entry: &WindowEntry, timing: &'a WindowTiming) -> Option<&'a str> {
-    if timing.verification == Verification::Failed {
-        Some(timing.reason.as_deref().unwrap_or("the replay did not match the recording"))
-    } else if !(positive(entry.origin_seconds) && positive(timing.seconds / entry.origin_seconds)) {
-        Some("the window took no measurable time")
-    } else {
-        None
+/// Why a window has no ratio.
+fn fault(timing: &WindowTiming) -> &str {
+    match timing.verification {
+        Verification::Failed => {
+            timing.reason.as_deref().unwrap_or("the replay did not match the recording")
+        }
+        _ => "the window took no measurable time",
     }
 }
 

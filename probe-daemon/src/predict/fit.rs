@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::coverage::{self, Covered};
 use super::text::{count, percent};
+use super::{Warning, WarningCode};
 use crate::arch::level::switches::Runtime;
 use crate::arch::level::{Level, TargetCpu};
 use crate::model::{Manifest, WindowCode};
@@ -11,7 +14,7 @@ use crate::model::{Manifest, WindowCode};
 /// A smaller share of the run in vector code is not worth a warning.
 const NOTABLE_SHARE: f64 = 0.02;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Fit {
     /// The share of the run whose windows spend their time in code that the target lacks,
     pub(super) lacking: f64,
@@ -19,7 +22,7 @@ pub(crate) struct Fit {
     pub(super) skipped: f64,
     /// The most, as a share of the busy time, that libraries can gain from the target's wider vectors.
     pub(super) gain: f64,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 impl Fit {
@@ -37,7 +40,7 @@ impl Fit {
             "{} ran the functions that glibc chooses on such a CPU",
             count(variants, "window")
         );
-        fit.warnings.extend(match target.held_to {
+        let lower_level = match target.held_to {
             Some(level) if variants > 0 => {
                 Some(format!("this CPU was held to {level}, and {by_variants}"))
             }
@@ -45,7 +48,8 @@ impl Fit {
             None => (variants > 0).then(|| {
                 format!("this CPU has fewer features than the origin's, so {by_variants}")
             }),
-        });
+        };
+        fit.warnings.extend(lower_level.map(|text| WarningCode::LowerLevel.says(text)));
         if let Some(level) = target.level() {
             fit.allow_for_wider_vectors(&windows, level);
         }
@@ -70,13 +74,13 @@ impl Fit {
         {
             self.gain +=
                 share * (1.0 - f64::from(there.vector_bits()) / f64::from(here.vector_bits()));
-            self.warnings.push(format!(
+            self.warnings.push(WarningCode::WiderVectors.says(format!(
                 "{} of the run is vector code of {name}, recorded with {}; here it would choose wider vectors ({}) and \
                  may be faster, so the interval reaches further down; record on this machine to measure that",
                 percent(share),
                 there.vectors(),
                 here.vectors(),
-            ));
+            )));
         }
     }
 }

@@ -1,121 +1,130 @@
-//! The 95 % interval. Independent errors add in quadrature; time that no window saw adds its whole bound.
+//! The 95 % intervals. The logarithm of the true time is that of the estimate, plus independent errors.
+//!
+//! An error's variance is a fitted constant squared, times the prediction's *exposure* to that source. What can err
+//! only one way adds its whole bound on that side.
 
-use super::calibration::*;
+use std::collections::BTreeMap;
+
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+
 use super::estimate::Estimate;
-use super::evidence::{Evidence, PhaseEvidence};
-use super::fit::Fit;
-use super::student;
-use crate::model::{Manifest, Verification};
+use super::evidence::Evidence;
+use super::{Case, Constants, ErrorSource};
 
-/// An estimate of a variance, and its degrees of freedom.
-#[derive(Debug, Clone, Copy)]
-struct Variance {
-    value: f64,
-    freedom: f64,
+const UPPER_QUANTILE: f64 = 0.975;
+/// The fitted scatter among windows counts as so many degrees of freedom beside a probe's own.
+const PRIOR_FREEDOM: f64 = 3.0;
+/// Code whose features the target lacks may take this much longer still: half the vectors, and no FMA.
+const LACKING_SLOWDOWN: f64 = 2.0;
+
+/// A predicted time, and what its error is made of.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ErrorModel {
+    pub seconds: f64,
+    /// The variance that the timings show by themselves.
+    pub measured: f64,
+    /// For one run.
+    pub exposures: BTreeMap<ErrorSource, f64>,
+    /// The part of the exposure to drift that averages out over many runs.
+    passing_drift: f64,
+    /// The seconds by which it can only be too long, and only too short.
+    pub below: f64,
+    pub above: f64,
 }
 
-impl Variance {
-    /// Experience may narrow Student's t, and widen a variance that is small by luck. It never narrows a large one.
-    fn with_prior(self) -> Self {
-        let expected = USUAL_DEVIATION.powi(2);
-        let freedom = self.freedom + PRIOR_FREEDOM;
-        let value = self.value + (expected - self.value).max(0.0) * PRIOR_FREEDOM / freedom;
-        Self { value, freedom }
-    }
+fn quantile(distribution: impl ContinuousCDF<f64, f64>) -> f64 {
+    distribution.inverse_cdf(UPPER_QUANTILE)
 }
 
-pub fn around(
-    estimate: &Estimate,
-    evidence: &Evidence,
-    manifest: &Manifest,
-    fit: &Fit,
-) -> [f64; 2] {
-    let (busy, speed) = (estimate.busy(), estimate.speed);
-    let by_progress = evidence.phases.iter().filter(|p| p.verification() == Verification::Progress);
-    let doubted_change = CHANGE_SPREAD * (1.0 / speed - 1.0).abs().min(MOST_DOUBTED_CHANGE);
-    let half_widths = [
-        // Both are the error of a sample: as its scatter shows it, and as experience does.
-        busy * doubted_change.max(sampling_half_width(evidence) / speed),
-        busy * student::NORMAL * estimate.contention_error,
-        busy * MODEL_SPREAD,
-        busy * evidence.neighbours.spread([estimate.origin_busy, busy]),
-        busy * DRIFT_ERRORS * evidence.weighted(|window| window.error),
-        busy * PROGRESS_SPREAD * by_progress.map(|phase| phase.weight).sum::<f64>(),
-        busy * if manifest.processes > 1 { TREE_SPREAD } else { 0.0 },
-        busy * estimate.kernel_share * KERNEL_SPREAD.max((1.0 / speed - 1.0).abs()),
-        estimate.waiting * WAITING_SPREAD,
-        estimate.split().contention * CONTENTION_SPREAD,
-    ];
-    let half_width = half_widths.into_iter().fold(0.0, f64::hypot);
-
-    let relative = || evidence.ratios().map(|ratio| ratio / speed - 1.0);
-    let unseen = busy * evidence.unseen();
-    let below = unseen * relative().fold(-UNSEEN_SPREAD, f64::min) - busy * fit.gain;
-    let above =
-        unseen * relative().fold(UNSEEN_SPREAD, f64::max) + busy * fit.lacking * LACKING_SLOWDOWN;
-    let [too_high, too_low] =
-        [0, 1].map(|side| busy / speed * evidence.weighted(|w| w.ratio * w.doubt[side]));
-    let ranks = if manifest.processes > 1 { estimate.crowded * RANKS_SPREAD } else { 0.0 };
-    let lockstep = busy * ranks.max(estimate.lockstep * LOCKSTEP_SPREAD);
-    let (down, up) = (half_width.hypot(too_high), half_width.hypot(too_low).hypot(lockstep));
-    [(estimate.seconds() - down + below).max(0.0), estimate.seconds() + up + above]
+/// The squared differences between the logarithms of neighbouring windows' ratios, and their degrees of freedom.
+/// Windows are spread evenly along their phase, so a slow trend costs no accuracy.
+fn scatter(evidence: &Evidence) -> (f64, f64) {
+    let pairs = evidence.phases.iter().flat_map(|phase| phase.verified.windows(2));
+    let squares = pairs.map(|pair| (pair[1].ratio / pair[0].ratio).ln().powi(2) / 2.0);
+    squares.fold((0.0, 0.0), |(sum, freedom), square| (sum + square, freedom + 1.0))
 }
 
-/// How far `R` may be off because windows are only a sample of their phases, and are timed with error.
-fn sampling_half_width(evidence: &Evidence) -> f64 {
-    let (pool, covered) = (pooled_variance(evidence).with_prior(), evidence.covered());
-    // Phases that borrow the pooled variance err together, so they make one term.
-    let mut terms = vec![Variance { value: 0.0, ..pool }];
-    for phase in &evidence.phases {
-        let Some(ratio) = phase.ratio() else { continue };
-        let own = own_variance(phase).filter(|_| phase.verified.len() >= WINDOWS_FOR_OWN_VARIANCE);
-        let own = own.map(Variance::with_prior);
-        // The scatter among windows already holds their timing errors, unless it is small by luck.
-        let per_window = phase.verified.iter().map(|window| {
-            window.share.powi(2) * own.unwrap_or(pool).value.max(window.error.powi(2))
+fn sum_of_squares(numbers: impl IntoIterator<Item = f64>) -> f64 {
+    numbers.into_iter().map(|number| number * number).sum()
+}
+
+impl ErrorModel {
+    pub(super) fn of(
+        case: &Case,
+        evidence: &Evidence,
+        estimate: &Estimate,
+        constants: &Constants,
+    ) -> Self {
+        let (seconds, speed, waiting) = (estimate.seconds(), estimate.speed, estimate.waiting);
+        let busy = (estimate.busy / seconds).powi(2);
+
+        let (squares, freedom) = scatter(evidence);
+        let freedom = freedom + PRIOR_FREEDOM;
+        let student = StudentsT::new(0.0, 1.0, freedom).map_or(f64::NAN, quantile);
+        let sample = sum_of_squares(evidence.windows().map(|(share, it)| share * it.ratio / speed));
+        let sampling =
+            sample * squares / freedom * (student / quantile(Normal::standard())).powi(2);
+        let among_all = evidence.weighted(|window| (window.ratio / speed).ln().powi(2));
+        let sharing: f64 = evidence.sharing.iter().flatten().map(|end| end.variance).sum();
+        let of_trials = sharing + estimate.cores.load_error().powi(2);
+
+        let ends = &evidence.ends;
+        let passing_drift = busy * ends.target.unsteadiness() * constants.lasting(estimate.busy);
+        let of_recorded_run = ends.origin.noise * constants.lasting(estimate.origin_busy);
+        let trials = estimate.steps[1..].windows(2).map(|step| (step[1] / step[0]).ln());
+        let is_elsewhere = case.origin.as_ref().is_some_and(|origin| {
+            origin.uses_gpu || origin.ranks.is_some_and(|ranks| ranks.on_this_machine < ranks.all)
         });
-        let value = (phase.weight / covered * ratio).powi(2) * per_window.sum::<f64>();
-        match own {
-            Some(own) => terms.push(Variance { value, ..own }),
-            None => terms[0].value += value,
+        let unmeasured = [
+            estimate.busy * evidence.unseen(),
+            estimate.busy * estimate.unpriced_kernel_share,
+            waiting.other + waiting.untried,
+            if is_elsewhere { seconds } else { 0.0 },
+        ];
+        let exposures = [
+            (ErrorSource::Windows, busy * sample * PRIOR_FREEDOM / freedom),
+            (ErrorSource::Method, busy),
+            (ErrorSource::CoreChange, busy * evidence.weighted(|it| it.ratio.ln().powi(2))),
+            (ErrorSource::Drift, busy * (ends.drift + of_recorded_run) + passing_drift),
+            (ErrorSource::Trials, sum_of_squares(trials)),
+            (ErrorSource::Unmeasured, sum_of_squares(unmeasured) / seconds.powi(2)),
+            (ErrorSource::Run, 1.0),
+        ];
+        Self {
+            seconds,
+            measured: busy * (sampling + among_all * evidence.unseen().powi(2) + of_trials),
+            exposures: exposures.into(),
+            passing_drift,
+            below: estimate.busy * case.fit.gain,
+            // Threads that spin at their barriers lose about as much again as threads that sleep.
+            above: estimate.busy * case.fit.lacking * LACKING_SLOWDOWN
+                + estimate.at_barriers
+                + waiting.most_further,
         }
     }
-    let total: f64 = terms.iter().map(|term| term.value).sum();
-    if total == 0.0 {
-        return 0.0;
+
+    pub(super) fn variance_from(&self, source: ErrorSource, constants: &Constants) -> f64 {
+        let deviation = constants.deviations.get(&source).copied().unwrap_or(0.0);
+        deviation.powi(2) * self.exposures[&source]
     }
-    // Welch and Satterthwaite's degrees of freedom for a sum of variances.
-    let unsureness: f64 =
-        terms.iter().map(|term| (term.value / total).powi(2) / term.freedom).sum();
-    student::t(1.0 / unsureness) * total.sqrt()
-}
 
-/// The relative variance of a phase's ratios. Windows are spread evenly along the phase, so a slow
-/// trend costs no accuracy, and only the differences between neighbours count.
-fn own_variance(phase: &PhaseEvidence) -> Option<Variance> {
-    let (mean, steps) = (phase.ratio()?, phase.verified.len() as f64 - 1.0);
-    let squares = phase.verified.windows(2).map(|pair| (pair[1].ratio - pair[0].ratio).powi(2));
-    (steps > 0.0).then(|| Variance {
-        value: squares.sum::<f64>() / (2.0 * steps * mean * mean),
-        // Neighbouring differences share a window, which costs up to a third of their freedom.
-        freedom: 2.0 * steps * steps / (3.0 * steps - 1.0),
-    })
-}
+    pub(super) fn variance(&self, constants: &Constants) -> f64 {
+        let sources = self.exposures.keys().map(|&source| self.variance_from(source, constants));
+        self.measured + sources.sum::<f64>()
+    }
 
-/// The relative variance within phases. Where too few windows share a phase to show it, the
-/// variance among all windows stands in, which errs on the wide side.
-fn pooled_variance(evidence: &Evidence) -> Variance {
-    let within = || evidence.phases.iter().filter_map(own_variance);
-    let freedom: f64 = within().map(|variance| variance.freedom).sum();
-    let count = evidence.ratios().count() as f64;
-    if freedom >= 2.0 {
-        let sum: f64 = within().map(|variance| variance.value * variance.freedom).sum();
-        Variance { value: sum / freedom, freedom }
-    } else if count > 1.0 {
-        let mean = evidence.ratios().sum::<f64>() / count;
-        let squares: f64 = evidence.ratios().map(|ratio| (ratio / mean - 1.0).powi(2)).sum();
-        Variance { value: squares / (count - 1.0), freedom: count - 1.0 }
-    } else {
-        Variance { value: LONE_WINDOW_DEVIATION.powi(2), freedom: f64::INFINITY }
+    /// The range of one run, in seconds.
+    pub fn interval(&self, constants: &Constants) -> [f64; 2] {
+        let factor = (quantile(Normal::standard()) * self.variance(constants).sqrt()).exp();
+        [(self.seconds - self.below).max(0.0) / factor, self.seconds * factor + self.above]
+    }
+
+    /// The range of the mean of many runs.
+    pub(super) fn mean_interval(&self, constants: &Constants) -> [f64; 2] {
+        let mut of_mean = self.clone();
+        of_mean.exposures.remove(&ErrorSource::Run);
+        of_mean.exposures.entry(ErrorSource::Drift).and_modify(|it| *it -= self.passing_drift);
+        of_mean.interval(constants)
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{Machine, Scope, Verification};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prediction {
     pub predicted_seconds: f64,
-    /// The low and the high end, at 95 %.
+    /// The range of one run, at 95 %.
     pub interval_seconds: [f64; 2],
     pub origin_seconds: f64,
     /// Predicted over origin.

@@ -1,57 +1,42 @@
-//! Deals with windows that were timed on a shared core at one end only, and so compare unlike things.
-//!
-//! Sharing mostly passes, so such windows are scaled to agree with the others. Where too few others are left,
-//! it may as well last, and they stand as measured. Either way the interval grows.
+//! What busy cores cost each other at one end, from windows that were timed both alone and as several copies.
 
-use super::calibration::{LEAST_CALM_WINDOWS, MOST_SHARING_SLOWDOWN, RESCALED_SPREAD};
-use super::neighbours::Neighbours;
+use statrs::statistics::Statistics;
 
-/// Where a window's every timing was on a shared core.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
-    NeitherOrBoth,
-    Origin,
-    Target,
+use crate::model::{Repeat, Timings};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Sharing {
+    /// The logarithm of a copy's time over the time alone, and its variance.
+    log_slowdown: f64,
+    pub variance: f64,
+    /// How many copies that is for.
+    pub copies: f64,
 }
 
 impl Sharing {
-    pub fn of(at_origin: bool, on_target: bool) -> Self {
-        match (at_origin, on_target) {
-            (true, false) => Self::Origin,
-            (false, true) => Self::Target,
-            _ => Self::NeitherOrBoth,
-        }
+    /// From windows, each with the share of the run that it speaks for. `None` if none ran as copies.
+    pub fn of(timings: &Timings, windows: impl Iterator<Item = (usize, f64)>) -> Option<Self> {
+        let timed = Vec::from_iter(windows.filter_map(|(window, share)| {
+            let repeats = timings.windows.get(window)?;
+            let mean = |alone: bool, figure: fn(&Repeat) -> f64| {
+                repeats.iter().filter(|it| it.is_alone() == alone).map(figure).mean()
+            };
+            let log = |repeat: &Repeat| f64::from(repeat.seconds).ln();
+            let slowdown = mean(false, log) - mean(true, log);
+            slowdown.is_finite().then(|| (share, slowdown, mean(false, |it| it.copies.into())))
+        }));
+        let total = Some(timed.iter().map(|it| it.0).sum::<f64>()).filter(|&total| total > 0.0)?;
+        let weighted = |figure: &dyn Fn(&(f64, f64, f64)) -> f64| {
+            timed.iter().map(|window| window.0 / total * figure(window)).sum::<f64>()
+        };
+        let mean = weighted(&|it| it.1);
+        let variance = weighted(&|it| it.0 / total * (it.1 - mean).powi(2));
+        // A copy is never faster for its company; that is noise.
+        Some(Self { log_slowdown: mean.max(0.0), variance, copies: weighted(&|it| it.2) })
     }
-}
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Allowance {
-    /// What the window's ratio is multiplied by.
-    pub factor: f64,
-    /// How far the result may be too high, and too low, as shares of it.
-    pub doubt: [f64; 2],
-}
-
-/// The allowance for those of `windows`, each with its ratio, that are of this `kind`.
-pub fn allowance(kind: Sharing, windows: &[(Sharing, f64)], neighbours: &Neighbours) -> Allowance {
-    let ratios =
-        |kind| windows.iter().filter(move |window| window.0 == kind).map(|window| window.1);
-    let mean = |kind| ratios(kind).sum::<f64>() / ratios(kind).count() as f64;
-    let scaled = |factor: f64, lasting: f64, least_doubt: f64| Allowance {
-        factor: factor * neighbours.factor,
-        doubt: [-1.0, 1.0]
-            .map(|side| (side * lasting).max(side * neighbours.rest).max(least_doubt)),
-    };
-    let (least, most) = match kind {
-        Sharing::NeitherOrBoth => return scaled(1.0, 0.0, 0.0),
-        Sharing::Origin => (1.0, MOST_SHARING_SLOWDOWN),
-        Sharing::Target => (1.0 / MOST_SHARING_SLOWDOWN, 1.0),
-    };
-    if ratios(Sharing::NeitherOrBoth).count() < LEAST_CALM_WINDOWS {
-        return Allowance { factor: 1.0, doubt: [1.0 - least, most - 1.0] };
+    /// The slowdown with so many busy cores. Beyond those that were tried, it is taken to grow no further.
+    pub fn slowdown(&self, threads: f64) -> f64 {
+        (self.log_slowdown * ((threads - 1.0) / (self.copies - 1.0)).clamp(0.0, 1.0)).exp()
     }
-    let factor = (mean(Sharing::NeitherOrBoth) / mean(kind)).clamp(least, most);
-    // The more of the windows met it, the likelier it is to last.
-    let lasting = (1.0 / factor - 1.0) * ratios(kind).count() as f64 / windows.len() as f64;
-    scaled(factor, lasting, RESCALED_SPREAD)
 }

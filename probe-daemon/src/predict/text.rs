@@ -100,10 +100,7 @@ impl Prediction {
             ));
         }
         if self.processes > 1 {
-            sentences.push(format!(
-                "The work is spread over {} processes, whose parallelism is assumed unchanged.",
-                self.processes
-            ));
+            sentences.push(format!("The work is spread over {} processes.", self.processes));
         }
         sentences.push("The prediction holds for the same input and thread count.".into());
         sentences

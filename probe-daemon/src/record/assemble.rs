@@ -1,28 +1,12 @@
-//! Times the windows at the origin, gives each to a phase, and names the parts of the run that have none.
+//! Gives each window to a phase, and names the parts of the run that have none.
 
-use std::time::{Duration, Instant};
-
+use super::Unsuitable;
 use super::attempt::{Attempt, Kept, Miss};
-use super::pacing::Pacer;
-use super::{Error, Unsuitable};
-use crate::image::{Spool, SpoolId};
+use crate::image::SpoolId;
 use crate::median::median;
 use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shares_of_phase};
 use crate::phases::{HotSpots, RunPhases};
-use crate::replay::{ReplayError, Samples, shared_time, time_window};
 
-/// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
-const TIMING_BUDGET: Duration = Duration::from_millis(1700);
-/// About the CPU time of one window's turn.
-const TIMING_SECONDS: f64 = 0.1;
-/// How long to wait for a calm core, for the windows that found none in the first round.
-const PATIENCE: Duration = Duration::from_secs(1);
-const LEAST_ROUNDS: u32 = 2;
-const USUAL_ROUNDS: u32 = 3;
-/// Timings whose mean error is above this also drift, so they go on for the whole budget, however few the windows.
-const STEADY_ERROR: f64 = 0.008;
-/// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
-const TIMINGS_IN_A_ROW: usize = 2;
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
 const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
 const ENOUGH_WINDOWS: usize = 8;
@@ -43,19 +27,15 @@ pub fn assemble(
     mut run: RunPhases,
     intervals: &[Interval],
     spots: &HotSpots,
-    mut attempts: Vec<Attempt>,
-    spool: &Spool,
-    pacer: &mut Pacer,
-) -> Result<Vec<SpoolId>, Error> {
-    drop_costly_spares(&mut attempts, &run, intervals);
-    manifest.origin_shared_time = time_at_origin(&mut attempts, spool, pacer)?;
-    fold_uncaptured(&mut run, intervals, &attempts);
-    let placed = place(&attempts, &run, intervals);
+    attempts: &[Attempt],
+) -> Result<Vec<SpoolId>, Unsuitable> {
+    fold_uncaptured(&mut run, intervals, attempts);
+    let placed = place(attempts, &run, intervals);
     if !placed.iter().any(|placed| placed.outcome.is_ok()) {
-        return Err(Unsuitable::NoWindows(commonest_reason(placed.iter())).into());
+        return Err(Unsuitable::NoWindows(commonest_reason(placed.iter())));
     }
 
-    manifest.notes.extend(slow_replay_note(&attempts));
+    manifest.notes.extend(slow_replay_note(attempts));
     let mut phases = run.phases.clone();
     for (number, phase) in phases.iter_mut().enumerate() {
         let of_phase =
@@ -100,7 +80,7 @@ fn place(attempts: &[Attempt], run: &RunPhases, intervals: &[Interval]) -> Vec<P
 }
 
 /// Windows go by the share of the run that they speak for, whatever their size: large ones are not like the rest.
-fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &[Interval]) {
+pub fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &[Interval]) {
     loop {
         let kept: Vec<_> = place(attempts, run, intervals)
             .into_iter()
@@ -127,44 +107,6 @@ fn drop_costly_spares(attempts: &mut Vec<Attempt>, run: &RunPhases, intervals: &
         let Some((least, _)) = spares.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
         attempts.retain(|attempt| !attempt.outcome.as_ref().is_ok_and(|kept| kept.id == least));
     }
-}
-
-/// Times the windows in turn, round after round, so that a disturbance spoils no window's every timing.
-/// Returns the share of the timings that met a shared core.
-fn time_at_origin(
-    attempts: &mut [Attempt],
-    spool: &Spool,
-    pacer: &mut Pacer,
-) -> Result<f64, Error> {
-    let started = Instant::now();
-    let mut samples = vec![Samples::default(); attempts.len()];
-    for round in 0.. {
-        let kept = attempts.iter().flat_map(|attempt| &attempt.outcome);
-        let steady = kept.map(|kept| kept.entry.origin_error - STEADY_ERROR).sum::<f64>() <= 0.0;
-        if round >= LEAST_ROUNDS && started.elapsed() * (round + 1) / round > TIMING_BUDGET
-            || round >= USUAL_ROUNDS && steady
-        {
-            break;
-        }
-        let mut patience = if round == 1 { PATIENCE } else { Duration::ZERO };
-        for (attempt, samples) in attempts.iter_mut().zip(&mut samples) {
-            let Ok(kept) = &mut attempt.outcome else { continue };
-            pacer.wait_for(TIMING_SECONDS);
-            pacer.announce("timing windows", 0, None)?;
-            let window = spool.get(kept.id)?;
-            match (0..TIMINGS_IN_A_ROW)
-                .try_for_each(|_| time_window(&window, samples, &mut patience))
-            {
-                Ok(()) => samples.fill_in(&mut kept.entry),
-                Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
-                Err(error) => {
-                    attempt.outcome =
-                        Err(Miss { reason: format!("its replay {error}"), hides_work: true })
-                }
-            }
-        }
-    }
-    Ok(shared_time(&samples))
 }
 
 /// Logging only ever slows the original, so a replay that is slower still is unlike it.
@@ -257,6 +199,7 @@ fn timeline(intervals: &[Interval], labels: impl Iterator<Item = Option<usize>>)
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::image::Spool;
     use crate::model::Window;
 
     fn gaps_of(outcomes: &[Option<bool>]) -> Vec<(f64, Option<String>)> {

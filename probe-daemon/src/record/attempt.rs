@@ -14,6 +14,8 @@ pub struct Moment {
     /// The provisional phase.
     pub phase: usize,
     pub pid: i32,
+    /// That of the process: see [`Demand`](crate::model::Demand).
+    pub stage: u32,
 }
 
 #[derive(Debug, Clone)]
@@ -76,7 +78,13 @@ mod tests {
     fn the_most_crowded_moment_goes_but_never_a_phases_last() {
         let moments = |list: &[(f64, usize)]| -> Vec<_> {
             list.iter()
-                .map(|&(cpu_seconds, phase)| Moment { elapsed: 0.0, cpu_seconds, phase, pid: 1 })
+                .map(|&(cpu_seconds, phase)| Moment {
+                    elapsed: 0.0,
+                    cpu_seconds,
+                    phase,
+                    pid: 1,
+                    stage: 0,
+                })
                 .collect()
         };
         assert_eq!(

@@ -1,12 +1,13 @@
 //! Drives every stage over one run of a program, and writes the probe.
 //!
 //! While the program runs, [`watch`] observes it and takes snapshots when the [`schedule`] says so, and [`cutters`]
-//! turn them into windows. Afterwards [`origin`] accounts for its time, and [`assemble`] times the windows and
-//! gives each to a phase.
+//! turn them into windows. Afterwards [`origin`] accounts for its time and `demand` for its cores, `timing` times the
+//! windows, and [`assemble`] gives each to a phase.
 
 mod assemble;
 mod attempt;
 mod cutters;
+mod demand;
 mod facts;
 mod load;
 mod origin;
@@ -15,6 +16,7 @@ mod pacing;
 pub mod portable;
 mod room;
 mod schedule;
+mod timing;
 mod watch;
 
 use std::path::PathBuf;
@@ -27,15 +29,16 @@ use crate::arch::level::Level;
 use crate::events::{Event, Silent, Subscriber};
 use crate::files::PendingFile;
 use crate::image::{self, Spool};
-use crate::model::{ENDING_NOTE, Machine, Manifest, Overhead, RunFacts, Scope};
+use crate::model::{ENDING_NOTE, Machine, Manifest, OriginFacts, Overhead, RunFacts, Scope};
 use crate::observe::{self, Exit, Target};
 use crate::phases::{self, HotSpots};
 use crate::predict::Portability;
 use crate::reduce;
-use crate::replay::{self, ReplayError, cut};
+use crate::replay::{self, ReplayError, cut, trials};
 use crate::sys::headroom;
 use crate::sys::perf::self_test;
 use cutters::Cutters;
+use demand::Profile;
 use facts::Meter;
 pub(crate) use facts::{Hints, LogPattern};
 use pacing::Pacer;
@@ -149,7 +152,7 @@ pub(crate) fn record_with(
 
     let cutters = Cutters::new(&spool, options, target.pid(), extras.held_to);
     let mut meter = Meter::new(target, &extras.hints);
-    let (watched, attempts, mut pacer, mut facts) = cutters.run(|| {
+    let (watched, mut attempts, mut pacer, mut facts) = cutters.run(|| {
         let watched = watch::watch(target, options, &cutters, &mut meter, events)?;
         check_suitable(&watched)?;
         let whole = is_whole_run(target, &watched);
@@ -167,11 +170,19 @@ pub(crate) fn record_with(
         // Rounded, to undo the division that made it a share.
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
     }
-    let mut manifest = describe(target, &watched);
     let observe::Observation { intervals, blocks, .. } = &watched.observation;
+    let load = watched.load.while_running(&watched.observation);
+    let times = origin::account(intervals, load, watched.lost);
+    let mut manifest = describe(target, &watched, &times);
     let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));
-    let windows =
-        assemble::assemble(&mut manifest, run, intervals, &spots, attempts, &spool, &mut pacer)?;
+    assemble::drop_costly_spares(&mut attempts, &run, intervals);
+    let profile = Profile { stretches: &times.stretches, busiest: &meter.threads.stretches };
+    let timed = timing::time_at_origin(&mut attempts, &profile, times.seconds, &spool, &mut pacer)?;
+    let windows = assemble::assemble(&mut manifest, run, intervals, &spots, &attempts)?;
+    let mut origin = OriginFacts { demand: profile.demand(), ..meter.origin_facts(load.cores) };
+    origin.kernel_prices = trials::kernel::prices(origin.kernel_counts.keys().copied());
+    timed.fill_in(&windows, &mut manifest, &mut origin);
+    facts.origin = Some(origin);
 
     pacer.wait_for(PACKING_SECONDS * windows.len() as f64);
     pacer.announce("writing the probe", 0, None)?;
@@ -216,13 +227,8 @@ fn check_suitable(watched: &Watched) -> Result<(), Unsuitable> {
 }
 
 /// The manifest, as yet without phases and windows.
-fn describe(target: &Target, watched: &Watched) -> Manifest {
+fn describe(target: &Target, watched: &Watched, times: &origin::Times) -> Manifest {
     let observation = &watched.observation;
-    let times = origin::account(
-        &observation.intervals,
-        watched.load.while_running(observation),
-        watched.lost,
-    );
     let mut notes = Vec::new();
     if let Some(signal) = fatal_signal(watched.exit) {
         notes.push(format!("{ENDING_NOTE} was cut short by {signal}"));
@@ -241,7 +247,7 @@ fn describe(target: &Target, watched: &Watched) -> Manifest {
         origin: Machine { cores: watched.load.cores, ..Machine::here() },
         origin_seconds: times.seconds,
         time_split: times.split,
-        concurrency: times.concurrency,
+        concurrency: times.concurrency.clone(),
         processes: observation.processes,
         peak_memory_bytes: observation.peak_memory_bytes,
         overhead: Overhead {

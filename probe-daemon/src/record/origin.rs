@@ -11,7 +11,7 @@ const STRETCH_SECONDS: f64 = 0.2;
 /// Up to this many threads wanting a core count as one.
 const SERIAL: f64 = 1.06;
 /// Degrees of parallelism are told apart in steps of this.
-const LEVEL_STEP: f64 = 0.25;
+pub const LEVEL_STEP: f64 = 0.25;
 /// The share of the run that must have gone to other programs before the user is told.
 const NOTEWORTHY: f64 = 0.1;
 
@@ -20,10 +20,23 @@ pub struct Times {
     pub seconds: f64,
     pub split: TimeSplit,
     pub concurrency: Vec<Concurrency>,
+    pub stretches: Vec<BusyStretch>,
     /// As the clock showed it.
     elapsed: f64,
     /// The part of that in which the program waited for cores that others held.
     crowded_out: f64,
+}
+
+/// A stretch of the run, which ended at the elapsed time `end`.
+#[derive(Debug, Clone, Copy)]
+pub struct BusyStretch {
+    pub end: f64,
+    pub elapsed: f64,
+    /// The time for which it kept a core busy, without other programs.
+    pub seconds: f64,
+    /// How many threads ran in that time, and how many were ready to.
+    pub running: f64,
+    pub wanted: f64,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -57,6 +70,7 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         (cores - load.idle - load.own - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
 
     let (mut waiting, mut stolen, mut levels) = (0.0, 0.0, BTreeMap::<u64, (f64, f64)>::new());
+    let mut busy_stretches: Vec<BusyStretch> = Vec::new();
     for Stretch { elapsed, cpu, delay } in stretches(intervals) {
         let wanted = (cpu + delay) / elapsed;
         let mut threads = 1.0;
@@ -69,6 +83,10 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
             // Many threads in bursts can still leave every core idle for a time.
             waiting += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
         }
+        let end = busy_stretches.last().map_or(0.0, |last| last.end) + elapsed;
+        let wanted = if wanted <= SERIAL { 1.0 } else { wanted };
+        let (seconds, running) = (cpu / threads, threads);
+        busy_stretches.push(BusyStretch { end, elapsed, seconds, running, wanted });
         let (cpu_seconds, seconds) =
             levels.entry((threads / LEVEL_STEP).round() as u64).or_default();
         *cpu_seconds += cpu;
@@ -98,9 +116,21 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         let threads = (cpu / seconds / uncrowded).min(cores).max(cpu / seconds).max(1.0);
         Concurrency { threads, cpu_seconds: threads * seconds * uncrowded * kept }
     };
+    for stretch in busy_stretches.iter_mut().filter(|stretch| stretch.running > SERIAL) {
+        let cpu = stretch.seconds * stretch.running;
+        stretch.running = level(&(cpu, stretch.seconds)).threads;
+        stretch.seconds = cpu / stretch.running;
+    }
     let concurrency: Vec<_> = levels.values().filter(|(cpu, _)| *cpu > 0.0).map(level).collect();
     let busy: f64 = concurrency.iter().map(|level| level.cpu_seconds / level.threads).sum();
-    Times { seconds: busy + split.waiting, split, concurrency, elapsed, crowded_out }
+    Times {
+        seconds: busy + split.waiting,
+        split,
+        concurrency,
+        stretches: busy_stretches,
+        elapsed,
+        crowded_out,
+    }
 }
 
 impl Times {

@@ -40,6 +40,10 @@ impl<'a> Pacer<'a> {
         self.budget.filter(|_| !self.target.interrupted() && !self.target.has_ended())
     }
 
+    pub fn program_has_ended(&self) -> bool {
+        self.target.has_ended()
+    }
+
     /// Waits until the program can afford about `seconds` of the recorder's CPU time, or the job is cancelled.
     pub fn wait_for(&mut self, seconds: f64) {
         while let Some(budget) = self.budget().filter(|_| !self.events.cancelled()) {

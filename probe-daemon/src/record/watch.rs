@@ -60,6 +60,7 @@ struct Watcher<'a> {
     tracker: Tracker,
     schedule: Schedule,
     cutters: &'a Cutters<'a>,
+    facts: &'a mut Meter,
     events: &'a dyn Subscriber,
     capture: capture::Options,
     random: fastrand::Rng,
@@ -98,6 +99,7 @@ pub fn watch(
         tracker: Tracker::default(),
         schedule: Schedule::new(options.max_overhead, random.fork()),
         cutters,
+        facts,
         events,
         capture: capture::Options { log_for, ..capture::Options::default() },
         random,
@@ -135,7 +137,7 @@ pub fn watch(
         }
         cutters.check()?;
         watcher.observer.poll()?.iter().for_each(|interval| watcher.follow(interval));
-        facts.look(watcher.observer.elapsed_seconds(), || watcher.observer.processes());
+        watcher.facts.look(watcher.observer.elapsed_seconds(), || watcher.observer.processes());
         drop(elsewhere);
         watcher.snapshot_if_due();
         watcher.charge_work();
@@ -257,14 +259,17 @@ impl Watcher<'_> {
     /// False if the plan shows that it needs a dearer method than was estimated, and too dear a one.
     fn snapshot(&mut self, pid: Pid, now: Now) -> bool {
         let Now { elapsed, cpu_seconds } = now;
-        let moment = Moment { elapsed, cpu_seconds, phase: self.schedule.phase, pid: pid.as_raw() };
+        let process = self.observer.processes().into_iter().find(|it| it.pid == pid.as_raw());
+        let stage = self.facts.threads.stage(&process.unwrap_or_default().name);
+        let (phase, raw_pid) = (self.schedule.phase, pid.as_raw());
+        let moment = Moment { elapsed, cpu_seconds, phase, pid: raw_pid, stage };
         self.only_watching_since = None;
         let (started, before) = (Instant::now(), thread_seconds());
         let taken = match Planned::new(pid, &self.capture) {
             Ok(plan) if !self.can_afford(plan.estimate(), now) => return false,
             Ok(plan) => {
                 let estimate = self.loss(plan.estimate());
-                plan.take().map(|snapshot| (snapshot, estimate))
+                self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| (snapshot, estimate))
             }
             Err(error) => Err(error),
         };

@@ -104,9 +104,10 @@ impl<'a> Recording<'a> {
             ids.push(spool.put_with(&window, reader.code()[index].clone())?);
             events.progress("reading windows", ids.len() as u64, Some(listed));
         }
-        let manifest =
-            keeping(reader.manifest(), &Vec::from_iter(0..ids.len()), |_| CUT_OFF.into());
-        let (dropped_before, run) = (reader.contents().dropped, reader.run_facts().cloned());
+        let arrived = Vec::from_iter(0..ids.len());
+        let manifest = keeping(reader.manifest(), &arrived, |_| CUT_OFF.into());
+        let run = reader.run_facts().map(|run| run.keeping(&arrived));
+        let dropped_before = reader.contents().dropped;
         Ok(Self { dropped_before, run, ..Self::new(manifest, spool, ids)? })
     }
 
@@ -139,6 +140,7 @@ impl<'a> Recording<'a> {
         let (quality, phases) =
             (quality_of(&manifest, &manifest.windows), covered_phases(&manifest));
         let code = best.writer.code();
+        best.writer.run = self.run.as_ref().map(|run| run.keeping(&best.kept));
         let bytes = best.writer.finish(manifest.clone(), dropped, out)?;
         Ok((Summary { bytes, quality, windows: best.kept.len(), phases }, manifest, code))
     }
@@ -156,7 +158,6 @@ impl<'a> Recording<'a> {
         let expected =
             Vec::from_iter(order.iter().take(fitting + MOST_MISSES).map(|&w| self.ids[w]));
         let mut writer = Writer::new(self.spool, &expected, options.compression)?;
-        writer.run = self.run.clone();
         let bound = options.max_size.unwrap_or(u64::MAX);
         let smallest = order.iter().copied().min_by_key(|&window| self.costs.added_by(window));
         let mut costs = self.costs.clone();
@@ -169,7 +170,9 @@ impl<'a> Recording<'a> {
                 continue;
             }
             let packed = writer.pack(self.ids[window])?;
-            let (manifest, dropped) = self.head(&[&kept[..], &[window]].concat(), options);
+            let with_it = [&kept[..], &[window]].concat();
+            let (manifest, dropped) = self.head(&with_it, options);
+            writer.run = self.run.as_ref().map(|run| run.keeping(&with_it));
             let total = writer.bytes_with(&packed, manifest, dropped)?;
             if total <= bound {
                 writer.push(packed)?;

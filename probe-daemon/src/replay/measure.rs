@@ -5,27 +5,28 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::samples::{Compared, Samples, shared_time};
-use super::timing::time_window;
-use super::{ReplayError, contention};
+use super::samples::{self, Mean, Samples, shared_time, time_of_day};
+use super::{ReplayError, contention, time_alone, time_copies, trials};
 use crate::arch::level::TargetCpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
 use crate::median::median;
 use crate::model::{
-    Machine, Measurement, Verification, Window, WindowCode, WindowEntry, WindowTiming,
+    Concurrency, Copies, KernelWork, Machine, Manifest, Measurement, OriginFacts, Scenario,
+    TargetFacts, Window, WindowCode, WindowEntry, WindowTiming, mean_over_time,
 };
+use crate::sys::affinity::{self, Affinity};
 use crate::sys::headroom::Headroom;
+use crate::sys::topology;
 
 /// The part of the budget that goes to measuring contention, where there is any.
 const CONTENTION_SHARE: f64 = 0.2;
-
 /// The budget grows with the contention, up to this factor, or a busy machine would time each window only once.
 const MOST_STRETCH: f64 = 1.6;
-/// On top of the budget, this much of it may go to waiting for a core that is not shared.
-const PATIENCE_SHARE: f64 = 0.75;
-/// After so many timings during which the core changed, it is better to wait for a calm one.
-const SHARED_TRIES: u32 = 2;
+/// Without a budget, the timings take a second for each minute of the run, up to this long.
+const LONGEST_BUDGET: Duration = Duration::from_secs(30);
+/// A kind of the kernel's work is tried if it took this share of the CPU time at the origin.
+const NOTICEABLE_SHARE: f64 = 0.002;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -49,61 +50,126 @@ pub enum MeasureError {
     Cancelled,
 }
 
+/// How to measure, and for what use of this machine.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Request {
+    /// Only its features are used.
+    pub cpu: TargetCpu,
+    /// Without one, it follows the length of the run, and ends early on a steady machine.
+    pub budget: Option<Duration>,
+    pub scenario: Scenario,
+}
+
+/// The time that is worth spending on the windows of a run of `seconds`, at either end.
+pub(crate) fn default_budget(seconds: f64, least: Duration) -> Duration {
+    Duration::try_from_secs_f64(seconds / 60.0)
+        .unwrap_or(LONGEST_BUDGET)
+        .clamp(least, LONGEST_BUDGET)
+}
+
 /// Measures the probe that `reader` has just opened. A window that fails is a result, not an error.
 pub fn measure(
     reader: &mut Reader<impl Read>,
     options: &Options,
     events: &dyn Subscriber,
 ) -> Result<Measurement, MeasureError> {
-    measure_as(reader, TargetCpu::default(), options, events)
+    let request = Request { budget: Some(options.budget), ..Request::default() };
+    Ok(measure_target(reader, &request, events)?.0)
 }
 
-/// The same, with only the features that `cpu` has.
-pub(crate) fn measure_as(
+/// How the jobs of a scenario would occupy this machine.
+struct Occupancy {
+    cores: f64,
+    copies: u32,
+    /// Of all the copies together.
+    levels: Vec<Concurrency>,
+    /// For each window, how many copies of it stand for the threads that would run beside it.
+    crowds: Vec<u32>,
+}
+
+impl Occupancy {
+    fn of(manifest: &Manifest, origin: Option<&OriginFacts>, copies: Option<Copies>) -> Self {
+        let allowed = affinity::allowed().len().max(1) as f64;
+        let cores = topology::quota(Pid::this()).map_or(allowed, |quota| quota.min(allowed));
+        let mut levels = manifest.concurrency.clone();
+        if let Some(origin) = origin {
+            let wanted = origin.demand.iter().map(|it| (it.wanted, it.wanted * it.seconds));
+            levels =
+                wanted.map(|(threads, cpu_seconds)| Concurrency { threads, cpu_seconds }).collect();
+        }
+        let usual = mean_over_time(&levels, |level| level.threads).max(1.0);
+        let copies = match copies.unwrap_or(Copies::Count(1)) {
+            Copies::All => ((cores / usual.round()) as u32).max(1),
+            Copies::Count(copies) => copies,
+        };
+        levels.iter_mut().for_each(|level| level.threads *= f64::from(copies));
+        let crowd = |window: usize| {
+            let wanted = origin.map_or(usual, |origin| origin.windows[window].wanted.into());
+            let crowd = (wanted * f64::from(copies)).min(cores).round();
+            // An older probe has no such timings to compare with, so only further threads are worth one.
+            if origin.is_none() && crowd <= usual.round() { 1 } else { crowd as u32 }
+        };
+        Self { cores, copies, levels, crowds: (0..manifest.windows.len()).map(crowd).collect() }
+    }
+}
+
+/// The same as [`measure`], with all that a prediction needs. The scenario's disk is left for the caller to try.
+pub(crate) fn measure_target(
     reader: &mut Reader<impl Read>,
-    cpu: TargetCpu,
-    options: &Options,
+    request: &Request,
     events: &dyn Subscriber,
-) -> Result<Measurement, MeasureError> {
-    let (started, for_contention) = (Instant::now(), options.budget.mul_f64(CONTENTION_SHARE));
-    let entries = reader.manifest().windows.clone();
-    name_missing_features(reader, cpu, events);
-    let (levels, target) = (reader.manifest().concurrency.clone(), Machine::here());
+) -> Result<(Measurement, TargetFacts), MeasureError> {
+    let (started, manifest) = (Instant::now(), reader.manifest().clone());
+    let origin = reader.run_facts().and_then(|run| run.origin.clone());
+    let least = Options::default().budget;
+    let budget = request.budget.unwrap_or(default_budget(manifest.origin_seconds, least));
+    let for_contention = budget.mul_f64(CONTENTION_SHARE);
+    name_missing_features(reader, request.cpu, events);
+    let _fewer = request.scenario.cores.map(keep_to_cores).transpose()?;
+    let target = Machine::here();
+    let Occupancy { cores, copies, levels, crowds } =
+        Occupancy::of(&manifest, origin.as_ref(), request.scenario.copies);
     let contention = contention::measure(&levels, for_contention);
     let with_a_core_each = contention.iter().rfind(|crowd| crowd.threads <= target.cores);
     let crowding = with_a_core_each.map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
-    let deadline = started + options.budget.mul_f64(crowding);
+    let kernel_prices = trials::kernel::prices(noticeable_kernel_work(&manifest, origin.as_ref()));
+    let deadline = started + budget.mul_f64(crowding);
 
-    let all_patience = options.budget.mul_f64(PATIENCE_SHARE);
-    let (mut windows, mut all_samples, mut patience) = (Vec::new(), Vec::new(), all_patience);
-    let timings_started = Instant::now();
+    let (entries, timings_started) = (&manifest.windows, time_of_day());
+    let (mut windows, mut all_samples) = (Vec::new(), Vec::new());
     loop {
         let (now, left) = (Instant::now(), (entries.len() - windows.len()).max(1) as u32);
-        let waited = all_patience - patience;
-        let turn_ends = now + (deadline + waited).saturating_duration_since(now) / left;
+        let turn_ends = now + deadline.saturating_duration_since(now) / left;
         let Some((index, mut window)) = reader.next_window()? else { break };
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
-        let window = adapt(&mut window, &entries[index], &reader.code()[index], cpu);
-        let (timing, samples) =
-            time_until(index, window, &entries[index], turn_ends, &mut patience)?;
+        let window = adapt(&mut window, &entries[index], &reader.code()[index], request.cpu);
+        let is_enough = |samples: &Samples, last: Duration| {
+            Instant::now() + last > turn_ends || request.budget.is_none() && samples.is_precise()
+        };
+        let (timing, samples) = time_until(index, window, crowds[index], is_enough)?;
         all_samples.push(samples);
         let (seconds, verification) = (timing.seconds, timing.verification);
-        events.emit(Event::WindowTimed {
-            window: index,
-            phase: entries[index].phase,
-            seconds,
-            verification,
-        });
+        let phase = entries[index].phase;
+        events.emit(Event::WindowTimed { window: index, phase, seconds, verification });
         windows.push(timing);
         events.progress("replaying", windows.len() as u64, Some(entries.len() as u64));
     }
+    let facts = TargetFacts {
+        scenario: request.scenario.clone(),
+        timings: samples::timings(timings_started, &all_samples),
+        cores,
+        copies,
+        call_rates: all_samples.iter().map(|samples| samples.call_rate).collect(),
+        kernel_prices,
+        disk: None,
+    };
     let turns = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
     // A turn holds the work on either side of a barrier.
     let between_barriers = median(turns).map(|turn| turn / 2.0);
-    Ok(Measurement {
-        seconds: timings_started.elapsed().as_secs_f64(),
+    let measurement = Measurement {
+        seconds: facts.timings.seconds,
         lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
         target,
         windows,
@@ -111,7 +177,26 @@ pub(crate) fn measure_as(
         contention,
         available_memory_bytes: Some(Headroom::of(Pid::this()).free())
             .filter(|&free| free != u64::MAX),
-    })
+    };
+    Ok((measurement, facts))
+}
+
+/// Keeps to as many of the allowed cores as are `wanted`, if there are so many, spread as the scheduler would.
+fn keep_to_cores(wanted: u32) -> Result<Affinity, MeasureError> {
+    let mut cores = topology::spread(&affinity::allowed());
+    cores.truncate(wanted as usize);
+    Affinity::only(&cores).map_err(|error| MeasureError::Replay(ReplayError::Sandbox(error.into())))
+}
+
+/// System calls are among them in any case, since windows show calls that the origin could not count.
+fn noticeable_kernel_work(manifest: &Manifest, origin: Option<&OriginFacts>) -> Vec<KernelWork> {
+    let Some(origin) = origin else { return Vec::new() };
+    let least = NOTICEABLE_SHARE * (manifest.time_split.user + manifest.time_split.kernel);
+    let took_long = |&(kind, price): &(&KernelWork, &f64)| {
+        *kind == KernelWork::SystemCall
+            || origin.kernel_counts.get(kind).is_some_and(|count| count * price >= least)
+    };
+    origin.kernel_prices.iter().filter(took_long).map(|(&kind, _)| kind).collect()
 }
 
 /// The window, or the variant of it that `cpu` runs; or else why it runs neither.
@@ -158,25 +243,20 @@ fn name_missing_features(reader: &Reader<impl Read>, cpu: TargetCpu, events: &dy
     }
 }
 
+/// Times a window alone, and in turn as a `crowd` of copies, until that `is_enough`, given how long a round took.
 fn time_until(
     index: usize,
     window: Result<&Window, String>,
-    entry: &WindowEntry,
-    turn_ends: Instant,
-    patience: &mut Duration,
+    crowd: u32,
+    is_enough: impl Fn(&Samples, Duration) -> bool,
 ) -> Result<(WindowTiming, Samples), MeasureError> {
     let mut samples = Samples::default();
     let mut repeat = |window| {
-        let mut tries = 0;
         loop {
             let started = Instant::now();
-            // A shared core will do, if the origin has met one too.
-            let mut none = Duration::ZERO;
-            let will_do = entry.has_shared_timing() && tries < SHARED_TRIES;
-            time_window(window, &mut samples, if will_do { &mut none } else { &mut *patience })?;
-            tries += u32::from(!samples.is_settled(entry));
-            let next_ends = Instant::now() + started.elapsed();
-            if next_ends > turn_ends && (samples.is_settled(entry) || patience.is_zero()) {
+            time_alone(window, &mut samples)?;
+            time_copies(window, crowd, &mut samples);
+            if is_enough(&samples, started.elapsed()) {
                 return Ok(());
             }
         }
@@ -185,20 +265,25 @@ fn time_until(
         Ok(Err(error @ ReplayError::Sandbox(_))) => return Err(MeasureError::Replay(error)),
         outcome => outcome.and_then(|timed| timed.map_err(|error| error.to_string())),
     };
-    let (verification, reason, Compared { seconds, error, shared }) = match outcome {
-        Ok(()) => (samples.verification(), None, samples.against(entry)),
-        Err(why) => (Verification::Failed, Some(format!("it {why}")), Compared::default()),
-    };
-    let Samples { work, turn_seconds, .. } = samples;
+    if outcome.is_err() {
+        samples = Samples::default();
+    }
+    let Mean { seconds, error } = samples.mean();
     let timing = WindowTiming {
         window: index,
-        verification,
-        reason,
+        verification: samples.verification(),
+        shared: outcome.is_ok() && !samples.is_calm(),
+        reason: outcome.err().map(|why| format!("it {why}")),
         seconds,
         error,
-        shared,
-        work,
-        turn_seconds,
+        work: samples.work,
+        turn_seconds: samples.turn_seconds,
     };
     Ok((timing, samples))
+}
+
+#[test]
+fn effort_follows_the_length_of_the_run() {
+    let budget = |seconds| default_budget(seconds, Duration::from_secs(1)).as_secs();
+    assert_eq!([10.0, 60.0, 600.0, 36_000.0, f64::MAX].map(budget), [1, 1, 10, 30, 30]);
 }

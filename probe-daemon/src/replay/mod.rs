@@ -3,11 +3,12 @@
 //! From the bottom up: a [`sandbox`] is the confined process, [`memory`] gives it a window's pages, and a [`player`]
 //! runs the window's [`threads`] and answers their [`calls`]. On these, [`cut`] makes a window out of a snapshot,
 //! [`timing`] times one (by [`overflow`] where instructions can be counted) and gathers its [`samples`],
-//! and [`measure`] times a whole probe.
+//! also of several `copies` at once, and [`measure`] times a whole probe. What no window holds has its `trials`.
 
 mod calls;
 mod contention;
-mod core;
+mod copies;
+pub(crate) mod core;
 pub mod cut;
 mod measure;
 mod memory;
@@ -17,14 +18,18 @@ mod samples;
 mod sandbox;
 mod threads;
 mod timing;
+pub(crate) mod trials;
 
 use std::io;
 
-pub(crate) use measure::measure_as;
+pub(crate) use copies::time_copies;
 pub use measure::{MeasureError, Options, measure};
+pub(crate) use measure::{Request, default_budget, measure_target};
 pub use memory::{TouchedTier, touched_tier};
 pub use samples::{Samples, shared_time};
+pub(crate) use samples::{time_of_day, timings};
 pub use sandbox::sandbox_seconds;
+pub(crate) use timing::time_alone;
 pub use timing::{counted_event, time_window};
 
 use crate::model::Address;

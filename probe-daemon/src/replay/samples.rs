@@ -1,219 +1,161 @@
-//! Gathers one window's timings, and compares them with the origin's: those on a calm core with calm ones, and
-//! those on a shared core with shared ones.
+//! Gathers one window's timings, and sums them up for the manifest and the [`Measurement`](crate::model::Measurement).
+//!
+//! A prediction goes by the timings themselves. The summaries serve readers that know nothing else.
 
-use crate::model::{Verification, WindowEntry, Work};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-/// The least spread of a single timing, as a share of it, however well a few agree.
-const LEAST_SPREAD: f64 = 0.005;
-/// About the root of the number of timings at the origin: their spread over their standard error.
-const ORIGIN_ERRORS: f64 = 2.2;
-/// Further timings at the origin follow too closely to count as independent.
-const INDEPENDENT_TIMINGS: f64 = 6.0;
-/// Timings within this factor of the lower quartile count as undisturbed. A tighter limit, or one on the shortest,
-/// would make the estimate fall as timings are added.
-const UNDISTURBED: f64 = 1.25;
-/// How far the two ways of timing a window may differ.
-const COUNTER_TOLERANCE: f64 = 0.2;
+use super::core::cycles_alone;
+use crate::model::{Repeat, Timings, Verification, WindowEntry, Work, baseline};
 
-/// What the core was like just before and just after a timing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Company {
-    Calm,
-    Shared,
-    Changing,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Series {
-    /// From marker to marker.
-    pub marked: Vec<f64>,
-    /// From overflow to overflow.
-    pub counted: Vec<f64>,
-}
+/// From this disturbance on, a timing counts as one on a shared core.
+const SHARED: f64 = 0.18;
+/// Timings within this factor of the lower quartile are kept. A tighter limit, or one on the shortest,
+/// would make the mean fall as timings are added.
+const OUTLIER_FACTOR: f64 = 1.25;
 
 #[derive(Debug, Clone, Default)]
 pub struct Samples {
-    /// By [`Company`].
-    series: [Series; 3],
+    /// Each with its time of day, in seconds since 1970.
+    repeats: Vec<(f64, Repeat)>,
     pub work: Option<Work>,
     pub turn_seconds: Option<f64>,
     pub(super) inexact: bool,
-    /// How many of the timings met a shared core, also if they then found a calm one.
-    pub(super) met_sharing: usize,
+    /// System calls for each second of the replay.
+    pub(crate) call_rate: f32,
 }
 
-/// `T_new` on the scale of an entry's `T_off`.
+/// The mean of some timings without their outliers.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
-pub(super) struct Compared {
+pub(super) struct Mean {
     pub seconds: f64,
     /// Its standard error, as a share of it.
     pub error: f64,
-    /// It stands for a shared core.
-    pub shared: bool,
 }
 
-/// The mean of the undisturbed timings, and its standard error as a share of it. A disturbance only ever
-/// adds time, and a whole run meets far fewer of them than a timing that falls into one suggests.
-///
-/// The spread that is `expected` of one timing counts as one more observation.
-fn estimate(timings: &[f64], expected: f64) -> (f64, f64) {
-    let mut near = timings.to_vec();
-    near.sort_by(f64::total_cmp);
-    let quartile = near.get(near.len().saturating_sub(1) / 4).copied().unwrap_or(0.0);
-    near.retain(|&seconds| seconds <= quartile * UNDISTURBED);
-    let (mean, count) = (near.iter().sum::<f64>() / near.len() as f64, near.len() as f64);
-    let squares = near.iter().map(|seconds| (seconds / mean - 1.0).powi(2)).sum::<f64>();
-    (mean, (squares + expected.max(LEAST_SPREAD).powi(2)).sqrt() / count)
+impl Mean {
+    fn of(timings: impl Iterator<Item = f32>) -> Option<Self> {
+        let mut near = Vec::from_iter(timings.map(f64::from));
+        near.sort_by(f64::total_cmp);
+        let quartile = *near.get(near.len().checked_sub(1)? / 4)?;
+        near.retain(|&seconds| seconds <= quartile * OUTLIER_FACTOR);
+        let (seconds, count) = (near.iter().sum::<f64>() / near.len() as f64, near.len() as f64);
+        let squares = near.iter().map(|each| (each / seconds - 1.0).powi(2)).sum::<f64>();
+        Some(Self { seconds, error: squares.sqrt() / count })
+    }
+}
+
+pub(crate) fn time_of_day() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
 /// The share of all these timings that met a shared core.
 pub fn shared_time<'a>(windows: impl IntoIterator<Item = &'a Samples>) -> f64 {
-    let (met, all) = windows
-        .into_iter()
-        .fold((0, 0), |(met, all), samples| (met + samples.met_sharing, all + samples.timings()));
-    met as f64 / all.max(1) as f64
+    let repeats = Vec::from_iter(windows.into_iter().flat_map(Samples::alone));
+    let baseline = baseline(repeats.iter().copied(), cycles_alone());
+    let shared = repeats.iter().filter(|repeat| repeat.disturbance(baseline) >= SHARED);
+    shared.count() as f64 / repeats.len().max(1) as f64
+}
+
+/// The raw timings of these windows, which began at the time of day `started`.
+pub(crate) fn timings<'a>(started: f64, windows: impl IntoIterator<Item = &'a Samples>) -> Timings {
+    let dated = |&(time, repeat): &(f64, Repeat)| Repeat { at: (time - started) as f32, ..repeat };
+    Timings {
+        started,
+        seconds: (time_of_day() - started).max(0.0),
+        cycles_alone: cycles_alone(),
+        windows: windows.into_iter().map(|it| it.repeats.iter().map(dated).collect()).collect(),
+    }
 }
 
 impl Samples {
-    pub(super) fn series_mut(&mut self, company: Company) -> &mut Series {
-        &mut self.series[company as usize]
+    pub(super) fn add(&mut self, repeat: Repeat) {
+        self.repeats.push((time_of_day(), repeat));
     }
 
-    fn series(&self, company: Company) -> Option<&Series> {
-        Some(&self.series[company as usize]).filter(|series| !series.marked.is_empty())
+    fn alone(&self) -> impl Iterator<Item = &Repeat> {
+        self.repeats.iter().map(|(_, repeat)| repeat).filter(|repeat| repeat.is_alone())
     }
 
-    fn timings(&self) -> usize {
-        self.series.iter().map(|series| series.marked.len()).sum()
+    /// The timings on a shared core, or those on a calm one.
+    fn of_kind(&self, shared: bool) -> impl Iterator<Item = &Repeat> {
+        let baseline = baseline(self.alone(), cycles_alone());
+        self.alone().filter(move |repeat| (repeat.disturbance(baseline) >= SHARED) == shared)
     }
 
     /// Whether a timing has been made on a calm core.
     pub fn is_calm(&self) -> bool {
-        self.series(Company::Calm).is_some()
+        self.of_kind(false).next().is_some()
     }
 
-    /// Whether it has a timing that needs no allowance beside the entry's, or a calm one, which is the best to be had.
-    pub(super) fn is_settled(&self, entry: &WindowEntry) -> bool {
-        self.is_calm() || entry.has_shared_timing() && self.series(Company::Shared).is_some()
+    /// Whether more timings would no longer narrow an interval.
+    pub(crate) fn is_precise(&self) -> bool {
+        const LEAST_TIMINGS: usize = 5;
+        const SMALL_ERROR: f64 = 0.005;
+        let logs = Vec::from_iter(self.alone().map(|repeat| f64::from(repeat.seconds).ln()));
+        let (mean, count) = (logs.iter().sum::<f64>() / logs.len() as f64, logs.len() as f64);
+        let squares: f64 = logs.iter().map(|log| (log - mean).powi(2)).sum();
+        logs.len() >= LEAST_TIMINGS && squares.sqrt() / count <= SMALL_ERROR
     }
 
     pub fn verification(&self) -> Verification {
-        match self.timings() {
+        match self.repeats.len() {
             0 => Verification::Failed,
             _ if self.inexact => Verification::Progress,
             _ => Verification::Exact,
         }
     }
 
-    /// The calm timings, or else the shared ones, or else the rest.
-    fn best(&self) -> &Series {
-        let clear = self.series(Company::Calm).or(self.series(Company::Shared));
-        clear.unwrap_or(&self.series[Company::Changing as usize])
+    /// Of the calm timings, or else of the shared ones.
+    pub(super) fn mean(&self) -> Mean {
+        Mean::of(self.of_kind(!self.is_calm()).map(|repeat| repeat.seconds)).unwrap_or_default()
     }
 
     /// Stores these as the window's times at the origin.
     pub fn fill_in(&self, entry: &mut WindowEntry) {
-        let Series { marked, counted } = self.best();
-        (entry.origin_seconds, entry.origin_error) = estimate(marked, 0.0);
-        entry.origin_error *= (marked.len() as f64 / INDEPENDENT_TIMINGS).max(1.0).sqrt();
+        Mean { seconds: entry.origin_seconds, error: entry.origin_error } = self.mean();
         entry.origin_shared = !self.is_calm();
-        entry.counted_origin_seconds = (!counted.is_empty()).then(|| estimate(counted, 0.0).0);
-        let shared = self.series(Company::Shared).filter(|_| self.is_calm());
-        entry.shared_origin_seconds = shared.map(|series| estimate(&series.marked, 0.0).0);
-    }
-
-    pub(super) fn against(&self, entry: &WindowEntry) -> Compared {
-        let spread = entry.origin_error * ORIGIN_ERRORS;
-        let (series, shared) = match (self.series(Company::Shared), entry.shared_origin_seconds) {
-            (Some(series), _) if entry.origin_shared => (series, true),
-            (Some(series), Some(origin)) if !self.is_calm() => {
-                let (seconds, error) = estimate(&series.marked, spread);
-                let seconds = seconds / origin * entry.origin_seconds;
-                return Compared { seconds, error, shared: false };
-            }
-            _ => (self.best(), !self.is_calm()),
-        };
-        let (seconds, error) = series.against(entry, spread);
-        Compared { seconds, error, shared }
-    }
-}
-
-impl Series {
-    fn against(&self, entry: &WindowEntry, spread: f64) -> (f64, f64) {
-        let marked = estimate(&self.marked, spread);
-        let Some(origin) = entry.counted_origin_seconds.filter(|_| !self.counted.is_empty()) else {
-            return marked;
-        };
-        let (seconds, error) = estimate(&self.counted, spread);
-        let seconds = seconds / origin * entry.origin_seconds;
-        // A counter that disagrees with the markers is not counting what the origin's did.
-        if (seconds / marked.0 - 1.0).abs() <= COUNTER_TOLERANCE {
-            (seconds, error)
-        } else {
-            marked
-        }
+        let counted = self.of_kind(entry.origin_shared).filter_map(|it| it.counted_seconds);
+        entry.counted_origin_seconds = Mean::of(counted).map(|mean| mean.seconds);
+        let shared = Mean::of(self.of_kind(true).map(|repeat| repeat.seconds));
+        entry.shared_origin_seconds = shared.filter(|_| self.is_calm()).map(|mean| mean.seconds);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Company::{Calm, Changing, Shared};
     use super::*;
 
-    fn timed(timings: &[(Company, f64)]) -> Samples {
+    /// Each is a reading and a time.
+    fn timed(timings: &[(f32, f32)]) -> Samples {
         let mut samples = Samples::default();
-        for &(company, seconds) in timings {
-            samples.series_mut(company).marked.push(seconds);
-            samples.met_sharing += usize::from(company != Calm);
+        for &(reading, seconds) in timings {
+            let readings = [reading; 2];
+            samples.add(Repeat { seconds, counted_seconds: None, at: 0.0, readings, copies: 1 });
         }
         samples
     }
 
     #[test]
-    fn one_disturbed_timing_does_not_move_the_estimate() {
-        assert_eq!(estimate(&[2.0], 0.04), (2.0, 0.04));
-        assert_eq!(estimate(&[2.0, 2.25], 0.0).0, 2.125);
-        assert_eq!(estimate(&[9.0, 2.0, 2.0], 0.0).0, 2.0);
-        assert!(estimate(&[2.0; 12], 0.04).1 < 0.01);
-    }
-
-    #[test]
-    fn the_estimate_does_not_fall_as_timings_are_added() {
+    fn one_disturbed_timing_does_not_move_the_mean_and_more_timings_do_not_lower_it() {
+        let mean = |timings: &[f32]| Mean::of(timings.iter().copied()).unwrap().seconds;
+        assert_eq!([mean(&[2.0, 2.25]), mean(&[9.0, 2.0, 2.0])], [2.125, 2.0]);
         let mut random = fastrand::Rng::with_seed(1);
-        let timings: Vec<_> = (0..2000).map(|_| 0.88 + 0.24 * random.f64()).collect();
-        assert!((estimate(&timings, 0.0).0 - 1.0).abs() < 0.005);
+        let many = Vec::from_iter((0..2000).map(|_| 0.88 + 0.24 * random.f32()));
+        assert!((mean(&many) - 1.0).abs() < 0.005);
     }
 
     #[test]
-    fn each_way_of_timing_has_its_own_origin_and_a_wild_counter_is_ignored() {
-        let entry = WindowEntry {
-            origin_seconds: 10.0,
-            counted_origin_seconds: Some(8.0),
-            ..WindowEntry::default()
-        };
-        let on_target = |counted| Series { marked: vec![21.0], counted }.against(&entry, 0.0).0;
-        assert_eq!([vec![16.0], vec![], vec![4.0]].map(on_target), [20.0, 21.0, 21.0]);
+    fn the_manifest_gets_the_calm_and_the_shared_time_apart() {
+        let (samples, mut entry) = (timed(&[(1.0, 2.0), (2.0, 3.0)]), WindowEntry::default());
+        samples.fill_in(&mut entry);
+        assert_eq!((entry.origin_seconds, entry.shared_origin_seconds), (2.0, Some(3.0)));
+        assert_eq!(shared_time(&[samples, timed(&[(1.0, 1.0); 2])]), 0.25);
     }
 
     #[test]
-    fn like_is_compared_with_like_wherever_both_ends_have_it() {
-        let compare = |origin: &[_], target: &[_]| {
-            let mut entry = WindowEntry::default();
-            timed(origin).fill_in(&mut entry);
-            let Compared { seconds, shared, .. } = timed(target).against(&entry);
-            (seconds / entry.origin_seconds, shared == entry.origin_shared)
-        };
-        let (origin, target) = ([(Calm, 2.0), (Shared, 3.0)], [(Calm, 4.0), (Shared, 9.0)]);
-        assert_eq!(compare(&origin, &target), (2.0, true));
-        assert_eq!(compare(&origin, &target[1..]), (3.0, true));
-        assert_eq!(compare(&origin[1..], &target), (3.0, true));
-        assert_eq!(compare(&origin[..1], &target[1..]), (4.5, false));
-        assert_eq!(compare(&origin, &[(Changing, 5.0)]), (2.5, false));
-    }
-
-    #[test]
-    fn sharing_is_a_share_of_all_timings() {
-        let windows = [timed(&[(Calm, 1.0); 3]), timed(&[(Shared, 1.0)])];
-        assert_eq!((shared_time(&windows), shared_time(&[])), (0.25, 0.0));
+    fn timings_are_enough_once_they_agree() {
+        let scattered = [(1.0, 1.0), (1.0, 1.1)].repeat(4);
+        let precise = [&[(1.0, 1.0); 4][..], &[(1.0, 1.0); 5], &scattered];
+        assert_eq!(precise.map(|timings| timed(timings).is_precise()), [false, true, false]);
     }
 }

@@ -1,16 +1,16 @@
 //! Times one window and verifies it. The origin and the target both use this code, so its costs cancel in their ratio.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use probe_common::hash;
 
-use super::core::OneCore;
+use super::core::{OneCore, reading};
 use super::memory::Memory;
 use super::player::{Halt, Player};
-use super::samples::{Company, Samples};
+use super::samples::Samples;
 use super::{ReplayError, Result, overflow};
-use crate::model::{Course, Marker, Pass, Window};
+use crate::model::{Course, Marker, Pass, Repeat, Window};
 use crate::sys::perf::CountedEvent;
 
 /// A replay may be this many times slower than at the origin, which allows for an emulator.
@@ -30,6 +30,8 @@ pub struct Outcome {
     pub calls_used: usize,
     pub call_times: Vec<(usize, f64)>,
     pub turn_seconds: Option<f64>,
+    /// System calls for each second of the whole replay.
+    pub call_rate: f64,
 }
 
 impl Outcome {
@@ -52,7 +54,7 @@ pub fn replay(window: &Window) -> Result<Outcome> {
 }
 
 /// Calls `look` just before the window's code runs and just after, since loading and checking it take far longer.
-fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<Outcome> {
+pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<Outcome> {
     let course = &window.script.course;
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
     player.memory.sandbox.settle()?;
@@ -78,6 +80,7 @@ fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<Outcome> {
         calls_used: player.threads.calls_used,
         call_times: player.call_times().to_vec(),
         turn_seconds: player.turn_seconds(),
+        call_rate: player.threads.calls_used as f64 / player.seconds().max(seconds),
     })
 }
 
@@ -89,11 +92,15 @@ fn time_unpatched(player: &mut Player, course: &Course, pass: &Pass) -> Result<f
     const AIM: f64 = 0.9;
     const LEAST_BELIEVED: f64 = 0.1;
     const ENOUGH: f64 = 0.6;
+    /// The last attempt may be scaled up from this share of the passes. From less, it would be a guess.
+    const LEAST_SCALED: f64 = 0.25;
     let mut free_seconds = (course.expected_seconds * FIRST_SHARE).max(0.0).min(time_limit(course));
     let mut overshot = f64::INFINITY;
     for attempt in 1..=ATTEMPTS {
         match run_freely(player, course, pass, free_seconds) {
-            Ok((seconds, done)) if done >= ENOUGH || (attempt == ATTEMPTS && done > 0.0) => {
+            Ok((seconds, done))
+                if done >= ENOUGH || (attempt == ATTEMPTS && done >= LEAST_SCALED) =>
+            {
                 return Ok(seconds / done);
             }
             Ok((seconds, done)) => {
@@ -133,38 +140,28 @@ fn run_freely(
     Ok((seconds, 1.0 - left as f64 / pass.count as f64))
 }
 
-/// Times a window once more by its markers, which also verifies it, and by its counts where this machine can.
-///
-/// Until the window has a calm timing, waiting for one and failing to get one use up `patience`.
-pub fn time_window(window: &Window, samples: &mut Samples, patience: &mut Duration) -> Result<()> {
-    let started = Instant::now();
-    let (core, at_once) = OneCore::calm(if samples.is_calm() { Duration::ZERO } else { *patience });
-    let (waited, mut calm) = (started.elapsed(), Vec::new());
-    let outcome = replay_between(window, || calm.push(core.is_calm()))?;
-    let company = match calm[..] {
-        [true, true] => Company::Calm,
-        [false, false] => Company::Shared,
-        _ => Company::Changing,
-    };
-    tracing::debug!(outcome.seconds, ?company, pages = window.pages.len(), "timed");
-    if !samples.is_calm() {
-        let used = if company == Company::Calm { waited } else { started.elapsed() };
-        *patience = patience.saturating_sub(used);
-    }
-    if !(outcome.seconds > 0.0 && outcome.seconds.is_finite()) {
-        return Err(ReplayError::Malformed("its timed part takes no time"));
-    }
+/// Times a window once more. The last argument has no effect: disturbed timings are corrected, not waited out.
+pub fn time_window(window: &Window, samples: &mut Samples, _: &mut Duration) -> Result<()> {
+    time_alone(window, samples)
+}
+
+/// Times a window by its markers, which also verifies it, and by its counts where this machine can.
+pub(crate) fn time_alone(window: &Window, samples: &mut Samples) -> Result<()> {
+    let (_core, mut readings) = (OneCore::stay(), [0.0; 2]);
+    let outcome = replay_between(window, || readings = [readings[1], reading()])?;
+    tracing::debug!(outcome.seconds, ?readings, pages = window.pages.len(), "timed");
+    let usable = |seconds: f64| Some(seconds as f32).filter(|it| *it > 0.0 && it.is_finite());
+    let seconds =
+        usable(outcome.seconds).ok_or(ReplayError::Malformed("its timed part takes no time"))?;
     samples.inexact |= !outcome.faithful || window.script.course.digest != outcome.digest();
-    samples.turn_seconds = outcome.turn_seconds;
-    samples.met_sharing += usize::from(!at_once || company != Company::Calm);
-    samples.series_mut(company).marked.push(outcome.seconds);
+    (samples.turn_seconds, samples.call_rate) = (outcome.turn_seconds, outcome.call_rate as f32);
 
     let counts = window.script.course.counts.filter(|counts| Some(counts.event) == counted_event());
     // A counter can be taken away at any moment, and the markers' timing stands without it.
-    if let Some(Ok((seconds, work))) = counts.map(|counts| overflow::replay(window, counts)) {
-        samples.series_mut(company).counted.push(seconds);
-        samples.work = Some(work);
-    }
+    let counted = counts.and_then(|counts| overflow::replay(window, counts).ok());
+    samples.work = counted.map(|(_, work)| work).or(samples.work);
+    let counted_seconds = counted.and_then(|(seconds, _)| usable(seconds));
+    samples.add(Repeat { seconds, counted_seconds, at: 0.0, readings, copies: 1 });
     Ok(())
 }
 

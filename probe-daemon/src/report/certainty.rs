@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::{Report, Target};
+use super::{CausesByTarget, Report, Target};
 use crate::image::quality_of;
 use crate::model::Scope;
 use crate::predict::text::{clock, count, percent, seconds};
 
-pub fn render(report: &Report, targets: &[&Target]) -> Markup {
+pub fn render(report: &Report, targets: &[&Target], causes: &CausesByTarget) -> Markup {
     let manifest = report.manifest;
     let quality = quality_of(manifest, &manifest.windows);
     html! {
@@ -16,7 +16,7 @@ pub fn render(report: &Report, targets: &[&Target]) -> Markup {
             (percent(quality / 100.0)) " of its user time: its " dfn { "quality" } ". Each machine replays and verifies them. "
             "The 95 % interval grows with their scatter, and with any time that they cannot speak for."
         }
-        @for (index, target) in targets.iter().enumerate() { (details(target, index == 0)) }
+        @for (index, target) in targets.iter().enumerate() { (details(target, causes, index == 0)) }
         @match targets.first() {
             Some(target) => p.quiet { (target.prediction.conditions().join(" ")) },
             // A prediction's warnings include these.
@@ -25,7 +25,7 @@ pub fn render(report: &Report, targets: &[&Target]) -> Markup {
     }
 }
 
-fn details(target: &Target, open: bool) -> Markup {
+fn details(target: &Target, causes: &CausesByTarget, open: bool) -> Markup {
     let prediction = &target.prediction;
     let ([low, high], split) = (prediction.interval_seconds, prediction.time_split);
     let verified: usize = prediction.phases.iter().map(|phase| phase.verified_windows).sum();
@@ -51,6 +51,9 @@ fn details(target: &Target, open: bool) -> Markup {
             dl {
                 dt { "Predicted" } dd { (prediction.headline()) }
                 dt { "Made up of" } dd { (parts.collect::<Vec<_>>().join(", ")) }
+                @if let Some(causes) = causes.get(&(target.name.clone(), target.measured_at.clone())) {
+                    dt { "Difference from the origin" } dd { (causes.in_words(prediction.predicted_seconds)) }
+                }
                 dt { "Windows verified" } dd { (verified) " of " (listed) }
                 @if prediction.scope == Scope::WholeRun {
                     dt { "Safe time limit" } dd { (format!("{limit:.0} s ({})", clock(limit))) }

@@ -9,14 +9,16 @@ mod sizes;
 mod timeline;
 mod times;
 
+use std::collections::HashMap;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::advise::Probe;
 use crate::fleet::prices::Prices;
 use crate::image::CurvePoint;
 use crate::model::{Machine, Manifest, RunFacts, Scope};
-use crate::predict::Prediction;
 use crate::predict::text::{seconds, shell_words};
+use crate::predict::{Causes, Prediction};
 
 const STYLE: &str = include_str!("style.css");
 /// The browser itself then refuses any request and any script.
@@ -40,7 +42,10 @@ pub struct Target {
     pub prediction: Prediction,
 }
 
-/// A machine without one.
+/// By the name of a target, and when it was measured.
+type CausesByTarget = HashMap<(String, String), Causes>;
+
+/// A machine without a prediction.
 pub struct Failure {
     pub name: String,
     pub reason: String,
@@ -48,11 +53,16 @@ pub struct Failure {
 
 impl Report<'_> {
     pub fn render(&self) -> String {
-        self.render_with(&Prices::default(), None)
+        self.render_with(&Prices::default(), &HashMap::new(), None)
     }
 
-    /// The same, with the machines' prices and what else the probe knows of its `run`.
-    pub(crate) fn render_with(&self, prices: &Prices, run: Option<RunFacts>) -> String {
+    /// The same, with the machines' prices, the causes of their differences, and what else the probe knows of its `run`.
+    pub(crate) fn render_with(
+        &self,
+        prices: &Prices,
+        causes: &CausesByTarget,
+        run: Option<RunFacts>,
+    ) -> String {
         let manifest = self.manifest;
         let probe = Probe { name: self.file.into(), manifest: manifest.clone(), run };
         let mut targets: Vec<_> = self.targets.iter().collect();
@@ -79,7 +89,7 @@ impl Report<'_> {
                     @if let Some(answer) = costs::render(&targets, prices) {
                         (section("costs", "What does it cost?", answer))
                     }
-                    (section("certainty", "How sure is that?", certainty::render(self, &targets)))
+                    (section("certainty", "How sure is that?", certainty::render(self, &targets, causes)))
                     (section("timeline", "What does the program do over time?", timeline::render(manifest)))
                     (section("gains", "Which phases gain or lose on each machine?", gains::render(self, &targets)))
                     (section("sizes", "What would a smaller probe cost?", sizes::render(self)))

@@ -54,6 +54,13 @@ impl Affinity {
         affinity.keep_to(&others).ok().map(|()| affinity)
     }
 
+    /// Keeps this thread, and whatever it starts, on `cores`.
+    pub(crate) fn only(cores: &[usize]) -> nix::Result<Self> {
+        let (affinity, mut set) = (Self::save()?, CpuSet::new());
+        cores.iter().try_for_each(|&core| set.set(core))?;
+        affinity.keep_to(&set).map(|()| affinity)
+    }
+
     fn keep_to(&self, cores: &CpuSet) -> nix::Result<()> {
         sched_setaffinity(THIS_THREAD, cores)
     }

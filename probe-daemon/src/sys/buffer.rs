@@ -23,14 +23,19 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// Reserves `bytes`, which take no memory until they are touched.
     pub fn new(bytes: usize) -> io::Result<Self> {
+        // A fork by another thread would write-protect the pages again.
+        Self::advised(bytes, &[MmapAdvise::MADV_HUGEPAGE, MmapAdvise::MADV_DONTFORK])
+    }
+
+    /// The same with other `hints`, which the kernel may ignore.
+    pub(crate) fn advised(bytes: usize, hints: &[MmapAdvise]) -> io::Result<Self> {
         let length = NonZeroUsize::new(bytes).unwrap_or(NonZeroUsize::MIN);
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
         let start = unsafe { mmap_anonymous(None, length, access, flags) }?;
-        // A fork by another thread would write-protect the pages again. Both are only hints.
-        for advice in [MmapAdvise::MADV_HUGEPAGE, MmapAdvise::MADV_DONTFORK] {
-            // SAFETY: neither hint changes the contents of the mapping, which is ours.
+        for &advice in hints {
+            // SAFETY: the mapping is ours, and as yet holds nothing that advice could discard.
             let _ = unsafe { madvise(start, length.get(), advice) };
         }
         Ok(Self { start, bytes: length.get() })

@@ -31,6 +31,7 @@ pub(crate) mod sockets;
 pub mod task_status;
 pub(crate) mod terminal;
 pub mod threads;
+pub(crate) mod topology;
 pub mod unprotect;
 pub(crate) mod vdso;
 mod witness;

@@ -10,6 +10,7 @@ mod names;
 mod overhead;
 mod prediction;
 mod programs;
+mod whole_machine;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

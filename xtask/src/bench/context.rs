@@ -31,6 +31,7 @@ pub struct Bench {
     /// The folder of raw results and tables.
     pub results: PathBuf,
     probe: PathBuf,
+    only: Vec<String>,
     build: String,
     wanted_machines: Vec<Machine>,
     machines: OnceCell<Vec<Machine>>,
@@ -61,6 +62,7 @@ impl Bench {
             journal: Journal::open(&results.join("raw.jsonl"))?,
             results,
             probe: probe.canonicalize()?,
+            only: options.only,
             build: fingerprint(binary),
             wanted_machines: options.machines,
             machines: OnceCell::new(),
@@ -82,6 +84,11 @@ impl Bench {
     /// Whether something that takes `seconds` still fits this suite's share of `--minutes`.
     pub fn has_time_for(&self, seconds: f64) -> bool {
         self.start.elapsed().as_secs_f64() + seconds <= self.deadline
+    }
+
+    /// Whether `--only` allows a workload that a suite has chosen itself.
+    pub fn wants(&self, workload: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|name| name == workload)
     }
 
     pub fn probe_path(&self) -> &Path {

@@ -3,6 +3,7 @@
 //! A suite is a function from [`Bench`] to tables. To add one, add its file and a row to [`SUITES`].
 
 mod context;
+mod evidence;
 pub mod job;
 pub mod journal;
 pub mod machine;
@@ -35,6 +36,7 @@ mod rewriting;
 mod size;
 mod travel;
 mod valgrind;
+mod whole_machine;
 
 use std::path::PathBuf;
 
@@ -53,6 +55,8 @@ struct Suite {
 const SUITES: &[Suite] = &[
     Suite { name: "plain", about: "The workloads and the machines, without Probe", run: plain::run },
     Suite { name: "accuracy", about: "Record every workload, and predict it on every machine", run: accuracy::run },
+    Suite { name: "long-jobs", about: "The same for three jobs of minutes, whose start is unlike their middle", run: accuracy::run_long_jobs },
+    Suite { name: "whole-machine", about: "Predictions for other cores, several copies, another kernel and a slow disk", run: whole_machine::run },
     Suite { name: "travel", about: "Predictions between real CPU models, from the probes kept for each", run: travel::run },
     Suite { name: "levels", about: "Probes at the levels below this CPU's: their quality, error and size", run: levels::run },
     Suite { name: "interval", about: "Whether intervals hold later runs, and what `run --budget` buys", run: interval::run },

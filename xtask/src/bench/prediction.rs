@@ -1,12 +1,13 @@
 //! What `probe run` and `probe inspect` answer.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Bench;
 use super::machine::Machine;
+use super::{Bench, timing};
 use crate::shell;
 
 /// The part of `probe inspect --json` that the suites read.
@@ -66,6 +67,8 @@ pub struct Replay {
     pub peak_bytes: u64,
     /// The prediction, or why there is none.
     pub outcome: Result<Prediction, String>,
+    /// The file of its raw timings.
+    pub timings: Option<PathBuf>,
 }
 
 pub fn inspect(bench: &Bench, file: &Path) -> Result<Contents> {
@@ -78,19 +81,38 @@ pub fn replay(bench: &Bench, file: &Path, machine: Machine) -> Result<Replay> {
 }
 
 pub fn replay_with(bench: &Bench, file: &Path, machine: Machine, flags: &[&str]) -> Result<Replay> {
+    replay_in(bench, file, flags, |command| machine.wrap(command))
+}
+
+/// Runs a probe in the surroundings that `wrap` makes, which last as long as its result.
+pub fn replay_in<T>(
+    bench: &Bench,
+    file: &Path,
+    flags: &[impl AsRef<std::ffi::OsStr>],
+    wrap: impl FnOnce(&mut Command) -> Result<T>,
+) -> Result<Replay> {
+    let timings = bench.results.join(format!("timings/{:016x}.json", fastrand::u64(..)));
+    std::fs::create_dir_all(bench.results.join("timings"))?;
     let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
     let mut command = bench.probe();
     command
-        .args(["run", "--json"])
+        .args(["run", "--json", "--timings"])
+        .arg(&timings)
         .args(flags)
         .arg(file)
         .stdout(stdout.reopen()?)
         .stderr(stderr.reopen()?);
-    let timing = machine.time(command)?;
+    let _surroundings = wrap(&mut command)?;
+    let timing = timing::time(&mut command)?;
     let outcome = if timing.status.success() {
         serde_json::from_slice(&std::fs::read(stdout)?).map_err(|error| error.to_string())
     } else {
         Err(format!("{}: {}", timing.status, shell::last_line(stderr.path())))
     };
-    Ok(Replay { seconds: timing.seconds, peak_bytes: timing.peak_bytes, outcome })
+    Ok(Replay {
+        seconds: timing.seconds,
+        peak_bytes: timing.peak_bytes,
+        outcome,
+        timings: timings.exists().then_some(timings),
+    })
 }

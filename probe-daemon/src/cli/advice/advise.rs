@@ -11,18 +11,20 @@ use serde::Serialize;
 
 use super::{parse_amount, parse_done};
 use crate::advise::text::duration_within;
-use crate::advise::{Advice, Format, Plan, Question, Timings};
+use crate::advise::{Advice, Format, Plan, Question, Replays};
 use crate::cli::files::open_probe;
 use crate::cli::fleet::table::Table;
 use crate::cli::fleet::{HistoryFile, digest_of_file};
 use crate::cli::output;
-use crate::cli::replay::run::{head_of, replay};
+use crate::cli::replay::run::{head_of, measure};
 use crate::cli::watch::parse_time;
 use crate::events::Subscriber;
-use crate::fleet::history::History;
+use crate::fleet::history::{History, is_alone};
 use crate::image::{Reader, Size};
 use crate::median::median;
+use crate::predict::Forecast;
 use crate::predict::text::clock;
+use crate::replay::Request;
 
 /// Say what time, memory and cores to request, also for a larger input or more threads
 ///
@@ -123,12 +125,15 @@ impl Args {
         readers: Vec<Reader<impl Read>>,
         events: &dyn Subscriber,
     ) -> anyhow::Result<Advice> {
-        let (mut timings, mut turns) = (Timings::default(), Vec::new());
+        let (mut timings, mut turns) = (Replays::default(), Vec::new());
         for (path, mut reader) in self.probes.iter().zip(readers) {
-            let (prediction, measurement) = replay(&mut reader, None, None, events)
-                .with_context(|| format!("cannot run {}", path.display()))?;
-            turns.extend(measurement.windows.iter().filter_map(|window| window.turn_seconds));
-            timings.predictions.push(Some(prediction));
+            let cannot_run = || format!("cannot run {}", path.display());
+            let case =
+                measure(&mut reader, &Request::default(), events).with_context(cannot_run)?;
+            turns.extend(case.measurement.windows.iter().filter_map(|window| window.turn_seconds));
+            timings
+                .predictions
+                .push(Some(case.forecast().with_context(cannot_run)?.on_no_more_cores()));
         }
         timings.turn_seconds = median(turns);
         plan.answer(&timings).context("no probe gave a prediction here")
@@ -137,12 +142,13 @@ impl Args {
     fn surveyed(&self, plan: &Plan) -> anyhow::Result<Vec<ForNode>> {
         // Without a home folder there is no history.
         let Ok(path) = self.history.path() else { return Ok(Vec::new()) };
-        let (history, mut nodes) = (History::open(&path)?, BTreeMap::<String, Timings>::new());
+        let (history, mut nodes) = (History::open(&path)?, BTreeMap::<String, Replays>::new());
         for (index, probe) in self.probes.iter().enumerate().filter(|(_, probe)| probe.is_file()) {
-            for record in history.latest(&digest_of_file(probe)?)? {
+            for (record, outlook) in history.latest_of(&digest_of_file(probe)?, is_alone)? {
                 let timings = nodes.entry(record.node.to_string()).or_default();
                 timings.predictions.resize(self.probes.len(), None);
-                timings.predictions[index] = Some(record.prediction);
+                timings.predictions[index] =
+                    Some(Forecast { prediction: record.prediction, outlook }.on_no_more_cores());
             }
         }
         let answer = |(node, timings)| Some(ForNode { node, advice: plan.answer(&timings)? });

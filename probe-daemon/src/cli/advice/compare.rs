@@ -11,9 +11,10 @@ use super::percentage;
 use crate::advise::{Comparison, Pair, Verdict};
 use crate::cli::files::open_probe;
 use crate::cli::output;
-use crate::cli::replay::run::{head_of, replay};
+use crate::cli::replay::run::{head_of, measure};
 use crate::cli::watch::parse_time;
 use crate::events::Subscriber;
+use crate::replay::Request;
 
 /// The median round gives the answer, so one disturbed round does not.
 const ROUNDS: u32 = 3;
@@ -68,9 +69,11 @@ impl Args {
         let (old, new) = (head(&self.old)?, head(&self.new)?);
         let pair = Pair::new([&old, &new])?;
         let predict = |path: &Path| {
-            let replayed =
-                replay(&mut open_probe(path)?, Some(self.budget / (2 * ROUNDS)), None, events);
-            anyhow::Ok(replayed.with_context(|| format!("cannot run {}", path.display()))?.0)
+            let request =
+                Request { budget: Some(self.budget / (2 * ROUNDS)), ..Request::default() };
+            let predicted =
+                measure(&mut open_probe(path)?, &request, events).and_then(|it| Ok(it.predict()?));
+            predicted.with_context(|| format!("cannot run {}", path.display()))
         };
         let mut rounds = Vec::new();
         for round in 0..ROUNDS {

@@ -7,6 +7,7 @@ use clap::ArgGroup;
 
 use super::{cannot_read, open_probe};
 use crate::cli::output;
+use crate::cli::service::label::LabelArg;
 use crate::events::{Event, Subscriber};
 use crate::files::PendingFile;
 use crate::image::{Size, Spool};
@@ -31,6 +32,8 @@ pub struct Args {
     /// Print what was written as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    label: LabelArg,
 }
 
 impl Args {

@@ -11,11 +11,11 @@ use super::table::Table;
 use super::{HistoryFile, digest_of_file, duration};
 use crate::cli::output;
 use crate::fleet::history::slowdown::{self, Slowdown};
-use crate::fleet::history::{self, Record};
+use crate::fleet::history::{self, Entry};
 use crate::fleet::survey::Summary;
 use crate::fleet::{hosts, text};
 use crate::model::Scope;
-use crate::predict::Prediction;
+use crate::predict::Forecast;
 use crate::predict::text::seconds;
 
 /// Enough of a digest to tell probes apart by eye.
@@ -65,7 +65,7 @@ struct Row<'a> {
     result: Summary,
     #[serde(flatten)]
     slowdown: Slowdown,
-    prediction: &'a Prediction,
+    prediction: Forecast,
 }
 
 impl History {
@@ -73,23 +73,27 @@ impl History {
         let probe = self.probe.as_deref().map(digest_of_file).transpose()?;
         let path = self.history.path()?;
         // A node is judged against all that is known of its probe, whatever is then shown.
-        let records = history::History::open(&path)?.records(probe.as_deref())?;
+        let entries = history::History::open(&path)?.entries(probe.as_deref())?;
+        let slowdowns = slowdown::find_by_scenario(&entries);
         let nodes = (!self.node.is_empty()).then(|| hosts::parse(&self.node)).transpose()?;
         let nodes: Option<HashSet<_>> = nodes.map(|all| all.into_iter().map(|h| h.name).collect());
-        let wanted = |(record, slowdown): &(&Record, Slowdown)| {
+        let wanted = |((record, _), slowdown): &(&Entry, Slowdown)| {
             let age = record.measured_at.elapsed().unwrap_or_default();
             self.label.as_ref().is_none_or(|label| *label == record.label)
                 && nodes.as_ref().is_none_or(|nodes| nodes.contains(&record.node))
                 && self.since.is_none_or(|since| age <= since)
                 && (!self.slow || *slowdown != Slowdown::default())
         };
-        let rows = records.iter().zip(slowdown::find(&records)).filter(wanted);
-        let rows = rows.map(|(record, slowdown)| Row {
+        let rows = entries.iter().zip(slowdowns).filter(wanted);
+        let rows = rows.map(|((record, outlook), slowdown)| Row {
             label: &record.label,
             probe: &record.probe,
-            result: record.into(),
+            result: Summary::of(record, outlook),
             slowdown,
-            prediction: &record.prediction,
+            prediction: Forecast {
+                prediction: record.prediction.clone(),
+                outlook: outlook.clone(),
+            },
         });
         let results: Vec<_> = rows.collect();
         if self.json {
@@ -140,7 +144,7 @@ fn table(rows: &[Row]) -> Table {
         ">quality",
         "",
     ]);
-    for Row { label, probe, result, slowdown, .. } in rows {
+    for Row { label, probe, result, slowdown, prediction } in rows {
         let slower = |factor: Option<f64>, than| {
             factor.map(|factor| {
                 format!("SLOW: {:.0} % more time than {than}", 100.0 * (factor - 1.0))
@@ -149,6 +153,7 @@ fn table(rows: &[Row]) -> Table {
         let notes = [
             (result.scope() == Scope::Watched)
                 .then(|| "a watched stretch, not the whole run".into()),
+            Some(prediction.outlook.scenario.flags().join(" ")).filter(|flags| !flags.is_empty()),
             slower(slowdown.slower_than_itself, "before"),
             slower(slowdown.slower_than_twins, "its twins"),
             result.partial.then(|| "part of the probe".into()),

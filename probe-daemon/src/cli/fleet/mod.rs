@@ -45,7 +45,7 @@ impl Command {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct HistoryFile {
     /// The history [default: $PROBE_HISTORY, or ~/.local/state/probe/history.db]
     #[arg(long, value_name = "FILE")]
@@ -53,6 +53,10 @@ pub struct HistoryFile {
 }
 
 impl HistoryFile {
+    pub fn is_named(&self) -> bool {
+        self.history.is_some()
+    }
+
     pub fn path(&self) -> Result<PathBuf, fleet::history::Error> {
         self.history.clone().map_or_else(fleet::history::default_path, Ok)
     }

@@ -7,9 +7,10 @@ use super::costs;
 use super::table::Table;
 use crate::cli::output::one_line;
 use crate::fleet::prices::{PRICE, Prices};
-use crate::fleet::survey::{Ranked, Ranking, Summary, Survey};
+use crate::fleet::survey::{Findings, Ranked, Ranking, Summary};
 use crate::fleet::{hosts, text};
 use crate::model::Scope;
+use crate::predict::Outlook;
 use crate::predict::text::seconds;
 
 #[rustfmt::skip]
@@ -39,6 +40,10 @@ pub fn result_cells(result: &Summary) -> [String; RESULT_COLUMNS.len()] {
 /// These come last, so that the columns before them keep their places.
 pub const LAST_COLUMNS: [&str; 2] = ["ratio", "scope"];
 
+const OUTLOOK_COLUMNS: [&str; 3] = ["idle_seconds", "copies", "jobs_per_hour"];
+/// The idle time is shown if the load adds this much to it.
+const NOTABLE_LOAD: f64 = 1.05;
+
 pub fn last_cells(result: &Summary) -> [String; LAST_COLUMNS.len()] {
     let scope = if result.scope() == Scope::Watched { "watched" } else { "whole_run" };
     [result.ratio().to_string(), scope.into()]
@@ -52,8 +57,8 @@ pub fn quality(result: &Summary) -> String {
     format!("{:.0} %", result.quality.floor())
 }
 
-pub fn json(survey: &Survey, prices: &Prices) -> serde_json::Result<serde_json::Value> {
-    let mut document = serde_json::to_value(survey)?;
+pub fn json(findings: &Findings, prices: &Prices) -> serde_json::Result<serde_json::Value> {
+    let mut document = findings.to_json()?;
     let rankings = document["probes"].as_array_mut().into_iter().flatten();
     for node in rankings.filter_map(|ranking| ranking["nodes"].as_array_mut()).flatten() {
         costs::add_to_json(node, "predicted_seconds", prices);
@@ -61,19 +66,26 @@ pub fn json(survey: &Survey, prices: &Prices) -> serde_json::Result<serde_json::
     Ok(document)
 }
 
-pub fn csv(survey: &Survey, prices: &Prices) -> std::io::Result<String> {
+pub fn csv(Findings { survey, outlooks }: &Findings, prices: &Prices) -> std::io::Result<String> {
     let header = [&["label", "rank", "tied"][..], &RESULT_COLUMNS, &["slots", "reused", "error"]];
-    let header = [&header.concat()[..], &LAST_COLUMNS, &[PRICE, "cost"]].concat();
+    let header = [&header.concat()[..], &LAST_COLUMNS, &[PRICE, "cost"], &OUTLOOK_COLUMNS].concat();
     let mut rows = vec![header.iter().map(|&name| name.to_owned()).collect()];
-    for Ranking { label, nodes, failed, .. } in &survey.probes {
-        for node @ Ranked { rank, tied, slots, reused, result, .. } in nodes {
+    for (Ranking { label, nodes, failed, .. }, outlooks) in survey.probes.iter().zip(outlooks) {
+        for (node @ Ranked { rank, tied, slots, reused, result, .. }, outlook) in
+            nodes.iter().zip(outlooks)
+        {
             let before = [label.clone(), rank.to_string(), tied.to_string()];
             let slots = slots.map(|slots| slots.to_string()).unwrap_or_default();
             let after = [slots, reused.to_string(), String::new()];
             let money = [prices.per_hour(result.node.as_str()), costs::cost(node, prices)];
-            let money = money.map(|amount| amount.map(|it| it.to_string()).unwrap_or_default());
+            let further =
+                [outlook.idle_seconds, outlook.copies.map(f64::from), outlook.jobs_per_hour];
+            let numbers = money.into_iter().chain(further);
+            let numbers =
+                Vec::from_iter(numbers.map(|it| it.map(|it| it.to_string()).unwrap_or_default()));
             rows.push(
-                [&before[..], &result_cells(result), &after, &last_cells(result), &money].concat(),
+                [&before[..], &result_cells(result), &after, &last_cells(result), &numbers]
+                    .concat(),
             );
         }
         for failed in failed {
@@ -90,13 +102,20 @@ pub fn csv(survey: &Survey, prices: &Prices) -> std::io::Result<String> {
     text::to_csv(&rows)
 }
 
-pub fn text(survey: &Survey, prices: &Prices) -> Result<String, std::fmt::Error> {
+pub fn text(
+    Findings { survey, outlooks }: &Findings,
+    prices: &Prices,
+) -> Result<String, std::fmt::Error> {
     let mut page = String::new();
-    for ranking in &survey.probes {
+    for (ranking, outlooks) in survey.probes.iter().zip(outlooks) {
         let (label, origin) = (one_line(&ranking.label), seconds(ranking.origin_seconds));
         let is_stretch = ranking.nodes.iter().any(|node| node.result.scope() == Scope::Watched);
         let stretch = if is_stretch { "a watched stretch of " } else { "" };
-        writeln!(page, "{label}: {stretch}{origin} at the origin\n\n{}", table(ranking, prices))?;
+        writeln!(
+            page,
+            "{label}: {stretch}{origin} at the origin\n\n{}",
+            table(ranking, outlooks, prices)
+        )?;
         if let Some(plot) = costs::plot(ranking, prices) {
             writeln!(page, "{plot}")?;
         }
@@ -115,13 +134,15 @@ pub fn text(survey: &Survey, prices: &Prices) -> Result<String, std::fmt::Error>
     Ok(page)
 }
 
-fn table(ranking: &Ranking, prices: &Prices) -> Table {
+fn table(ranking: &Ranking, outlooks: &[Outlook], prices: &Prices) -> Table {
     let mut table = Table::new(&[
         ">rank",
         "node",
         "CPU",
         ">predicted",
         ">95 % interval",
+        ">when idle?",
+        ">jobs/hour?",
         ">× origin",
         ">quality",
         ">cost?",
@@ -130,7 +151,10 @@ fn table(ranking: &Ranking, prices: &Prices) -> Table {
     ]);
     for (row, node @ Ranked { rank, tied, reused, result, .. }) in ranking.nodes.iter().enumerate()
     {
-        let cost = costs::cost(node, prices);
+        let (cost, outlook) = (costs::cost(node, prices), &outlooks[row]);
+        let idle =
+            outlook.idle_seconds.filter(|idle| result.predicted_seconds > idle * NOTABLE_LOAD);
+        let rate = outlook.scenario.copies.and(outlook.jobs_per_hour);
         let note = match (reused, result.partial) {
             (true, _) => format!("measured {}", result.measured_at),
             (_, true) => "part of the probe".into(),
@@ -142,6 +166,8 @@ fn table(ranking: &Ranking, prices: &Prices) -> Table {
             &result.cpu,
             &seconds(result.predicted_seconds),
             &interval(result.interval_seconds),
+            &idle.map(seconds).unwrap_or_default(),
+            &rate.map(|rate| format!("{rate:.1}")).unwrap_or_default(),
             &format_args!("{:.2}", result.ratio()),
             &quality(result),
             &cost.map(|cost| prices.money(cost)).unwrap_or_default(),

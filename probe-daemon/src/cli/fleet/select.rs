@@ -1,5 +1,6 @@
 //! `probe select`.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::fs::File;
 use std::num::NonZeroU32;
@@ -17,16 +18,14 @@ use crate::cli::files::open_probe;
 use crate::cli::output;
 use crate::cli::replay::run::head_of;
 use crate::events::Subscriber;
-use crate::fleet::history::History;
-use crate::fleet::hosts;
+use crate::fleet::history::{History, is_alone};
+use crate::fleet::hosts::{self, NodeName};
 use crate::fleet::prices::Prices;
 use crate::fleet::select::bill::Bill;
 use crate::fleet::select::input::Input;
-use crate::fleet::select::{
-    self, Fleet, Job, MAX_TASKS, Selection, Used, cheapest, export, input, site,
-};
+use crate::fleet::select::{self, Fleet, Job, MAX_TASKS, Selection, Used, cheapest, export, site};
 use crate::image::{self, Size};
-use crate::model::Scope;
+use crate::model::{Scenario, Scope};
 use crate::predict::text::{percent, seconds};
 
 /// Choose the fastest or the cheapest nodes, for one run or for a master/worker job
@@ -103,7 +102,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 impl Select {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
-        let Input { mut fleet, mut prices, scope } = self.input(events)?;
+        let Input { mut fleet, mut prices, scope, copies } = self.input(events)?;
         prices.overlay(self.prices.read(events)?);
         let tasks_per_run = match self.tasks_per_run {
             Some(tasks) => tasks.get().into(),
@@ -127,7 +126,7 @@ impl Select {
         } else {
             select::select(&fleet, &job)?
         };
-        doubts(&selection, &prices).for_each(|doubt| events.notice(doubt));
+        caveats(&selection, &prices, &copies).for_each(|caveat| events.notice(caveat));
         let bill = Bill::of(&selection, &fleet, &prices);
         if let Some(bill) = bill.as_ref().filter(|_| self.print.is_some()) {
             events.notice(format!("these nodes cost {}", cost_in_words(bill, &prices)));
@@ -170,17 +169,16 @@ impl Select {
                 .newest_probe(label.unwrap_or_default())?
                 .context("no result has that label; `probe history` lists them")?,
         };
-        let records = history.latest(&probe)?;
+        // Many tasks fill a node, so a result for several copies says most about them.
+        let is_wanted = |it: &Scenario| self.tasks > 1 && it.copies.is_some() && it.cores.is_none();
+        let (mut entries, mut seen) = (history.latest_of(&probe, is_wanted)?, HashSet::new());
+        entries.extend(history.latest_of(&probe, is_alone)?);
+        entries.retain(|(record, _)| seen.insert(record.node.clone()));
         ensure!(
-            !records.is_empty(),
-            "the history has no result for that probe; survey with it first"
+            !entries.is_empty(),
+            "the history has no result for that probe on whole nodes; survey with it first"
         );
-        let mut prices = Prices::default();
-        records
-            .iter()
-            .for_each(|it| prices.set_cores(it.node.as_str(), it.prediction.target.cores));
-        let fleet = input::from_history(&records, history.links()?);
-        Ok(Input { fleet, prices, scope: records[0].prediction.scope })
+        Ok(Input::of_history(&entries, history.links()?))
     }
 
     /// CSV names no links, so those that the job needs are looked for in the history.
@@ -207,23 +205,33 @@ fn is_probe(path: &Path) -> bool {
 }
 
 /// What may make the answer wrong, or leaves it without a cost.
-fn doubts(selection: &Selection, prices: &Prices) -> impl Iterator<Item = String> {
+fn caveats(
+    selection: &Selection,
+    prices: &Prices,
+    copies: &HashMap<NodeName, u32>,
+) -> impl Iterator<Item = String> {
     let nodes = |holds: &dyn Fn(&Used) -> bool| {
         let nodes = selection.used.iter().filter(|used| holds(used)).map(|used| used.node.as_str());
         Some(hosts::compress(nodes)).filter(|list| !list.is_empty())
     };
-    let crowded = nodes(&|used| {
+    let is_untried = |used: &Used| used.slots > copies.get(&used.node).map_or(1, |&it| it.into());
+    let lacks_cores = |used: &Used| {
         prices.cores(used.node.as_str()).is_some_and(|cores| used.slots > cores.into())
-    });
+    };
+    let crowded = nodes(&|used| is_untried(used) && lacks_cores(used));
+    let untried = nodes(&|used| is_untried(used) && !lacks_cores(used));
     let unpriced =
         nodes(&|used| !prices.is_empty() && prices.per_hour(used.node.as_str()).is_none());
-    let doubts = [
+    let caveats = [
+        untried.map(|nodes| {
+            format!("{nodes}: tasks that run at once may slow each other, which these times leave out; `probe survey --copies all` measures it")
+        }),
         crowded.map(|nodes| {
             format!("{nodes}: more slots than cores, so tasks will slow each other, which the answer does not allow for")
         }),
         unpriced.map(|nodes| format!("{nodes}: no price, so the cost is unknown")),
     ];
-    doubts.into_iter().flatten()
+    caveats.into_iter().flatten()
 }
 
 fn cost_in_words(bill: &Bill, prices: &Prices) -> String {

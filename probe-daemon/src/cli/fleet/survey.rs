@@ -10,6 +10,7 @@ use anyhow::{Context, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{HistoryFile, PricesFile, duration, positive_duration, ranking};
+use crate::cli::scenario::ScenarioArgs;
 use crate::cli::{Status, output};
 use crate::events::{Event, Subscriber};
 use crate::fleet::history::History;
@@ -65,6 +66,8 @@ pub struct Survey {
     history: HistoryFile,
     #[command(flatten)]
     prices: PricesFile,
+    #[command(flatten)]
+    scenario: ScenarioArgs,
     #[command(flatten)]
     ssh: SshOptions,
     #[command(flatten)]
@@ -134,7 +137,13 @@ fn single_line(text: &str) -> Result<String, &'static str> {
 
 impl Survey {
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<()> {
-        let access = self.access()?;
+        let (access, scenario) = (self.access()?, self.scenario.scenario());
+        if scenario.scratch.as_ref().is_some_and(|folder| !folder.starts_with('/')) {
+            bail!(Status {
+                code: 2,
+                what: "--scratch names a folder on the nodes, so give its whole path".into()
+            });
+        }
         let probes = self.probes()?;
         let prices = self.prices.read(events)?;
         let history = History::create(&self.history.path()?)?;
@@ -149,14 +158,16 @@ impl Survey {
             cache_dir: self.cache_dir,
         };
         let events = Interruptible::new(events).context("cannot handle signals")?;
-        let survey = survey::survey_through(&probes, &access, &options, &history, &events)?;
+        let findings =
+            survey::survey_through(&probes, &access, &options, &scenario, &history, &events)?;
         match (self.json, self.csv) {
-            (true, _) => output::print_json(&ranking::json(&survey, &prices)?)?,
-            (_, true) => output::print(ranking::csv(&survey, &prices)?)?,
-            _ => output::print(ranking::text(&survey, &prices)?)?,
+            (true, _) => output::print_json(&ranking::json(&findings, &prices)?)?,
+            (_, true) => output::print(ranking::csv(&findings, &prices)?)?,
+            _ => output::print(ranking::text(&findings, &prices)?)?,
         }
         ensure!(!events.cancelled(), "interrupted; the results so far are in the history");
-        let Some(empty) = survey.probes.iter().find(|ranking| ranking.nodes.is_empty()) else {
+        let Some(empty) = findings.survey.probes.iter().find(|ranking| ranking.nodes.is_empty())
+        else {
             return Ok(());
         };
         let example =

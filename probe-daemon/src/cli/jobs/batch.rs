@@ -40,7 +40,7 @@ Examples, as the last line of a job script and as a rule of Snakemake:
   probe-job --key {output:q} --input {input:q} --output {output:q} -- ./simulate {input:q} {output:q}"
 )]
 pub struct Run {
-    /// Keep checkpoints under this folder [default: where a Slurm job was submitted; a step's working directory]
+    /// Under Slurm, or for a step, keep checkpoints under this folder [default: where a Slurm job was submitted; a step's working directory]
     #[arg(long, value_name = "FOLDER", env = "PROBE_CHECKPOINT_DIR")]
     dir: Option<PathBuf>,
     /// Also checkpoint this often, as in 30m [default: never; 1h under HTCondor]

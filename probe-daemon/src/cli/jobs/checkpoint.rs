@@ -8,6 +8,7 @@ use anyhow::ensure;
 use nix::unistd::Pid;
 
 use crate::cli::output;
+use crate::cli::service::label::LabelArg;
 use crate::events::Subscriber;
 use crate::restart::{
     Base, CheckpointOptions, Destination, Existing, Policy, Scope, checkpoint_with, lock_image,
@@ -48,6 +49,8 @@ pub struct Arguments {
     /// Print a summary as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    label: LabelArg,
 }
 
 impl Arguments {

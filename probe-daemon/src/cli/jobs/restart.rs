@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::job_control::JobControl;
 use crate::cli::output;
+use crate::cli::service::label::LabelArg;
 use crate::events::Subscriber;
 use crate::restart::{self, Extent, Leadership, Reader, Ready, Relocation, RestartOptions};
 use crate::sys::{descriptor, relay};
@@ -22,7 +23,7 @@ pub struct Arguments {
     /// Look for the job's files under NEW instead of OLD; the first that matches counts
     #[arg(long, value_name = "OLD=NEW")]
     relocate: Vec<Relocation>,
-    /// Restart even if this processor lacks features that the first one had
+    /// Restart even if this processor lacks features that the checkpoint's had
     #[arg(long)]
     ignore_cpu: bool,
     /// Only prove that the image restarts here, without running the job or changing a file
@@ -31,6 +32,8 @@ pub struct Arguments {
     /// For root's checkpoint of another user's job: check a description without pages, as that user
     #[arg(long, hide = true, requires = "check")]
     as_owner: bool,
+    #[command(flatten)]
+    label: LabelArg,
 }
 
 impl Arguments {

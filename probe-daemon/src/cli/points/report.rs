@@ -1,23 +1,23 @@
 //! `probe report`: gathers a probe's predictions, from here and from surveys, and writes the page.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
 use super::outputs::Batch;
-use crate::arch::level::TargetCpu;
 use crate::cli::files::{cannot_read, open_probe};
 use crate::cli::fleet::{HistoryFile, PricesFile, digest_of_file};
+use crate::cli::replay::run::measure;
 use crate::cli::watch::parse_time;
 use crate::events::Subscriber;
-use crate::fleet::history::History;
+use crate::fleet::history::{History, is_alone};
 use crate::fleet::prices::Prices;
-use crate::fleet::survey::Survey;
+use crate::fleet::survey::Findings;
 use crate::fleet::text;
-use crate::model::{Manifest, Measurement};
-use crate::predict::{Fit, predict_with};
-use crate::replay::{self, MeasureError};
+use crate::predict::{Case, Causes, Forecast};
+use crate::replay::{MeasureError, Request};
 use crate::report::{Failure, Report, Target};
 
 /// Write one self-contained HTML page about a probe: predictions, phases and sizes
@@ -36,7 +36,7 @@ pub struct Args {
     /// Do not replay the probe on this machine
     #[arg(long)]
     no_run: bool,
-    /// Spend about this long on the replay, for a narrower interval [default: 1s]
+    /// Spend about this long on the replay, for a narrower interval [default: as for run]
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "no_run")]
     budget: Option<Duration>,
     /// Add the nodes in this output of `probe survey --json`; may be repeated
@@ -54,6 +54,8 @@ struct Machines {
     targets: Vec<Target>,
     failures: Vec<Failure>,
     prices: Prices,
+    /// By the name of a target, and when it was measured.
+    causes: HashMap<(String, String), Causes>,
 }
 
 impl Args {
@@ -67,21 +69,17 @@ impl Args {
             let count = windows.try_fold(0, |count, window| window.map(|_| count + 1));
             count.with_context(|| cannot_read(&self.probe))?
         } else {
-            let options =
-                self.budget.map_or_else(Default::default, |budget| replay::Options { budget });
-            let measurement =
-                replay::measure(&mut reader, &options, events).map_err(|error| match error {
-                    MeasureError::Replay(_) => anyhow::Error::new(error)
-                        .context("cannot replay here (--no-run does without)"),
-                    _ => anyhow::Error::new(error).context(cannot_read(&self.probe)),
-                })?;
-            let fit = Fit::of(
-                &manifest,
-                &reader.code()[..measurement.windows.len()],
-                TargetCpu::default(),
-            );
-            machines.add_here(&manifest, &measurement, &fit, events);
-            measurement.windows.len()
+            let request = Request { budget: self.budget, ..Request::default() };
+            let case = measure(&mut reader, &request, events).map_err(|error| {
+                match error.downcast_ref() {
+                    Some(MeasureError::Replay(_)) => {
+                        error.context("cannot replay here (--no-run does without)")
+                    }
+                    _ => error.context(cannot_read(&self.probe)),
+                }
+            })?;
+            machines.add_here(&case, events);
+            case.measurement.windows.len()
         };
         if arrived < manifest.windows.len() {
             let note = format!(
@@ -95,9 +93,9 @@ impl Args {
         }
 
         let file = self.probe.file_name().unwrap_or_default().to_string_lossy();
-        let Machines { targets, failures, prices } = &machines;
+        let Machines { targets, failures, prices, causes } = &machines;
         let page = Report { file: &file, manifest: &manifest, curve: &curve, targets, failures }
-            .render_with(prices, reader.run_facts().cloned());
+            .render_with(prices, causes, reader.run_facts().cloned());
         let history = self.history.path().ok();
         let inputs = self
             .survey
@@ -124,13 +122,10 @@ impl Args {
         let digest = digest_of_file(&self.probe)?;
         // Without a home folder there is no history, which is no reason to refuse a page.
         if let Ok(path) = self.history.path() {
-            machines.targets.extend(History::open(&path)?.latest(&digest)?.into_iter().map(
-                |record| Target {
-                    name: record.node.to_string(),
-                    measured_at: timestamp(record.measured_at),
-                    prediction: record.prediction,
-                },
-            ));
+            for (record, outlook) in History::open(&path)?.latest_of(&digest, is_alone)? {
+                let forecast = Forecast { prediction: record.prediction, outlook };
+                machines.add(record.node.to_string(), timestamp(record.measured_at), forecast);
+            }
         }
         for path in &self.survey {
             machines.add_survey(path, &digest).with_context(|| cannot_read(path))?;
@@ -147,21 +142,22 @@ impl Args {
 }
 
 impl Machines {
-    fn add_here(
+    fn add(
         &mut self,
-        manifest: &Manifest,
-        measurement: &Measurement,
-        fit: &Fit,
-        events: &dyn Subscriber,
+        name: String,
+        measured_at: String,
+        Forecast { prediction, outlook }: Forecast,
     ) {
+        self.causes
+            .extend(outlook.causes.map(|causes| ((name.clone(), measured_at.clone()), causes)));
+        self.targets.push(Target { name, measured_at, prediction });
+    }
+
+    fn add_here(&mut self, case: &Case, events: &dyn Subscriber) {
         // The page is read elsewhere too, where "this machine" alone would mislead.
-        let name = format!("{} (local)", measurement.target.host);
-        match predict_with(manifest, measurement, fit) {
-            Ok(prediction) => self.targets.push(Target {
-                name,
-                measured_at: timestamp(SystemTime::now()),
-                prediction,
-            }),
+        let name = format!("{} (local)", case.measurement.target.host);
+        match case.forecast() {
+            Ok(forecast) => self.add(name, timestamp(SystemTime::now()), forecast),
             Err(error) => {
                 events.notice(error.to_string());
                 self.failures.push(Failure { name, reason: error.to_string() });
@@ -172,18 +168,14 @@ impl Machines {
     fn add_survey(&mut self, path: &Path, digest: &str) -> Result<()> {
         const FOREIGN: &str = "it is not the output of `probe survey --json`";
         let document = text::read(path)?;
-        let survey: Survey = serde_json::from_str(&document).context(FOREIGN)?;
+        let Findings { survey, outlooks } = Findings::from_json(&document).context(FOREIGN)?;
         self.prices.overlay(Prices::in_survey(&document));
-        let ranking = survey.probes.into_iter().find(|ranking| ranking.probe == digest);
-        let ranking =
-            ranking.context("it is a survey of another probe; survey with this very file")?;
-        for node in ranking.nodes {
-            let (name, measured_at) = (node.result.node.to_string(), node.result.measured_at);
-            self.targets.push(Target {
-                name,
-                measured_at,
-                prediction: node.prediction.context(FOREIGN)?,
-            });
+        let found = survey.probes.into_iter().zip(outlooks).find(|(it, _)| it.probe == digest);
+        let (ranking, outlooks) =
+            found.context("it is a survey of another probe; survey with this very file")?;
+        for (node, outlook) in ranking.nodes.into_iter().zip(outlooks) {
+            let forecast = Forecast { prediction: node.prediction.context(FOREIGN)?, outlook };
+            self.add(node.result.node.to_string(), node.result.measured_at, forecast);
         }
         let failures = ranking.failed.into_iter();
         self.failures.extend(

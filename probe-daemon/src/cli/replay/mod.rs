@@ -19,7 +19,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+    /// A daemon's job puts its prediction into the history.
+    pub fn run(self, is_job: bool, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
         // For finding out why a snapshot gave no window.
         if std::env::var_os("PROBE_TRACE").is_some() {
             // It would report a failed write to stderr on stderr, and panic.
@@ -34,7 +35,7 @@ impl Command {
         }
         match self {
             Self::Record(args) => args.run(events),
-            Self::Run(args) => args.run(events),
+            Self::Run(args) => args.run(is_job, events),
             Self::Validate(args) => args.run(events),
         }
     }

@@ -10,6 +10,7 @@ use crate::advise::text::duration;
 use crate::advise::{self, Probe};
 use crate::arch::level::{Level, switches};
 use crate::cli::advice::{parse_amount, parse_done};
+use crate::cli::service::label::LabelArg;
 use crate::cli::watch::TargetArgs;
 use crate::cli::{Status, output};
 use crate::events::Subscriber;
@@ -82,6 +83,8 @@ pub struct Args {
     pub done: Option<f64>,
     #[command(flatten)]
     pub target: TargetArgs,
+    #[command(flatten)]
+    label: LabelArg,
 }
 
 fn parse_overhead(text: &str) -> Result<f64, &'static str> {
@@ -176,7 +179,7 @@ impl Args {
                 }
                 // A program that failed says more by its own status than we could by ours.
                 Err(error @ record::Error::Unsuitable(_)) if has_failed && !target.was_ended() => {
-                    output::say(format_args!("{:#}", anyhow::Error::from(error)));
+                    output::say_failure(&error.into());
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
@@ -14,25 +14,29 @@ use serde::Serialize;
 use crate::advise::{Length, Probe, ProcessLimits, Resources, WholeJob};
 use crate::arch::level::{Level, TargetCpu};
 use crate::cli::advice::parse_done;
+use crate::cli::fleet::HistoryFile;
 use crate::cli::output;
+use crate::cli::scenario::ScenarioArgs;
+use crate::cli::service::label::LabelArg;
 use crate::cli::watch::parse_time;
 use crate::events::{Event, Subscriber};
+use crate::files::PendingFile;
+use crate::fleet::history::{History, Record};
 use crate::image::Reader;
-use crate::model::Measurement;
-use crate::predict::{self, Fit, Prediction};
-use crate::replay;
+use crate::predict::{self, Case, Fit, Forecast, Prediction, WarningCode};
+use crate::replay::{self, Request};
 
 /// Replay a probe on this machine, and predict how long the whole run takes here
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(
-    after_help = "Example:\n  probe run xz.probe\n  cat xz.probe | ssh node1 probe run - --json"
+    after_help = "Example:\n  probe run xz.probe\n  probe run sim.probe --copies all --scratch /scratch\n  cat xz.probe | ssh node1 probe run - --json"
 )]
 pub struct Args {
     /// The probe, or - for standard input
     #[arg(value_name = "FILE")]
     pub probe: PathBuf,
-    /// Spend about this long on repeats, for a narrower interval [default: 1s]
+    /// Spend about this long on repeats, for a narrower interval [default: 1s for each minute of the run, from 1s to 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub budget: Option<Duration>,
     /// Replay as a CPU of this level would, with none of this one's further features
@@ -47,13 +51,22 @@ pub struct Args {
     /// Print one JSON document
     #[arg(long)]
     pub json: bool,
+    /// Write every timing of both machines to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub timings: Option<PathBuf>,
+    #[command(flatten)]
+    history: HistoryFile,
+    #[command(flatten)]
+    label: LabelArg,
+    #[command(flatten)]
+    pub scenario: ScenarioArgs,
 }
 
 /// The document of `probe run --json`.
 #[derive(Serialize)]
 pub struct Answer {
     #[serde(flatten)]
-    pub prediction: Prediction,
+    pub forecast: Forecast,
     #[serde(flatten)]
     resources: Resources,
     whole_job: Option<WholeJob>,
@@ -67,18 +80,31 @@ pub fn head_of(path: &Path, reader: &Reader<impl Read>) -> Probe {
     Probe { name: path.display().to_string(), manifest, run }
 }
 
-/// Times the windows of a probe that has just been opened, and predicts from them.
-pub fn replay(
+/// Times the windows of a probe that has just been opened, and tries the rest of this machine.
+pub fn measure(
     reader: &mut Reader<impl Read>,
-    budget: Option<Duration>,
-    level: Option<Level>,
+    request: &Request,
     events: &dyn Subscriber,
-) -> anyhow::Result<(Prediction, Measurement)> {
-    let options = budget.map_or_else(replay::Options::default, |budget| replay::Options { budget });
-    let cpu = TargetCpu { held_to: level };
-    let measurement = replay::measure_as(reader, cpu, &options, events)?;
-    let fit = Fit::of(reader.manifest(), &reader.code()[..measurement.windows.len()], cpu);
-    Ok((predict::predict_with(reader.manifest(), &measurement, &fit)?, measurement))
+) -> anyhow::Result<Case> {
+    let try_disk = |folder: &String| {
+        let disk = replay::trials::disk::try_folder(folder.as_ref());
+        disk.with_context(|| {
+            format!(
+                "cannot try the disk in {folder}; --scratch needs a folder that you can write in"
+            )
+        })
+    };
+    let disk = request.scenario.scratch.as_ref().map(try_disk).transpose()?;
+    let (measurement, mut target) = replay::measure_target(reader, request, events)?;
+    target.disk = disk;
+    let (manifest, code) = (reader.manifest().clone(), &reader.code()[..measurement.windows.len()]);
+    let origin = reader.run_facts().and_then(|run| run.origin.clone());
+    let fit = Fit::of(&manifest, code, request.cpu);
+    Ok(Case { manifest, origin, measurement, target: Some(target), fit })
+}
+
+fn same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
 fn limits_here() -> ProcessLimits {
@@ -91,46 +117,100 @@ fn limits_here() -> ProcessLimits {
 }
 
 impl Args {
-    fn open(&self) -> anyhow::Result<Box<dyn Read>> {
-        if self.probe.as_os_str() != "-" {
-            return Ok(Box::new(File::open(&self.probe)?));
-        }
+    /// With its digest if the result `is_kept`, for which a pipe is first read to its end.
+    fn open(&self, is_kept: bool) -> anyhow::Result<(Box<dyn Read>, Option<String>)> {
+        let is_stdin = self.probe.as_os_str() == "-";
         ensure!(
-            !io::stdin().is_terminal(),
+            !(is_stdin && io::stdin().is_terminal()),
             "standard input is a terminal; pipe a probe in, or name a file"
         );
-        Ok(Box::new(io::stdin()))
+        let mut input: Box<dyn Read> =
+            if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(&self.probe)?) };
+        if !is_kept {
+            return Ok((input, None));
+        }
+        if !is_stdin && self.probe.is_file() {
+            return Ok((input, Some(crate::fleet::digest(File::open(&self.probe)?)?)));
+        }
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut input, &mut copy).and_then(|_| copy.rewind())?;
+        let digest = crate::fleet::digest(&copy)?;
+        copy.rewind()?;
+        Ok((Box::new(copy), Some(digest)))
     }
 
-    pub fn answer(&self, events: &dyn Subscriber) -> anyhow::Result<Answer> {
-        let measure = || {
+    fn keep(&self, digest: String, forecast: &Forecast) -> anyhow::Result<()> {
+        let (prediction, host) = (&forecast.prediction, &forecast.prediction.target.host);
+        let file = Some(self.probe.as_path()).filter(|path| path.as_os_str() != "-");
+        let name = file.or(prediction.command.first().map(Path::new)).and_then(Path::file_stem);
+        let record = Record {
+            measured_at: SystemTime::now(),
+            probe: digest,
+            label: self
+                .label
+                .label
+                .clone()
+                .unwrap_or(name.unwrap_or_default().to_string_lossy().into()),
+            node: host.clone().try_into()?,
+            address: "local".into(),
+            cluster: host.clone(),
+            partial: prediction.partial,
+            prediction: prediction.clone(),
+        };
+        Ok(History::create(&self.history.path()?)?.add_with(&record, &forecast.outlook)?)
+    }
+
+    /// The result goes into the history if it `is_job` of a daemon's, or has a label or a history named.
+    pub fn answer(&self, is_job: bool, events: &dyn Subscriber) -> anyhow::Result<Answer> {
+        let is_kept = is_job || self.label.label.is_some() || self.history.is_named();
+        let predict = || {
             self.level.map(Level::check_here).transpose()?;
-            let mut reader = Reader::open(self.open()?)?;
+            let is_input = |path: &&Path| same_file(path, &self.probe);
+            ensure!(
+                self.timings.as_deref().filter(is_input).is_none(),
+                "--timings names the probe itself"
+            );
+            let timings = self.timings.as_deref().map(PendingFile::create).transpose()?;
+            // A lower level's result is not this machine's.
+            let (input, digest) = self.open(is_kept && self.level.is_none())?;
+            let mut reader = Reader::open(input)?;
             let probe = head_of(&self.probe, &reader);
             ensure!(
                 probe.is_watched() || self.done.is_none(),
                 "--done is for a probe of a part of a run, and this is of a whole one"
             );
-            Ok((replay(&mut reader, self.budget, self.level, events)?.0, probe))
+            let (cpu, scenario) = (TargetCpu { held_to: self.level }, self.scenario.scenario());
+            let case =
+                measure(&mut reader, &Request { cpu, budget: self.budget, scenario }, events)?;
+            if let Some(mut file) = timings {
+                io::Write::write_all(&mut file, (serde_json::to_string(&case)? + "\n").as_bytes())?;
+                file.commit()?;
+            }
+            Ok((case.forecast()?, probe, digest))
         };
-        let (mut prediction, probe) =
-            measure().with_context(|| format!("cannot run {}", self.probe.display()))?;
-        let Prediction { predicted_seconds, interval_seconds, ratio, quality, .. } = prediction;
+        let (mut forecast, probe, digest) =
+            predict().with_context(|| format!("cannot run {}", self.probe.display()))?;
+        let prediction = &forecast.prediction;
+        let &Prediction { predicted_seconds, interval_seconds, ratio, quality, .. } = prediction;
         events.emit(Event::Prediction { predicted_seconds, interval_seconds, ratio, quality });
 
         let length = probe.is_watched().then(|| Length::of(&probe, self.done));
-        let whole_job = length.iter().flatten().next().map(|length| length.on(&prediction));
+        let whole_job = length.iter().flatten().next().map(|length| length.on(prediction));
         let stretches = whole_job.as_ref().map_or(1.0, |job| job.seconds / predicted_seconds);
-        prediction.warnings.splice(..0, probe.beyond(limits_here(), &prediction, stretches));
+        let beyond = probe.beyond(limits_here(), prediction, stretches).into_iter();
+        forecast.warn(true, beyond.map(|text| WarningCode::LimitExceeded.says(text)));
         if self.verbose {
-            prediction.warnings.extend(predict::trivial_gaps(&prediction));
+            forecast.warn(false, predict::trivial_gaps(&forecast.prediction));
+        }
+        if let Some(Err(error)) = digest.map(|digest| self.keep(digest, &forecast)) {
+            events.notice(format!("the result is not saved: {error:#}"));
         }
         let no_whole_job = length.and_then(Result::err).map(|why| why.to_string());
-        Ok(Answer { prediction, resources: probe.resources(), whole_job, no_whole_job })
+        Ok(Answer { forecast, resources: probe.resources(), whole_job, no_whole_job })
     }
 
-    pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        let answer = self.answer(events)?;
+    pub fn run(self, is_job: bool, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        let answer = self.answer(is_job, events)?;
         if self.json {
             output::print_json(&answer)
         } else {
@@ -142,13 +222,14 @@ impl Args {
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.prediction.write_headline(f)?;
+        self.forecast.prediction.write_headline(f)?;
+        self.forecast.write_outlook(f)?;
         writeln!(f, "{}", self.resources)?;
         self.whole_job.iter().try_for_each(|job| writeln!(f, "whole job: {job}"))?;
         self.no_whole_job
             .iter()
             .try_for_each(|why| writeln!(f, "whole job: unknown, since {why}"))?;
-        self.prediction.write_details(f)?;
+        self.forecast.prediction.write_details(f)?;
         self.whole_job.iter().try_for_each(|job| writeln!(f, "{}", job.basis))
     }
 }

@@ -12,7 +12,8 @@ use super::run;
 use crate::arch::level::switches;
 use crate::cli::output;
 use crate::events::Subscriber;
-use crate::model::Scope;
+use crate::model::{Scenario, Scope};
+use crate::predict::WarningCode;
 use crate::predict::text::seconds;
 
 /// Predict from a probe, then run the whole program and compare
@@ -58,24 +59,24 @@ impl Args {
     }
 
     pub fn run(self, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
-        let mut answer = self.run.answer(events)?;
-        let prediction = &mut answer.prediction;
-        if !self
-            .command
-            .iter()
-            .map(|word| word.to_string_lossy())
-            .eq(prediction.command.iter().map(String::as_str))
-        {
-            let warning =
-                format!("the probe is of another command: {}", prediction.command.join(" "));
-            prediction.warnings.insert(0, warning);
-        }
-        if prediction.scope == Scope::Watched {
-            prediction.warnings.insert(
-                0,
-                "the probe is of a part of a run, and is compared with a whole one".into(),
-            );
-        }
+        ensure!(
+            matches!(self.run.scenario.scenario(), Scenario { cores: None, copies: None, .. }),
+            "validate runs the program once, on the whole machine, so it cannot check --cores or --copies; \
+             start it under taskset to check fewer cores"
+        );
+        let mut answer = self.run.answer(false, events)?;
+        let recorded = &answer.forecast.prediction;
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        let other = words.ne(recorded.command.iter().map(String::as_str)).then(|| {
+            let command = recorded.command.join(" ");
+            WarningCode::OtherCommand.says(format!("the probe is of another command: {command}"))
+        });
+        let stretch = (recorded.scope == Scope::Watched).then(|| {
+            WarningCode::WatchedStretch
+                .says("the probe is of a part of a run, and is compared with a whole one")
+        });
+        answer.forecast.warn(true, stretch.into_iter().chain(other));
+        let prediction = &answer.forecast.prediction;
         events.notice(format!("predicted {}; now running the program", prediction.headline()));
 
         let actual_seconds = self.time_program()?;

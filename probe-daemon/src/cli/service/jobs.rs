@@ -10,7 +10,7 @@ use super::{remote, timestamp};
 use crate::cli::output;
 use crate::cli::output::one_line;
 use crate::daemon::client::Client;
-use crate::daemon::protocol::{self, Job, JobId, JobState, ProbeId, StoredProbe};
+use crate::daemon::protocol::{self, Job, JobId, JobState, LabelledJob, ProbeId, StoredProbe};
 use crate::files::PendingFile;
 use crate::image::Size;
 use crate::predict::text::seconds;
@@ -67,7 +67,7 @@ enum Action {
 
 #[derive(Serialize, Deserialize)]
 struct Jobs {
-    jobs: Vec<Job>,
+    jobs: Vec<LabelledJob>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,9 +89,9 @@ impl Args {
                 self.print(&client.post(&format!("/v1/jobs/{id}/cancel"))?, state_line)
             }
             Action::Wait { id } => {
-                let job = remote::follow(client, *id)?;
-                self.print(&job, details)?;
-                return Ok(ExitCode::from(u8::from(job.state != JobState::Finished)));
+                let ended = remote::follow(client, *id)?;
+                self.print(&ended, details)?;
+                return Ok(ExitCode::from(u8::from(ended.job.state != JobState::Finished)));
             }
             Action::Fetch { id, output } => {
                 let mut file = PendingFile::create(output)?;
@@ -115,7 +115,7 @@ impl Args {
     }
 }
 
-fn state_line(job: &Job) -> String {
+fn state_line(LabelledJob { job, .. }: &LabelledJob) -> String {
     let state = if job.state == JobState::Running { "told to end" } else { job.state.name() };
     format!("job {}: {state}\n", job.id)
 }
@@ -141,7 +141,7 @@ fn job_table(Jobs { jobs }: &Jobs) -> String {
             "{id:>6}  {kind:<10}  {state:<11}  {owner:>6}  {started:<20}  {took:>9}  {subject}\n"
         )
     };
-    let rows = jobs.iter().map(|job| {
+    let rows = jobs.iter().map(|LabelledJob { job, label }| {
         let (id, owner, started) =
             (job.id.to_string(), job.owner.to_string(), timestamp(job.started));
         row([
@@ -151,7 +151,9 @@ fn job_table(Jobs { jobs }: &Jobs) -> String {
             &owner,
             &started,
             &elapsed(job),
-            &subject(job),
+            &label
+                .as_ref()
+                .map_or(subject(job), |it| format!("{}: {}", one_line(it), subject(job))),
         ])
     });
     row(["JOB", "KIND", "STATE", "UID", "STARTED", "TIME", "OF"]) + &rows.collect::<String>()
@@ -169,7 +171,7 @@ fn probe_table(Probes { probes }: &Probes) -> String {
     row(["PROBE", "JOB", "UID", "SIZE", "KEPT SINCE"]) + &rows.collect::<String>()
 }
 
-fn details(job: &Job) -> String {
+fn details(LabelledJob { job, label }: &LabelledJob) -> String {
     let result = job.result.as_ref().unwrap_or(&Value::Null);
     let time = |value: &Value| value.as_f64().map(seconds);
     let prediction = || {
@@ -184,6 +186,7 @@ fn details(job: &Job) -> String {
     let cores: Vec<_> = job.cores.iter().map(usize::to_string).collect();
     let fields = [
         ("job", Some(format!("{}: {} {}", job.id, job.kind.name(), subject(job)))),
+        ("label", label.clone()),
         ("state", Some(job.state.name().into())),
         ("started", Some(format!("{}, by UID {}", timestamp(job.started), job.owner))),
         ("time", Some(elapsed(job))),

@@ -3,6 +3,7 @@
 mod daemon;
 mod events;
 mod jobs;
+pub mod label;
 mod remote;
 pub mod routing;
 

@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 use crate::cli::subscribers::Terminal;
 use crate::cli::{Status, output};
 use crate::daemon::client::{self, Client};
-use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, Lifecycle};
+use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, LabelledJob, Lifecycle};
 use crate::events::{Event, Subscriber};
 use crate::observe::FAILURE_STATUS;
 
@@ -58,7 +58,7 @@ impl Remote {
         let id = self.client.start(&self.request)?.id;
         let socket = self.client.socket().to_owned();
         std::thread::spawn(move || stop_on(signals, &socket, id));
-        let job = follow(&self.client, id)?;
+        let job = follow(&self.client, id)?.job;
         anyhow::ensure!(job.state == JobState::Finished, job.error.unwrap_or_default());
         Ok(ExitCode::SUCCESS)
     }
@@ -88,7 +88,7 @@ fn stop_on(mut signals: Signals, socket: &Path, id: JobId) {
 }
 
 /// Shows a job's progress and notices until it ends.
-pub fn follow(client: &Client, id: JobId) -> Result<Job, client::Error> {
+pub fn follow(client: &Client, id: JobId) -> Result<LabelledJob, client::Error> {
     let terminal = Terminal::default();
     let mut last = String::new();
     for line in client.events(&format!("job={id}"))? {

@@ -66,6 +66,11 @@ impl Args {
         self.socket.as_deref().filter(|path| !path.is_empty()).map(Path::new)
     }
 
+    /// Whether the command is one of a daemon's jobs, if it is of a kind that can be.
+    pub fn makes_a_job(&self) -> bool {
+        self.socket().is_some() || self.events_fd.is_some()
+    }
+
     /// A client of the daemon that was named, or else of this user's own, or else of the system's.
     pub fn client(&self) -> std::io::Result<Client> {
         let own = own_socket().filter(|path| path.exists());
@@ -161,6 +166,12 @@ fn translate(
                     .insert(long.into(), if is_flag { true.into() } else { words.into() });
             }
         }
+    }
+    // A worker has none of this process's environment.
+    if kind == JobKind::Run
+        && let Ok(history) = crate::fleet::history::default_path()
+    {
+        request.options.entry("history".into()).or_insert(history.to_string_lossy().into());
     }
     let is_private =
         |path: &&PathBuf| PRIVATE_PATHS.iter().any(|private| path.starts_with(private));

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::TargetArgs;
+use crate::cli::service::label::LabelArg;
 use crate::events::Subscriber;
 use crate::observe::Error;
 use crate::observe::profile::{self, Length, Request};
@@ -33,6 +34,8 @@ pub struct Args {
     per_thread: bool,
     #[command(flatten)]
     target: TargetArgs,
+    #[command(flatten)]
+    label: LabelArg,
 }
 
 pub fn run(args: Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {

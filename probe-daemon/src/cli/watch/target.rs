@@ -67,7 +67,7 @@ impl TargetArgs {
         let outcome = job(&target);
         if let Err(error) = &outcome {
             // Said at once, since the program may have hours to go.
-            output::say(format_args!("{error:#}"));
+            output::say_failure(error);
         }
         let has_own_end = target.is_launched() && !target.was_ended();
         let exit = if has_own_end { target.wait_to_end() } else { Exit::Unknown };

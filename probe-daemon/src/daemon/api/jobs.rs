@@ -9,11 +9,13 @@ use axum::extract::Request;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{BoundedBody, Caller, Id, Shared, parameters};
 use crate::daemon::jobs::{Requester, Signal};
-use crate::daemon::protocol::{Job, JobId, JobRequest, JobState, REPORT_PROTOCOL, Runner};
+use crate::daemon::protocol::{
+    Job, JobId, JobRequest, JobState, LabelledJob, REPORT_PROTOCOL, Runner, check_label,
+};
 use crate::daemon::refusal::Refusal;
 
 const LARGEST_REQUEST: u64 = 256 << 10;
@@ -38,11 +40,13 @@ pub async fn list(daemon: Shared, peer: Caller, uri: Uri) -> Result<Json<Value>,
         return Err(Refusal::Invalid(format!("limit may be {LARGEST_PAGE}; page with `before`")));
     }
     let jobs = daemon.list_jobs(peer.viewer(), state, before.unwrap_or(JobId::MAX), limit)?;
+    let jobs: Vec<_> =
+        jobs.into_iter().map(|job| daemon.labelled(job)).collect::<Result<_, _>>()?;
     Ok(Json(json!({ "jobs": jobs })))
 }
 
-pub async fn show(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
-    daemon.job(id, peer.viewer()).map(Json)
+pub async fn show(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<LabelledJob>, Refusal> {
+    daemon.labelled(daemon.job(id, peer.viewer())?).map(Json)
 }
 
 /// Reads JSON whatever the content type says, since `curl -d` calls it a form.
@@ -52,8 +56,13 @@ async fn read_request(body: Body) -> Result<JobRequest, Refusal> {
         text.extend(bytes);
     }
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let request: JobRequest = serde_json::from_slice(text)
-        .map_err(|error| Refusal::Invalid(format!("the body is not a job in JSON: {error}")))?;
+    let malformed = |error| Refusal::Invalid(format!("the body is not a job in JSON: {error}"));
+    let mut fields: Map<String, Value> = serde_json::from_slice(text).map_err(malformed)?;
+    let label: Option<String> =
+        serde_json::from_value(fields.remove("label").unwrap_or_default()).map_err(malformed)?;
+    let mut request: JobRequest = serde_json::from_value(fields.into()).map_err(malformed)?;
+    request.options.extend(label.map(|label| ("label".into(), label.into())));
+    request.label().map(check_label).transpose().map_err(Refusal::Invalid)?;
     let mut paths = request.input.iter().chain(&request.output);
     if paths.any(|path| request.resolve(path).as_os_str().len() > LONGEST_PATH) {
         return Err(Refusal::Invalid(format!("a path may hold {LONGEST_PATH} bytes")));
@@ -78,8 +87,8 @@ pub async fn start(daemon: Shared, peer: Caller, body: Body) -> Result<impl Into
         },
         target: None,
     };
-    let job = daemon.start_worker(requester, request).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{}", job.id))], Json(job)))
+    let job = daemon.labelled(daemon.start_worker(requester, request).await?)?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{}", job.job.id))], Json(job)))
 }
 
 pub async fn start_in_client(
@@ -96,7 +105,7 @@ pub async fn start_in_client(
     if let Ok(surroundings) = peer.surroundings() {
         surroundings.describe(&mut job);
     }
-    let id = daemon.follow_client(job, connection)?;
+    let id = daemon.follow_client(job, request.label(), connection)?;
     let headers = [
         (header::CONNECTION, "upgrade".into()),
         (header::UPGRADE, REPORT_PROTOCOL.into()),
@@ -105,14 +114,18 @@ pub async fn start_in_client(
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers))
 }
 
-pub async fn cancel(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
+pub async fn cancel(
+    daemon: Shared,
+    peer: Caller,
+    Id(id): Id,
+) -> Result<Json<LabelledJob>, Refusal> {
     let control = daemon.jobs.control(&daemon.job(id, peer.viewer())?)?;
     control.send(Signal::Cancel);
     let _ = tokio::time::timeout(CANCEL_TIMEOUT, control.ended()).await;
     show(daemon, peer, Id(id)).await
 }
 
-pub async fn stop(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>, Refusal> {
+pub async fn stop(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<LabelledJob>, Refusal> {
     let job = daemon.job(id, peer.viewer())?;
     let control = daemon.jobs.control(&job)?;
     if job.runner == Runner::Client {
@@ -120,5 +133,5 @@ pub async fn stop(daemon: Shared, peer: Caller, Id(id): Id) -> Result<Json<Job>,
         return Err(Refusal::Conflict(format!("job {id} runs in its own `probe` command; {how}")));
     }
     control.send(Signal::Stop);
-    Ok(Json(job))
+    daemon.labelled(job).map(Json)
 }

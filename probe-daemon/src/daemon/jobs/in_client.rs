@@ -21,10 +21,11 @@ impl Daemon {
     pub(in crate::daemon) fn follow_client(
         self: &Arc<Self>,
         mut job: Job,
+        label: Option<&str>,
         connection: OnUpgrade,
     ) -> Result<JobId, Refusal> {
         let mut slot = SlotGuard::take(self, &job)?;
-        slot.begin(&mut job)?;
+        slot.begin(&mut job, label)?;
         let id = job.id;
         tokio::spawn(async move {
             let mut report = Report::default();

@@ -60,7 +60,7 @@ impl Daemon {
         let (mut worker, pipes, admission) =
             worker::start(&request, identity, surroundings, target, input).await?;
         admission.surroundings.describe(&mut job);
-        slot.begin(&mut job)?;
+        slot.begin(&mut job, request.label())?;
         for text in admission.notices {
             self.journal.publish(&job, &Event::Notice { text });
         }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 pub use in_worker::Requester;
 
-use super::protocol::{self, Job, JobId, JobState, Lifecycle, ProbeId, StoredProbe};
+use super::protocol::{self, Job, JobId, JobState, LabelledJob, Lifecycle, ProbeId, StoredProbe};
 use super::refusal::Refusal;
 use super::store::{self, Viewer};
 use super::{Daemon, lock};
@@ -145,10 +145,10 @@ impl SlotGuard {
     }
 
     /// Gives `job` its id, and announces it.
-    fn begin(&self, job: &mut Job) -> Result<(), Refusal> {
+    fn begin(&self, job: &mut Job, label: Option<&str>) -> Result<(), Refusal> {
         let daemon = &self.daemon;
         job.first_seq = daemon.journal.last_seq() + 1;
-        job.id = daemon.store.insert_job(job)?;
+        job.id = daemon.store.insert_job(job, label)?;
         if let Some(slot) = lock(&daemon.jobs.slots).iter_mut().find(|slot| self.holds(slot)) {
             slot.job = Some(job.id);
         }
@@ -195,6 +195,10 @@ impl Daemon {
         job.ok_or_else(|| {
             Refusal::NotFound(format!("you have no job {id}; `probe jobs` lists yours"))
         })
+    }
+
+    pub(super) fn labelled(&self, job: Job) -> Result<LabelledJob, Refusal> {
+        Ok(LabelledJob { label: self.store.label(job.id)?, job })
     }
 
     pub(super) fn list_jobs(

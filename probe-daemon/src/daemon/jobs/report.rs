@@ -76,7 +76,7 @@ impl Report {
             (Some(error), _) => error.clone(),
             _ if !last_words.is_empty() => last_words.into(),
             (None, Some(status)) => {
-                format!("its command exited with status {status}; see its stderr")
+                format!("its program exited with status {status}")
             }
             (None, None) => "its command was killed".into(),
         })

@@ -114,6 +114,15 @@ impl Job {
     }
 }
 
+/// A job as the API shows it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct LabelledJob {
+    #[serde(flatten)]
+    pub job: Job,
+    #[serde(default)]
+    pub label: Option<String>,
+}
+
 fn abridge(command: &[String]) -> Vec<String> {
     let mut length = 0;
     let fits = |word: &&String| {

@@ -9,7 +9,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 pub use event::{EVENT_KINDS, Lifecycle, Numbered};
+pub(crate) use job::LabelledJob;
 pub use job::{Job, JobId, JobState, ProbeId, Runner, StoredProbe};
+pub(crate) use request::check_label;
 pub use request::{JobKind, JobRequest};
 
 /// The protocol to which `POST /v1/client-jobs` upgrades a connection.

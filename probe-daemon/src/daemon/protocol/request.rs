@@ -12,7 +12,8 @@ use super::ProbeId;
 const RESERVED_OPTIONS: [&str; 6] = ["pid", "output", "socket", "detach", "events-fd", "output-fd"];
 
 /// Options that only tune a recording. Any other, whatever it does, takes a worker's capabilities away.
-const TUNING_OPTIONS: [&str; 13] = [
+const TUNING_OPTIONS: [&str; 14] = [
+    "label",
     "duration",
     "input-size",
     "done",
@@ -113,6 +114,12 @@ impl JobRequest {
         self.kind.observes() && !self.launches() && self.options.keys().all(tunes)
     }
 
+    /// A command line gives each option as a list.
+    pub(crate) fn label(&self) -> Option<&str> {
+        let value = self.options.get("label")?;
+        value.as_array().map_or(Some(value), |list| list.last())?.as_str()
+    }
+
     pub fn resolve(&self, path: &Path) -> PathBuf {
         self.directory.as_deref().map_or_else(|| path.into(), |directory| directory.join(path))
     }
@@ -186,6 +193,12 @@ impl JobRequest {
         }
         Ok(words)
     }
+}
+
+pub(crate) fn check_label(label: &str) -> Result<(), String> {
+    const LONGEST_LABEL: usize = 256;
+    let fits = (1..=LONGEST_LABEL).contains(&label.len());
+    fits.then_some(()).ok_or_else(|| format!("a label takes from 1 to {LONGEST_LABEL} bytes"))
 }
 
 fn long_name(name: &str) -> String {

@@ -138,9 +138,16 @@ impl Store {
         lock(&self.connection).prepare_cached(sql)?.query_and_then(values, read)?.collect()
     }
 
-    pub fn insert_job(&self, job: &Job) -> Result<JobId, Error> {
-        let sql = "INSERT INTO jobs (owner, state, document) VALUES (?, ?, ?)";
-        self.execute(sql, params![job.owner, job.state.name(), serde_json::to_string(job)?])
+    pub fn insert_job(&self, job: &Job, label: Option<&str>) -> Result<JobId, Error> {
+        let sql = "INSERT INTO jobs (owner, state, document, label) VALUES (?, ?, ?, ?)";
+        self.execute(sql, params![job.owner, job.state.name(), serde_json::to_string(job)?, label])
+    }
+
+    pub fn label(&self, job: JobId) -> Result<Option<String>, Error> {
+        Ok(self
+            .rows("SELECT label FROM jobs WHERE id = ?", [job], |row| Ok(row.get(0)?))?
+            .pop()
+            .flatten())
     }
 
     pub fn update_job(&self, job: &Job) -> Result<(), Error> {

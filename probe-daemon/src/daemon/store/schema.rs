@@ -4,7 +4,8 @@ use crate::schema::Schema;
 
 pub const SCHEMA: Schema = Schema { application: 0, steps: STEPS };
 
-const STEPS: &[&str] = &["
+const STEPS: &[&str] = &[
+    "
     CREATE TABLE jobs (
         id       INTEGER PRIMARY KEY AUTOINCREMENT,
         owner    INTEGER NOT NULL,
@@ -28,4 +29,6 @@ const STEPS: &[&str] = &["
         kind  TEXT NOT NULL,
         line  TEXT NOT NULL
     ) STRICT;
-"];
+",
+    "ALTER TABLE jobs ADD COLUMN label TEXT;",
+];

@@ -13,7 +13,8 @@ use rusqlite::{Connection, Params, Row, params};
 
 use super::hosts::NodeName;
 use super::link::Link;
-use crate::predict::Prediction;
+use crate::model::Scenario;
+use crate::predict::{Forecast, Outlook, Prediction};
 
 /// How long to wait for another survey's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,6 +58,18 @@ pub struct Record {
     /// Only a prefix of the probe reached the node.
     pub partial: bool,
     pub prediction: Prediction,
+}
+
+/// A record, and the further keys of its prediction.
+pub(crate) type Entry = (Record, Outlook);
+
+/// Whether a result is for one job that has all of its node's cores. The public functions return only those.
+pub(crate) fn is_alone(scenario: &Scenario) -> bool {
+    scenario.cores.is_none() && scenario.copies.is_none()
+}
+
+fn records_of(entries: Vec<Entry>) -> Vec<Record> {
+    entries.into_iter().filter(|entry| is_alone(&entry.1.scenario)).map(|entry| entry.0).collect()
 }
 
 pub struct History {
@@ -108,6 +121,11 @@ impl History {
     }
 
     pub fn add(&self, record: &Record) -> Result<(), Error> {
+        self.add_with(record, &Outlook::default())
+    }
+
+    pub(crate) fn add_with(&self, record: &Record, outlook: &Outlook) -> Result<(), Error> {
+        let forecast = Forecast { prediction: record.prediction.clone(), outlook: outlook.clone() };
         self.with(|connection| {
             connection.execute(
                 &format!("INSERT INTO results ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
@@ -119,7 +137,7 @@ impl History {
                     record.address,
                     record.cluster,
                     record.partial,
-                    serde_json::to_string(&record.prediction)?,
+                    serde_json::to_string(&forecast)?,
                 ],
             )?;
             Ok(())
@@ -128,20 +146,35 @@ impl History {
 
     /// The results of one probe, or of all, newest first.
     pub fn records(&self, probe: Option<&str>) -> Result<Vec<Record>, Error> {
+        self.entries(probe).map(records_of)
+    }
+
+    /// The same, for every scenario.
+    pub(crate) fn entries(&self, probe: Option<&str>) -> Result<Vec<Entry>, Error> {
         self.query("?1 IS NULL OR probe = ?1", [probe])
     }
 
     /// The probe that was last measured under `label`.
     pub fn newest_probe(&self, label: &str) -> Result<Option<String>, Error> {
-        Ok(self.query("label = ?", [label])?.into_iter().next().map(|record| record.probe))
+        Ok(self.query("label = ?", [label])?.into_iter().next().map(|(record, _)| record.probe))
     }
 
     /// The newest result of `probe` on each node that has one.
     pub fn latest(&self, probe: &str) -> Result<Vec<Record>, Error> {
-        let mut records = self.records(Some(probe))?;
-        let mut seen = HashSet::new();
-        records.retain(|record| seen.insert(record.node.clone()));
-        Ok(records)
+        self.latest_of(probe, is_alone).map(records_of)
+    }
+
+    /// The same, among the scenarios that are `wanted`.
+    pub(crate) fn latest_of(
+        &self,
+        probe: &str,
+        wanted: impl Fn(&Scenario) -> bool,
+    ) -> Result<Vec<Entry>, Error> {
+        let (mut entries, mut seen) = (self.entries(Some(probe))?, HashSet::new());
+        entries.retain(|(record, outlook)| {
+            wanted(&outlook.scenario) && seen.insert(record.node.clone())
+        });
+        Ok(entries)
     }
 
     /// The results of the whole of `probe` on a node that are younger than `max_age`, newest first.
@@ -152,6 +185,17 @@ impl History {
         address: &str,
         max_age: Duration,
     ) -> Result<Vec<Record>, Error> {
+        self.fresh_entries(probe, node, address, max_age).map(records_of)
+    }
+
+    /// The same, for every scenario.
+    pub(crate) fn fresh_entries(
+        &self,
+        probe: &str,
+        node: &NodeName,
+        address: &str,
+        max_age: Duration,
+    ) -> Result<Vec<Entry>, Error> {
         let now = unix_seconds(SystemTime::now());
         self.query(
             "probe = ? AND node = ? AND address = ? AND NOT partial AND measured_at BETWEEN ? AND ?",
@@ -159,12 +203,12 @@ impl History {
         )
     }
 
-    fn query(&self, condition: &'static str, values: impl Params) -> Result<Vec<Record>, Error> {
+    fn query(&self, condition: &'static str, values: impl Params) -> Result<Vec<Entry>, Error> {
         self.with(|connection| {
             let mut statement = connection.prepare(&format!(
                 "SELECT {COLUMNS} FROM results WHERE {condition} ORDER BY measured_at DESC, id DESC"
             ))?;
-            statement.query_and_then(values, record)?.collect()
+            statement.query_and_then(values, entry)?.collect()
         })
     }
 
@@ -206,9 +250,11 @@ fn unix_seconds(time: SystemTime) -> f64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-fn record(row: &Row) -> Result<Record, Cause> {
+fn entry(row: &Row) -> Result<Entry, Cause> {
+    let Forecast { prediction, outlook } =
+        serde_json::from_str(&row.get::<_, String>("prediction")?)?;
     let since_1970 = Duration::try_from_secs_f64(row.get("measured_at")?).unwrap_or_default();
-    Ok(Record {
+    let record = Record {
         measured_at: UNIX_EPOCH.checked_add(since_1970).unwrap_or(UNIX_EPOCH),
         probe: row.get("probe")?,
         label: row.get("label")?,
@@ -216,8 +262,9 @@ fn record(row: &Row) -> Result<Record, Cause> {
         address: row.get("address")?,
         cluster: row.get("cluster")?,
         partial: row.get("partial")?,
-        prediction: serde_json::from_str(&row.get::<_, String>("prediction")?)?,
-    })
+        prediction,
+    };
+    Ok((record, outlook))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Record;
+use super::{Entry, Record};
 use crate::fleet::hosts::NodeName;
 use crate::fleet::ranking::Estimate;
 
@@ -44,6 +44,18 @@ pub fn find(records: &[Record]) -> Vec<Slowdown> {
         })
     };
     records.iter().map(|record| judge(record).unwrap_or_default()).collect()
+}
+
+/// The same, comparing only results for the same use of a node, and by the interval of their mean.
+pub(crate) fn find_by_scenario(entries: &[Entry]) -> Vec<Slowdown> {
+    let apart = |(record, outlook): &Entry| {
+        let mut record =
+            Record { probe: format!("{} {:?}", record.probe, outlook.scenario), ..record.clone() };
+        let interval = &mut record.prediction.interval_seconds;
+        *interval = outlook.mean_interval_seconds.unwrap_or(*interval);
+        record
+    };
+    find(&Vec::from_iter(entries.iter().map(apart)))
 }
 
 fn subject(record: &Record) -> (&str, &NodeName, &str) {

@@ -1,16 +1,16 @@
 //! Where the predictions come from: a survey's JSON, a CSV file, or the history.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use super::{Error, Fleet, Node};
 use crate::events::{Silent, Subscriber};
-use crate::fleet::history::Record;
+use crate::fleet::history::{Entry, Record};
 use crate::fleet::hosts::NodeName;
 use crate::fleet::link::Link;
 use crate::fleet::prices::{PRICE, Prices};
 use crate::fleet::sheet::{Row, Sheet};
-use crate::fleet::survey::{Summary, Survey};
+use crate::fleet::survey::{Findings, Summary, Survey};
 use crate::fleet::text;
 use crate::model::Scope;
 
@@ -29,6 +29,7 @@ const COLUMNS: [&str; 8] = [
 const OWN_COLUMNS: &[&str] = &[
     "label", "probe", "rank", "tied", "cpu", "speed", "quality", "partial", "measured_at", "warnings",
     "reused", "error", "cost", "slower_than_itself", "slower_than_twins", "ratio", "scope",
+    "idle_seconds", "copies", "jobs_per_hour",
 ];
 /// The range of a believable time, in seconds.
 const TIMES: std::ops::RangeInclusive<f64> = 1e-9..=1e12;
@@ -44,14 +45,28 @@ pub(crate) struct Input {
     pub prices: Prices,
     /// `Watched` if any of the times is of a watched stretch.
     pub scope: Scope,
+    /// The nodes whose time is for one of several tasks at once, with the number of those.
+    pub copies: HashMap<NodeName, u32>,
 }
 
 impl Input {
+    /// `entries` hold one result for each node.
+    pub fn of_history(entries: &[Entry], links: BTreeMap<String, Link>) -> Self {
+        let (mut prices, mut copies, mut nodes) = (Prices::default(), HashMap::new(), Vec::new());
+        for (record, outlook) in entries {
+            let slots = outlook.scenario.copies.and(outlook.copies);
+            prices.set_cores(record.node.as_str(), record.prediction.target.cores);
+            copies.extend(slots.map(|slots| (record.node.clone(), slots)));
+            nodes.push(node(record.into(), slots));
+        }
+        let scope = entries.first().map(|(record, _)| record.prediction.scope).unwrap_or_default();
+        Self { fleet: Fleet { nodes, links, unmeasured: Vec::new() }, prices, scope, copies }
+    }
+
     pub fn read(path: &Path, label: Option<&str>, events: &dyn Subscriber) -> Result<Self, Error> {
         let parse = |text: String| {
             let input = if text.trim_start().starts_with('{') {
-                let (fleet, scope) = from_json(&text, label)?;
-                Self { fleet, scope, prices: Prices::in_survey(&text) }
+                from_json(&text, label)?
             } else {
                 from_csv(&text, label, events)?
             };
@@ -95,22 +110,27 @@ fn checked(fleet: Fleet) -> Result<Fleet, String> {
     }
 }
 
-fn from_json(text: &str, label: Option<&str>) -> Result<(Fleet, Scope), String> {
-    let Survey { mut probes, links, .. } = serde_json::from_str(text)
+fn from_json(text: &str, label: Option<&str>) -> Result<Input, String> {
+    let Findings { survey: Survey { probes, links, .. }, outlooks } = Findings::from_json(text)
         .map_err(|error| format!("it is not the output of `probe survey --json`: {error}"))?;
     let labels: Vec<_> = probes.iter().map(|probe| format!("{:?}", probe.label)).collect();
-    probes.retain(|probe| label.is_none_or(|label| probe.label == label));
-    let Ok([ranking]) = <[_; 1]>::try_from(probes) else {
+    let mut probes = Vec::from_iter(probes.into_iter().zip(outlooks));
+    probes.retain(|(probe, _)| label.is_none_or(|label| probe.label == label));
+    let Ok([(ranking, outlooks)]) = <[_; 1]>::try_from(probes) else {
         return Err(format!("pick one of its probes with --label: {}", labels.join(", ")));
     };
     let mut predictions = ranking.nodes.iter().flat_map(|ranked| &ranked.prediction);
     let scope = predictions.next().map(|prediction| prediction.scope).unwrap_or_default();
+    let copies = ranking.nodes.iter().zip(outlooks);
+    let copies = copies
+        .filter_map(|(it, outlook)| Some((it.result.node.clone(), outlook.copies?)))
+        .collect();
     let fleet = Fleet {
         nodes: ranking.nodes.into_iter().map(|ranked| node(ranked.result, ranked.slots)).collect(),
         unmeasured: ranking.failed.into_iter().map(|failed| (failed.node, failed.error)).collect(),
         links,
     };
-    Ok((fleet, scope))
+    Ok(Input { fleet, scope, prices: Prices::in_survey(text), copies })
 }
 
 fn from_csv(text: &str, label: Option<&str>, events: &dyn Subscriber) -> Result<Input, String> {
@@ -119,7 +139,7 @@ fn from_csv(text: &str, label: Option<&str>, events: &dyn Subscriber) -> Result<
     )?;
     sheet.unknown_columns(&COLUMNS, OWN_COLUMNS).into_iter().for_each(|words| events.notice(words));
     let (mut fleet, mut prices) = (Fleet::default(), Prices::default());
-    let mut scope = Scope::WholeRun;
+    let (mut scope, mut copies) = (Scope::WholeRun, HashMap::new());
     sheet.each_row(|row| {
         if label.is_some_and(|label| row.text("label") != Some(label)) {
             return Ok(());
@@ -129,9 +149,10 @@ fn from_csv(text: &str, label: Option<&str>, events: &dyn Subscriber) -> Result<
         if row.text("scope").is_some_and(|cell| cell.eq_ignore_ascii_case("watched")) {
             scope = Scope::Watched;
         }
+        copies.extend(row.count("copies")?.map(|count| (name.clone(), count)));
         add_row(&mut fleet, name, row)
     })?;
-    Ok(Input { fleet, prices, scope })
+    Ok(Input { fleet, prices, scope, copies })
 }
 
 fn add_row(fleet: &mut Fleet, name: NodeName, row: &Row) -> Result<(), String> {

@@ -20,11 +20,13 @@ use std::time::Duration;
 pub use batch::{Batch, Scheduler};
 pub(crate) use batch::{Request, System};
 pub use payload::ProbeFile;
+pub(crate) use report::Findings;
 pub use report::{Failed, Ranked, Ranking, Summary, Survey};
 pub use ssh::Ssh;
 
 use super::history::{self, History};
 use crate::events::Subscriber;
+use crate::model::Scenario;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -77,17 +79,18 @@ pub fn survey(
         Engine::Ssh(ssh) => Access::Ssh(ssh.clone()),
         Engine::Batch(batch) => Access::Batch(batch.clone().into()),
     };
-    survey_through(probes, &access, options, history, events)
+    Ok(survey_through(probes, &access, options, &Scenario::default(), history, events)?.survey)
 }
 
 pub(crate) fn survey_through(
     probes: &[ProbeFile],
     access: &Access,
     options: &Options,
+    scenario: &Scenario,
     history: &History,
     events: &dyn Subscriber,
-) -> Result<Survey, Error> {
-    let plan = plan::Plan::new(probes, options, events).map_err(Error::Runner)?;
+) -> Result<Findings, Error> {
+    let plan = plan::Plan::new(probes, options, scenario, events).map_err(Error::Runner)?;
     let results = results::Results::new(&plan, history);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -100,5 +103,6 @@ pub(crate) fn survey_through(
     // The runner may still be being compressed, for nobody.
     runtime.shutdown_background();
     outcome?;
-    Ok(results.close()?)
+    // A scheduler grants a job its cores, whatever else the node runs today.
+    Ok(results.close(matches!(access, Access::Batch(_)))?)
 }

@@ -1,10 +1,10 @@
 //! The requests that `node.sh` takes, and the replies that it gives.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
-use super::payload::{ProbeFile, Runner};
-use crate::predict::Prediction;
+use super::payload::ProbeFile;
+use super::plan::Plan;
+use crate::predict::Forecast;
 
 /// Starts every reply, so that a login banner or an error message is never taken for one.
 const MARK: &str = "@probe ";
@@ -59,14 +59,16 @@ pub fn check_platform(answer: &str) -> Result<(), Fault> {
 }
 
 /// Replays the first `length` bytes of `probe`.
-pub fn replay(runner: &Runner, probe: &ProbeFile, length: usize, budget: Duration) -> String {
+pub fn replay(plan: &Plan, probe: &ProbeFile, length: usize) -> String {
     let digest = super::payload::digest_of(&probe.blob.bytes[..length]);
-    let (runner, probe, budget) = (&runner.name, &probe.blob.name, budget.as_millis());
-    format!("replay {runner} {probe} {length} {digest} --budget {budget}ms")
+    let (runner, probe, budget) = (&plan.runner.name, &probe.blob.name, plan.budget.as_millis());
+    let flags =
+        String::from_iter(plan.scenario.flags().iter().map(|flag| format!(" {}", quote(flag))));
+    format!("replay {runner} {probe} {length} {digest} --budget {budget}ms{flags}")
 }
 
 /// Reads the answer to `replay`.
-pub fn prediction(answer: &str) -> Result<Prediction, Fault> {
+pub fn prediction(answer: &str) -> Result<Forecast, Fault> {
     serde_json::from_str(answer)
         .map_err(|error| Fault::Failed(format!("its answer is not a prediction: {error}")))
 }

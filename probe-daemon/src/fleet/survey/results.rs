@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::plan::Plan;
-use super::report::{Outcome, Ranking, Survey};
+use super::report::{Findings, Outcome, Ranking, Survey};
 use super::transfer::Traffic;
 use crate::fleet::history::{self, History, Record};
 use crate::fleet::hosts::{Host, NodeName};
 use crate::fleet::link::Link;
-use crate::predict::Prediction;
+use crate::predict::Forecast;
 
 /// The evidence for a link that was measured on its own, which outweighs the bytes of any transfer.
 const MEASURED: u64 = u64::MAX;
@@ -58,15 +58,18 @@ impl<'a> Results<'a> {
         let mut outcomes = Vec::new();
         for probe in self.plan.probes {
             let (node, max_age) = (&target.host.name, self.plan.options.max_age);
-            let fresh = self.history.fresh(&probe.digest, node, &target.address, max_age)?;
-            let reused = fresh.first().map(|r| Record { label: probe.label.clone(), ..r.clone() });
-            if let Some(record) = &reused {
-                if !fresh.iter().any(|known| known.label == probe.label) {
-                    self.history.add(record)?;
+            let mut fresh =
+                self.history.fresh_entries(&probe.digest, node, &target.address, max_age)?;
+            fresh.retain(|(_, outlook)| outlook.scenario == *self.plan.scenario);
+            let mut reused = fresh.first().cloned();
+            if let Some((record, outlook)) = &mut reused {
+                record.label.clone_from(&probe.label);
+                if !fresh.iter().any(|(known, _)| known.label == probe.label) {
+                    self.history.add_with(record, outlook)?;
                 }
                 self.answered.update(|count| count + 1);
             }
-            outcomes.push(reused.map(|record| Outcome::Reused(Box::new(record))));
+            outcomes.push(reused.map(|entry| Outcome::Reused(Box::new(entry))));
         }
         let mut entries = self.entries.borrow_mut();
         entries.push(Entry { target, stage: "waiting for its turn".into(), outcomes });
@@ -84,7 +87,11 @@ impl<'a> Results<'a> {
     }
 
     pub fn has_result(&self, node: usize) -> bool {
-        self.entries.borrow()[node].outcomes.iter().flatten().any(|o| o.record().is_some())
+        self.entries.borrow()[node]
+            .outcomes
+            .iter()
+            .flatten()
+            .any(|it| !matches!(it, Outcome::Failed(_)))
     }
 
     pub fn stage(&self, node: usize, stage: &str) {
@@ -92,7 +99,8 @@ impl<'a> Results<'a> {
         self.show_progress();
     }
 
-    pub fn record(&self, node: usize, probe: usize, prediction: Prediction, partial: bool) {
+    pub fn record(&self, node: usize, probe: usize, forecast: Forecast, partial: bool) {
+        let Forecast { prediction, outlook } = forecast;
         let record = {
             let (target, probe) = (&self.entries.borrow()[node].target, &self.plan.probes[probe]);
             Record {
@@ -106,8 +114,8 @@ impl<'a> Results<'a> {
                 prediction,
             }
         };
-        self.warn_if_unsaved(self.history.add(&record));
-        self.set_outcome(node, probe, Outcome::Measured(Box::new(record)));
+        self.warn_if_unsaved(self.history.add_with(&record, &outlook));
+        self.set_outcome(node, probe, Outcome::Measured(Box::new((record, outlook))));
     }
 
     pub fn fail(&self, node: usize, probe: usize, why: &str) {
@@ -158,8 +166,8 @@ impl<'a> Results<'a> {
         }
     }
 
-    /// Ranks the nodes. One that has not answered has failed, at the stage that it reached.
-    pub fn close(self) -> Result<Survey, history::Error> {
+    /// Ranks the nodes, perhaps `by_idle` time. One that has not answered has failed, at the stage that it reached.
+    pub fn close(self, by_idle: bool) -> Result<Findings, history::Error> {
         let mut links = self.history.links()?;
         for (cluster, (link, evidence)) in self.links.take() {
             let estimated = evidence != MEASURED;
@@ -181,12 +189,12 @@ impl<'a> Results<'a> {
                 let unfinished = || Outcome::Failed(format!("{stopped} while {}", entry.stage));
                 (&entry.target, outcome.clone().unwrap_or_else(unfinished))
             });
-            Ranking::new(probe, outcomes.collect())
+            Ranking::new(probe, outcomes.collect(), by_idle)
         };
-        Ok(Survey {
-            probes: self.plan.probes.iter().enumerate().map(ranking).collect(),
-            links,
-            bytes_sent: self.bytes_sent.take(),
+        let (probes, outlooks) = self.plan.probes.iter().enumerate().map(ranking).unzip();
+        Ok(Findings {
+            survey: Survey { probes, links, bytes_sent: self.bytes_sent.take() },
+            outlooks,
         })
     }
 }

@@ -1,22 +1,32 @@
 //! Gathers a run's [`RunFacts`] by looking into `/proc` now and then. The program is neither stopped nor traced for it.
 
+mod disturbance;
 mod input;
+mod kernel;
 mod log;
+mod outside;
 mod threads;
+mod waits;
 
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::unistd::Pid;
 use procfs::{Current, Uptime};
 
-use crate::model::{InputSize, Progress, RunFacts, Watch};
+use crate::model::{InputSize, OriginFacts, Progress, RunFacts, Watch};
 use crate::observe::{Process, Target};
 use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::task_status::TaskStatus;
+use crate::sys::topology;
+use disturbance::DisturbanceMeter;
 use input::Inputs;
+use kernel::KernelMeter;
 use log::Log;
 pub(crate) use log::LogPattern;
+use outside::Outside;
+pub(super) use threads::Busiest;
 use threads::Threads;
+use waits::WaitMeter;
 
 /// Looks follow each other by this share of the time watched so far, within the bounds below.
 const REST_SHARE: f64 = 0.02;
@@ -65,7 +75,12 @@ pub(super) struct Meter {
     next_look: Instant,
     inputs: Inputs,
     log: Option<Log>,
-    threads: Threads,
+    pub threads: Threads,
+    pub kernel: KernelMeter,
+    waits: WaitMeter,
+    disturbance: DisturbanceMeter,
+    outside: Outside,
+    quota: Option<f64>,
     peak_virtual_bytes: u64,
     peak_data_bytes: u64,
     memory: Series,
@@ -92,6 +107,11 @@ impl Meter {
             inputs: Inputs::new(target, started),
             log: hints.log.clone().map(|pattern| Log::new(pattern, target)),
             threads: Threads::default(),
+            kernel: KernelMeter::new(target.is_launched()),
+            waits: WaitMeter::default(),
+            disturbance: DisturbanceMeter::default(),
+            outside: Outside::default(),
+            quota: topology::quota(target.pid()),
             peak_virtual_bytes: 0,
             peak_data_bytes: 0,
             memory: Series::default(),
@@ -102,6 +122,8 @@ impl Meter {
 
     /// Looks at the program's `processes`, `seconds` into the watch, unless it is too soon for that.
     pub fn look(&mut self, seconds: f64, processes: impl FnOnce() -> Vec<Process>) {
+        self.waits.sample(seconds);
+        self.disturbance.look(seconds, self.threads.active.iter().map(|&(tid, _)| tid));
         if Instant::now() < self.next_look {
             return;
         }
@@ -113,7 +135,11 @@ impl Meter {
         }
         let resident: u64 = processes.iter().map(|process| process.resident_bytes).sum();
         self.memory.note(seconds, resident as f64);
-        self.threads.look(&pids);
+        self.threads.look(seconds, &processes);
+        self.waits.follow(&self.threads.active);
+        self.kernel.look(&pids);
+        let stages = processes.iter().map(|process| self.threads.stage(&process.name));
+        self.outside.look(seconds, &Vec::from_iter(pids.iter().copied().zip(stages)));
         if let Some(done) = self.inputs.look(&pids) {
             self.offsets.note(seconds, done);
         }
@@ -123,6 +149,9 @@ impl Meter {
         let rest = (seconds * REST_SHARE).clamp(SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS);
         let rest = rest.max((thread_seconds() - before) * REST_PER_LOOK);
         self.next_look = Instant::now() + Duration::from_secs_f64(rest);
+        if let Some(largest) = processes.iter().max_by_key(|process| process.resident_bytes) {
+            self.kernel.ask_about_huge_pages(Pid::from_raw(largest.pid));
+        }
     }
 
     /// Why `--progress` found nothing, if it did not.
@@ -130,15 +159,30 @@ impl Meter {
         self.log.as_ref().filter(|_| self.logged.0.len() < 2).map(Log::complaint)
     }
 
+    /// As yet without the windows and the demand for cores, of which the program had so many.
+    pub fn origin_facts(&self, cores: u32) -> OriginFacts {
+        OriginFacts {
+            readings: self.disturbance.readings.clone(),
+            cores: self.quota.unwrap_or(f64::INFINITY).min(cores.into()),
+            busy_threads: self.threads.busy(),
+            kernel_counts: self.kernel.counts(self.threads.switches),
+            waits: self.waits.waits(),
+            traffic: self.kernel.traffic(self.waits.syncs()),
+            uses_gpu: self.outside.uses_gpu,
+            ranks: self.outside.ranks,
+            ..OriginFacts::default()
+        }
+    }
+
     /// The facts, but for the functions, of a watch that took `seconds` and saw the `whole` run or not.
-    pub fn finish(mut self, seconds: f64, whole: bool) -> RunFacts {
+    pub fn finish(&mut self, seconds: f64, whole: bool) -> RunFacts {
         let half = seconds / 2.0;
         let memory_growth = (self.memory.peak_until(seconds) - self.memory.peak_until(half)) / half;
         let (file_bytes, read_bytes) = self.inputs.finish();
         let progress = match self.hints.done {
             Some(done) => Some(Progress::Stated(done)),
-            None if self.logged.0.len() > 1 => Some(Progress::Log(self.logged.0)),
-            None => (self.offsets.0.len() > 1).then_some(Progress::Offsets(self.offsets.0)),
+            None if self.logged.0.len() > 1 => Some(Progress::Log(self.logged.0.clone())),
+            None => (self.offsets.0.len() > 1).then(|| Progress::Offsets(self.offsets.0.clone())),
         };
         let watch =
             Watch { earlier_seconds: self.earlier_seconds, seconds, memory_growth, progress };

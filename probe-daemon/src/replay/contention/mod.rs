@@ -3,16 +3,15 @@
 mod lockstep;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use crate::model::{Concurrency, Contention, mean_over_time};
-use crate::sys::cgroups;
 use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::threads::on_threads;
+use crate::sys::topology;
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -81,18 +80,9 @@ fn periods(budget: Duration) -> u32 {
     (budget.div_duration_f64(PERIOD) as u32).max(LEAST_PERIODS)
 }
 
-/// Whether this process's cgroup, or one above it, may limit its CPU time.
-fn has_quota() -> bool {
-    cgroups::of(Pid::this(), &["cpu"]).iter().any(|group| {
-        let limits =
-            ["cpu.max", "cpu.cfs_quota_us"].map(|file| fs::read_to_string(group.join(file)));
-        limits.iter().flatten().any(|limit| limit.starts_with(|c: char| c.is_ascii_digit()))
-    })
-}
-
 fn spin(threads: u32, periods: u32) -> Contention {
     // Several threads first need a moment to spread over the cores. A first period also spans two fresh quotas.
-    let settling = u32::from(threads > 1 || has_quota());
+    let settling = u32::from(threads > 1 || topology::quota(Pid::this()).is_some());
     let shares = core_shares(threads, settling, periods);
     let count = shares.len() as f64;
     let mean = shares.iter().sum::<f64>() / count;

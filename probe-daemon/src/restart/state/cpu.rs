@@ -62,7 +62,7 @@ pub fn check(saved: &[String], level: Option<Level>) -> Result<Option<String>> {
         }));
     }
     Err(JobError::Unfit(format!(
-        "this processor lacks {}, which the job may have chosen to use; restart on a node like the first, \
+        "this processor lacks {}, which the job may have chosen to use; restart on a node like the one that took the checkpoint, \
          or try --ignore-cpu. A job that is started with a low enough --level can move here",
         needed.join(", ")
     )))

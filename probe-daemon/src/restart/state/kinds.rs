@@ -81,7 +81,7 @@ const KINDS: &[Kind] = &[
     restored("named files", "files", "They are opened again by path, with their offsets, flags, sharing and locks. **Output files are cut back to their length at the checkpoint**, even if others have written to them since. An input file of up to 1 MiB has a copy in the image, which stands in if it has changed or gone."),
     restored("a file under several names", "links", "It stays one file, even if the name that it was opened by is gone."),
     restored("deleted files, memfds and shared memory", "deleted_mappings", "They come back from the image, holes and all."),
-    restored("files on the node's own storage", "scratch", "What the job writes or has made under `/tmp`, `/var/tmp`, `/dev/shm` or `$TMPDIR` is made again if it is missing. The mapped part of a shared, writable file is put back as it was, wherever that file is."),
+    restored("files on the node's own storage", "scratch", "What the job writes or has made under `/tmp`, `/var/tmp`, `/dev/shm`, `/run/user` or `$TMPDIR` is made again if it is missing. The mapped part of a shared, writable file is put back as it was, wherever that file is."),
     restored("leases and signal-driven I/O", "leases", "`F_SETLEASE`, `F_SETOWN`, `F_SETSIG` and `O_ASYNC` hold as before."),
     restored("files under `/proc`", "proc_files", "They lead to the same process or thread, or to one that has ended."),
     restored("pidfds", "pidfds", "They lead to the same process of the job, or to one that has ended.").shown_by(&[Object("[pidfd]"), Object("pidfd")]),

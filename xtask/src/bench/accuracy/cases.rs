@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 
+use crate::bench::evidence::{Evidence, Subject, Truth};
 use crate::bench::job::Job;
 use crate::bench::machine::Machine;
 use crate::bench::pairs::{Series, Treatment};
 use crate::bench::prediction::{self, Prediction, Replay};
 use crate::bench::stats::{self, Ratio};
 use crate::bench::table::{Table, Unit};
-use crate::bench::workloads::Workload;
-use crate::bench::{Bench, recording};
+use crate::bench::workloads::{Group, Workload};
+use crate::bench::{Bench, recording, travel};
 
 /// How often a probe is run on each machine.
 const RUNS: usize = 3;
@@ -44,6 +45,29 @@ pub fn predict(bench: &Bench, job: &Job, machines: &[Machine]) -> Result<()> {
 
 pub fn saved_replays(bench: &Bench, job: &Job, machine: Machine) -> Vec<Replay> {
     bench.journal.all(&key(bench, job, machine))
+}
+
+/// Every replay with its truth. On the origin, that is the time of the plain runs beside the recordings.
+pub fn evidence(bench: &Bench, jobs: &[Job], machines: &[Machine]) -> Result<Evidence> {
+    let (mut evidence, host) = (Evidence::default(), travel::Model::here()?.id);
+    for job in jobs.iter().filter(|job| job.workload.group != Group::Given) {
+        let plain = Series::load(bench, job, Treatment::Recorded).values(|pair| pair.plain_seconds);
+        for &machine in [Machine::Origin].iter().chain(machines) {
+            let pairs = Series::load(bench, job, Treatment::On(machine));
+            let ratios = pairs.values(|pair| pair.seconds / pair.plain_seconds);
+            let truth = if machine == Machine::Origin {
+                Truth::Seconds(&plain)
+            } else {
+                Truth::Ratios(&ratios)
+            };
+            let subject =
+                Subject { host: &host, workload: job.name(), machine: &machine.to_string() };
+            for replay in saved_replays(bench, job, machine) {
+                evidence.add(&subject, &replay, &truth)?;
+            }
+        }
+    }
+    Ok(evidence)
 }
 
 impl Case {
@@ -95,6 +119,13 @@ impl Case {
     pub fn early_error(&self) -> Option<f64> {
         let early = Ratio::of(self.truth.0.iter().filter_map(|pair| pair.early_ratio));
         (early.pairs > 0).then(|| stats::error(early.value, self.true_ratio()))
+    }
+
+    /// The error of each whole run on the machine against the mean of the others: the floor that the host sets.
+    pub fn whole_run_errors(&self) -> Vec<f64> {
+        let runs = self.truth.values(|pair| pair.seconds);
+        let others = |run: f64| (runs.iter().sum::<f64>() - run) / (runs.len() - 1) as f64;
+        runs.iter().filter(|_| runs.len() > 1).map(|&run| stats::error(run, others(run))).collect()
     }
 
     /// The share of the runs whose interval holds the truth. A failure to predict counts as a miss.

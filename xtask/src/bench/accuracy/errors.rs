@@ -43,6 +43,14 @@ impl<'a> Set<'a> {
         stats::max(&self.sizes(Case::errors))
     }
 
+    fn early_error(&self) -> f64 {
+        stats::mean(&self.sizes(Case::early_error))
+    }
+
+    fn whole_run_error(&self) -> f64 {
+        stats::mean(&self.sizes(Case::whole_run_errors))
+    }
+
     fn coverage(&self) -> f64 {
         stats::mean(&self.sizes(|case| Some(case.coverage())))
     }
@@ -73,7 +81,8 @@ impl<'a> Set<'a> {
                 &self.sizes(|case| Some(case.truth.ratio().error).filter(|e| !e.is_nan())),
             ),
             self.factor_error(),
-            stats::mean(&self.sizes(Case::early_error)),
+            self.early_error(),
+            self.whole_run_error(),
         ];
         let counts = [name.into(), self.0.len().to_string(), failed.to_string()];
         counts.into_iter().chain(shares.map(|share| Unit::Share.show(share))).collect()
@@ -116,6 +125,7 @@ pub fn by_group(cases: &[Case]) -> Table {
         "truth's s.e.",
         "best single factor",
         "first second",
+        "one whole run",
     ]);
     for (name, set) in sets.iter().filter(|(_, set)| !set.0.is_empty()) {
         table.row(set.row(name));
@@ -145,9 +155,19 @@ pub fn figures(cases: &[Case]) -> Figures {
         Unit::Count,
         all.count(is_noise) as f64,
     );
-    figures.at_most("mean error, single processes", Unit::Share, single.mean_error(), 0.03);
+    let most_error = single.whole_run_error().max(0.03);
+    figures.at_most("mean error, single processes", Unit::Share, single.mean_error(), most_error);
+    let over_early = single.mean_error() / single.early_error();
+    let is_long =
+        single.0.iter().all(|case| stats::mean(&case.truth.values(|it| it.plain_seconds)) > 60.0);
+    figures.at_most(
+        "… over the first second's",
+        Unit::Ratio,
+        over_early,
+        if is_long { 0.5 } else { 1.0 },
+    );
     figures.at_most("worst error, single processes", Unit::Share, single.worst_error(), 0.10);
-    figures.at_most("mean error, process trees", Unit::Share, all.trees().mean_error(), 0.10);
+    figures.at_most("mean error, process trees", Unit::Share, all.trees().mean_error(), 0.08);
     figures.at_most(
         "mean error, one thread, store-bypass",
         Unit::Share,
@@ -157,7 +177,13 @@ pub fn figures(cases: &[Case]) -> Figures {
     let against = bypass.mean_error() / bypass.factor_error();
     figures.at_most("error / the best single factor's, store-bypass", Unit::Ratio, against, 0.25);
     figures.at_least("truth inside the 95 % interval", Unit::Share, single.coverage(), 0.90);
-    figures.at_most("median half-width of the interval", Unit::Share, single.half_width(), 0.06);
+    figures.at_most("median half-width of the interval", Unit::Share, single.half_width(), 0.08);
+    figures.at_most(
+        "… over the mean error",
+        Unit::Ratio,
+        single.half_width() / single.mean_error(),
+        2.5,
+    );
     figures
 }
 

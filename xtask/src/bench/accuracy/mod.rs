@@ -11,12 +11,28 @@ use super::job::Job;
 use super::machine::Machine;
 use super::pairs::{self, Treatment, WANTED_ERROR};
 use super::table::Unit;
+use super::workloads::Workload;
 use cases::Case;
 use costs::Cost;
 
+/// Each first loads its data, or builds an index, and only then does its main work.
+const LONG_JOBS: [&str; 3] = ["sqlite", "python", "lua"];
+/// Two and a half minutes, at full scale.
+const LONG: f64 = 15.0;
+
 pub fn run(bench: &Bench) -> Result<()> {
+    run_on(bench, bench.jobs()?, "accuracy")
+}
+
+pub fn run_long_jobs(bench: &Bench) -> Result<()> {
+    let job = |name| Job::prepare(Workload::named(name)?, bench.scale * LONG);
+    let jobs = LONG_JOBS.into_iter().filter(|name| bench.wants(name)).map(job);
+    run_on(bench, jobs.collect::<Result<_>>()?, "long-jobs")
+}
+
+fn run_on(bench: &Bench, jobs: Vec<Job>, suite: &str) -> Result<()> {
     let machines = bench.machines()?;
-    let jobs = measure(bench, bench.jobs()?, machines)?;
+    let jobs = measure(bench, jobs, machines)?;
     let costs = jobs.iter().map(|job| Cost::load(bench, job)).collect::<Result<Vec<_>>>()?;
     let mut cases = Vec::new();
     for &machine in machines {
@@ -25,7 +41,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     bench.report(format_args!(
         "Workloads at scale {}. Each ratio is to a plain run right beside it, and is repeated until \
          its standard error is at most {}, or {} times, or time is up.",
-        bench.scale,
+        jobs.first().map_or(bench.scale, |job| job.scale),
         Unit::Share.show(WANTED_ERROR),
         pairs::most_pairs(bench),
     ))?;
@@ -35,7 +51,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     bench.report("### Prediction")?;
     bench.report(cases::table(&cases))?;
     bench.report(errors::by_group(&cases))?;
-    bench.report(errors::figures(&cases))
+    bench.report(errors::figures(&cases))?;
+    cases::evidence(bench, &jobs, machines)?.save(bench, suite)
 }
 
 /// Fills the journal, and returns the jobs that run here.

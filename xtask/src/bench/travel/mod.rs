@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::evidence::Evidence;
 use super::table::{Figures, Table, Unit};
 use super::{Bench, stats};
 use crate::workspace;
-use set::{Check, Model, Origin};
+pub use set::Model;
+use set::{Check, Origin};
 
 const MOST_MEAN_ERROR: f64 = 0.06;
 
@@ -39,9 +41,11 @@ pub fn run(bench: &Bench) -> Result<()> {
         .into_iter()
         .map(|folder| Ok((set::read(&folder.join(set::INDEX))?, folder)));
     let origins: Vec<(Origin, _)> = origins.collect::<Result<_>>()?;
+    let mut evidence = Evidence::default();
     for (origin, folder) in &origins {
-        set::write(&check_file(&own, origin), &set::check(bench, origin, folder)?)?;
+        set::write(&check_file(&own, origin), &set::check(bench, origin, folder, &mut evidence)?)?;
     }
+    evidence.save(bench, "travel")?;
     bench.report(format_args!("Commit what has changed in {}.", own.display()))?;
 
     let mut pairs = Vec::new();

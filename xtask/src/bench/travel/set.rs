@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::bench::evidence::{Evidence, Subject, Truth};
 use crate::bench::machine::Machine;
 use crate::bench::prediction::{self, Prediction};
 use crate::bench::{Bench, timing};
@@ -146,31 +147,40 @@ pub fn record(bench: &Bench, model: Model, folder: &Path) -> Result<()> {
     write(&folder.join(INDEX), &origin)
 }
 
-pub fn check(bench: &Bench, origin: &Origin, folder: &Path) -> Result<Check> {
-    let mut check = Check::default();
+pub fn check(
+    bench: &Bench,
+    origin: &Origin,
+    folder: &Path,
+    evidence: &mut Evidence,
+) -> Result<Check> {
+    let (mut check, mut replays) = (Check::default(), Vec::new());
     let set = crate::bench::context::fingerprint(fs::read(folder.join(INDEX))?);
     for round in 0..ROUNDS {
         let key = |what: &str| format!("travel {set} {} {round} {what}", bench.build());
         check.sysbench.push(bench.journal.remember(&key("sysbench"), sysbench)?);
         for name in origin.plain_seconds.keys() {
-            let (prediction, seconds) = bench.journal.remember(&key(name), || {
-                let replay = prediction::replay(
-                    bench,
-                    &folder.join(format!("{name}.probe")),
-                    Machine::Origin,
-                )?;
-                // An error would name this checkout's path.
-                let outcome =
-                    replay.outcome.map_err(|why| why.replace(&*folder.to_string_lossy(), ""));
+            let (replay, seconds) = bench.journal.remember(&key(name), || {
+                let file = folder.join(format!("{name}.probe"));
                 Ok((
-                    outcome.map(|found| Prediction { warnings: Vec::new(), ..found }),
+                    prediction::replay(bench, &file, Machine::Origin)?,
                     plain_seconds(folder, name)?,
                 ))
             })?;
+            // An error would name this checkout's path.
+            let outcome =
+                replay.outcome.clone().map_err(|why| why.replace(&*folder.to_string_lossy(), ""));
+            let prediction = outcome.map(|found| Prediction { warnings: Vec::new(), ..found });
+            replays.push((name, replay));
             let runs = check.programs.entry(name.clone()).or_default();
             runs.predictions.push(prediction);
             runs.plain_seconds.push(seconds);
         }
+    }
+    let (there, here) = (&origin.model.id, Model::here()?.id);
+    let host = if *there == here { here } else { format!("{there} to {here}") };
+    for (workload, replay) in &replays {
+        let truth = Truth::Seconds(&check.programs[*workload].plain_seconds);
+        evidence.add(&Subject { host: &host, workload, machine: "travel" }, replay, &truth)?;
     }
     Ok(check)
 }

@@ -346,6 +346,67 @@ pub const GLIBC_USERS: &[Workload] = &[
     },
 ];
 
+const PARALLEL_XZ: Workload = Workload {
+    name: "xz-2",
+    shape: Threads,
+    one_core: false,
+    packages: "xz-utils",
+    command: &["xz", "-3", "--threads=2", "--block-size=1MiB", "--stdout", "words.txt"],
+    inputs: &[("words.txt", Text)],
+    size: 50_000,
+    ..BASE
+};
+
+const KERNEL_BOUND: Workload = Workload {
+    name: "allocator",
+    packages: "gcc",
+    command: &["./kernel_bound", SIZE, "allocate"],
+    inputs: &[source!("kernel_bound.c")],
+    setup: "cc -O2 -o kernel_bound kernel_bound.c",
+    size: 800,
+    ..BASE
+};
+
+/// Their time depends on the number of cores, on the kernel or on the disk.
+pub const WHOLE_MACHINE: &[Workload] = &[
+    PARALLEL_XZ,
+    Workload {
+        name: "xz-4",
+        command: &["xz", "-3", "--threads=4", "--block-size=1MiB", "--stdout", "words.txt"],
+        ..PARALLEL_XZ
+    },
+    Workload {
+        name: "xargs-2",
+        shape: Processes,
+        packages: "bzip2 findutils",
+        command: &["sh", "-c", "ls part-* | xargs -P2 -n1 bzip2 --stdout >/dev/null"],
+        setup: "split --number=12 words.txt part-",
+        size: 120_000,
+        ..PARALLEL_XZ
+    },
+    KERNEL_BOUND,
+    Workload {
+        name: "small-reads",
+        command: &["./kernel_bound", SIZE, "read"],
+        size: 2000,
+        ..KERNEL_BOUND
+    },
+    Workload {
+        name: "syncer",
+        command: &["./kernel_bound", SIZE, "sync"],
+        size: 560,
+        ..KERNEL_BOUND
+    },
+    Workload {
+        name: "sed",
+        packages: "sed coreutils",
+        command: &["stdbuf", "--output=L", "sed", "s/[aeiou]\\+/\\n/", "words.txt"],
+        inputs: &[("words.txt", Text)],
+        size: 200_000,
+        ..BASE
+    },
+];
+
 /// Runs the kernels that further arguments name, so that its phases are known.
 pub const SCHEDULE: Workload = Workload {
     name: "schedule",

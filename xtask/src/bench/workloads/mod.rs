@@ -108,12 +108,17 @@ pub struct Workload {
 
 impl Workload {
     pub fn named(name: &str) -> Result<&'static Self> {
-        WORKLOADS.iter().chain(GLIBC_USERS).find(|workload| workload.name == name).with_context(
-            || {
+        WORKLOADS
+            .iter()
+            .chain(GLIBC_USERS)
+            .chain(ROAMERS)
+            .chain(REWRITERS)
+            .chain(catalog::WHOLE_MACHINE)
+            .find(|workload| workload.name == name)
+            .with_context(|| {
                 let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
                 format!("there is no workload {name:?}: choose from {}", names.join(", "))
-            },
-        )
+            })
     }
 
     pub(super) fn size_at(&self, scale: f64) -> u64 {

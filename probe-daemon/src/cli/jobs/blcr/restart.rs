@@ -57,7 +57,7 @@ pub struct CrRestart {
     /// Look for the job's files under NEW instead of OLD; the first that matches counts
     #[arg(long, value_name = "OLD=NEW", value_parser = relocation)]
     relocate: Vec<Relocation>,
-    /// Restart even if this processor lacks features that the first one had
+    /// Restart even if this processor lacks features that the checkpoint's had
     #[arg(long)]
     ignore_cpu: bool,
     /// A later checkpoint of this command's id saves the job without it (the default, and --omit-always)

@@ -51,7 +51,7 @@ impl<'a> Jobs<'a> {
     pub async fn submit(&mut self, index: usize, node: &Node) {
         let probes = self.results.pending(index);
         let needs = Needs {
-            threads: probes.iter().map(|&p| self.plan.probes[p].threads()).max().unwrap_or(1),
+            threads: probes.iter().map(|&probe| self.plan.cores_for(probe)).max().unwrap_or(1),
             time: self.plan.replay_limit().mul_f64(probes.len() as f64),
         };
         let replies = self.folder.path().join(index.to_string());
@@ -74,10 +74,10 @@ impl<'a> Jobs<'a> {
     }
 
     fn script(&self, replies: &str, probes: &[usize]) -> String {
-        let Plan { runner, budget, .. } = self.plan;
+        let runner = &self.plan.runner;
         let replays = probes.iter().map(|&probe| {
             let probe = &self.plan.probes[probe];
-            protocol::replay(runner, probe, probe.blob.bytes.len(), *budget)
+            protocol::replay(self.plan, probe, probe.blob.bytes.len())
         });
         let checks: [_; CHECKS] = ["platform".into(), runner.ready_request()];
         let requests: String =

@@ -94,7 +94,7 @@ impl Visit<'_> {
         let whole = probe.blob.bytes.len();
 
         self.results.stage(self.node.index, "replaying");
-        let request = protocol::replay(&self.plan.runner, probe, length, self.plan.budget);
+        let request = protocol::replay(self.plan, probe, length);
         let limit = self.plan.replay_limit();
         let answer = match remote.run(async |s| s.ask_slowly(&request, limit).await).await {
             Err(Fault::Failed(why)) if length < whole => Err(Fault::Failed(format!(

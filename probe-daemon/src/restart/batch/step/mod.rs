@@ -148,6 +148,8 @@ impl Attempt<'_> {
                 let _ = self.store.write(ENDING, "yes");
                 if self.checkpoint(job, true) {
                     cause = Cause::Checkpointed;
+                } else {
+                    let _ = self.store.write(ENDING, "no");
                 }
             } else if step.every.is_some_and(|period| last.elapsed() >= period) {
                 self.checkpoint(job, false);

@@ -1,0 +1,42 @@
+//! The kernel's time on the target: the origin's, scaled like user time, and corrected by each kind's count and price.
+
+use super::Case;
+use super::evidence::Evidence;
+use crate::model::KernelWork;
+
+/// However the prices fall, this share of the scaled time remains.
+const LEAST_SHARE: f64 = 0.1;
+
+/// In CPU seconds on the target.
+#[derive(Debug, Clone, Copy)]
+pub struct KernelTime {
+    pub seconds: f64,
+    /// The part that no priced kind accounts for.
+    pub unpriced: f64,
+}
+
+impl KernelTime {
+    /// `speed` is the ratio of the user time.
+    pub fn new(case: &Case, evidence: &Evidence, speed: f64) -> Self {
+        let split = case.manifest.time_split;
+        let scaled = split.kernel * speed;
+        let (Some(origin), Some(target)) = (&case.origin, &case.target) else {
+            return Self { seconds: scaled, unpriced: scaled };
+        };
+        // `/proc` counts only reads and writes, but windows show every call.
+        let rate = |window: usize| target.call_rates.get(window).copied().map_or(0.0, f64::from);
+        let in_windows = split.user * evidence.weighted(|it| rate(it.window) * it.ratio);
+        let (mut there, mut here) = (0.0, 0.0);
+        for (kind, price) in &target.kernel_prices {
+            let Some(origin_price) = origin.kernel_prices.get(kind) else { continue };
+            let count = origin.kernel_counts.get(kind).copied().unwrap_or(0.0);
+            let count = if *kind == KernelWork::SystemCall { count.max(in_windows) } else { count };
+            there += count * origin_price;
+            here += count * price;
+        }
+        // The counts also hold the faults that snapshots caused, whose time has been taken out.
+        let own = (split.kernel / f64::max(there, f64::MIN_POSITIVE)).min(1.0);
+        let unpriced = (scaled - own * there * speed).max(0.0);
+        Self { seconds: (unpriced + own * here).max(LEAST_SHARE * scaled), unpriced }
+    }
+}

@@ -1,0 +1,82 @@
+//! Works out how many cores the run wanted over time, from its stretches and their busiest threads.
+
+use std::collections::BTreeMap;
+
+use super::facts::Busiest;
+use super::origin::{BusyStretch, LEVEL_STEP};
+use crate::model::{Demand, WindowDemand};
+
+/// Above this many threads, levels are told apart by their ratio.
+const FINE_LEVELS: f64 = 4.0;
+
+pub struct Profile<'a> {
+    pub stretches: &'a [BusyStretch],
+    pub busiest: &'a [Busiest],
+}
+
+fn level(threads: f64) -> u32 {
+    let scaled = threads.min(FINE_LEVELS) + (threads / FINE_LEVELS).log2().max(0.0);
+    (scaled / LEVEL_STEP).round() as u32
+}
+
+impl Profile<'_> {
+    fn busiest_in(&self, stretch: &BusyStretch) -> &[(u32, f64)] {
+        let middle = stretch.end - stretch.elapsed / 2.0;
+        let index = self.busiest.partition_point(|busiest| busiest.end < middle);
+        self.busiest.get(index).or(self.busiest.last()).map_or(&[], |it| &it.stages)
+    }
+
+    /// Threads also queue behind one that they would only have waited for, so no stretch can get shorter than its
+    /// busiest thread.
+    fn wanted_in(&self, stretch: &BusyStretch) -> f64 {
+        let busiest = self.busiest_in(stretch).first().map(|(_, share)| share * stretch.elapsed);
+        let most = busiest.map_or(f64::INFINITY, |it| stretch.seconds * stretch.running / it);
+        stretch.wanted.min(most).max(stretch.running)
+    }
+
+    pub fn demand(&self) -> Vec<Demand> {
+        let mut groups = BTreeMap::<_, (Demand, BTreeMap<u32, f64>)>::new();
+        for stretch in self.stretches.iter().filter(|stretch| stretch.seconds > 0.0) {
+            let (wanted, stages) = (self.wanted_in(stretch), self.busiest_in(stretch));
+            let leader = stages.first().map(|stage| stage.0).filter(|_| level(wanted) > level(1.0));
+            let (sum, by_stage) =
+                groups.entry((level(wanted), level(stretch.running), leader)).or_default();
+            sum.seconds += stretch.seconds;
+            sum.running += stretch.seconds * stretch.running;
+            sum.wanted += stretch.seconds * wanted;
+            for &(stage, share) in stages.iter().filter(|_| leader.is_some()) {
+                *by_stage.entry(stage).or_default() += share * stretch.elapsed;
+            }
+        }
+        let mean = |(sum, by_stage): (Demand, BTreeMap<u32, f64>)| {
+            let share = |(stage, seconds)| (stage, f64::min(seconds / sum.seconds, 1.0) as f32);
+            Demand {
+                seconds: sum.seconds,
+                running: (sum.running / sum.seconds).max(1.0),
+                wanted: (sum.wanted / sum.seconds).max(1.0),
+                busiest: by_stage.into_iter().map(share).collect(),
+            }
+        };
+        groups.into_values().map(mean).collect()
+    }
+
+    /// For a window of `stage` that was taken at this `elapsed` time.
+    pub fn at(&self, elapsed: f64, stage: u32) -> WindowDemand {
+        let index = self.stretches.partition_point(|stretch| stretch.end < elapsed);
+        let stretch = self.stretches.get(index).or(self.stretches.last());
+        let (running, wanted) = stretch.map_or((1.0, 1.0), |it| (it.running, self.wanted_in(it)));
+        WindowDemand { running: running as f32, wanted: wanted as f32, stage: Some(stage) }
+    }
+}
+
+#[test]
+fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
+    let on_one_core =
+        |end| BusyStretch { end, elapsed: 1.0, seconds: 1.0, running: 1.0, wanted: 2.0 };
+    let busiest = [(1.0, [0.5, 0.5]), (2.0, [0.8, 0.2])]
+        .map(|(end, shares)| Busiest { end, stages: (0..).zip(shares).collect() });
+    let profile = Profile { stretches: &[1.0, 2.0].map(on_one_core), busiest: &busiest };
+    assert_eq!(Vec::from_iter(profile.demand().iter().map(|it| it.wanted)), [1.25, 2.0]);
+    assert_eq!(profile.demand()[0].busiest, [(0, 0.8), (1, 0.2)]);
+    assert_eq!([0.5, 9.0].map(|elapsed| profile.at(elapsed, 0).wanted), [2.0, 1.25]);
+}

@@ -1,0 +1,50 @@
+//! Reads the sharing detector on the program's own core throughout the run, so that the windows' times at the origin
+//! can be moved to the conditions that the run met.
+
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use crate::replay::core::{OneCore, reading};
+
+/// A long run keeps every other reading, and halves its rate, each time that it has so many.
+const MOST_READINGS: usize = 256;
+/// A reading takes the core for about 0.2 ms.
+const FIRST_PERIOD_SECONDS: f64 = 0.15;
+
+pub struct DisturbanceMeter {
+    pub readings: Vec<f32>,
+    period: f64,
+    next: f64,
+}
+
+impl Default for DisturbanceMeter {
+    fn default() -> Self {
+        Self { readings: Vec::new(), period: FIRST_PERIOD_SECONDS, next: 0.0 }
+    }
+}
+
+/// A thread with a real-time policy would not let the recorder in.
+fn core_of_running(tid: Pid) -> Option<usize> {
+    let tid = tid.as_raw();
+    let stat = Process::new(tid).ok()?.task_from_tid(tid).ok()?.stat().ok()?;
+    let is_ordinary = stat.policy == Some(libc::SCHED_OTHER.cast_unsigned());
+    usize::try_from(stat.processor?).ok().filter(|_| stat.state == 'R' && is_ordinary)
+}
+
+impl DisturbanceMeter {
+    /// Only while one of the `active` threads runs: another could be on the sibling, which replays measure apart.
+    pub fn look(&mut self, elapsed: f64, active: impl Iterator<Item = Pid>) {
+        if elapsed < self.next {
+            return;
+        }
+        self.next = elapsed + self.period;
+        let cores = Vec::from_iter(active.filter_map(core_of_running).take(2));
+        if let [core] = cores[..] {
+            self.readings.extend(OneCore::move_to(core).map(|_there| reading()));
+        }
+        if self.readings.len() == MOST_READINGS {
+            self.readings = self.readings.iter().copied().step_by(2).collect();
+            self.period *= 2.0;
+        }
+    }
+}
