@@ -150,7 +150,7 @@ fn a_feature_that_this_cpu_lacks_is_named_with_its_weight() {
     assert!(
         said.contains("this CPU lacks")
             && said.contains("% of the run")
-            && said.contains("--portable"),
+            && said.contains("`probe inspect` advises"),
         "{said}"
     );
 

@@ -105,7 +105,11 @@ fn the_forks_go_when_a_job_that_runs_on_needs_their_memory() {
 #[test]
 fn a_job_may_hold_more_descriptors_in_all_than_one_process_can() {
     let sandbox = Sandbox::new();
-    let limited = |line: &str| sandbox.script("sh", &format!("ulimit -n 128; exec {line}"));
+    let limited = |line: &str| {
+        // Whatever started the tests may have left descriptors open above the limit.
+        let close = "for fd in {128..255}; do exec {fd}>&-; done";
+        sandbox.script("bash", &format!("{close}; ulimit -n 128; exec {line}"))
+    };
     let line = format!("./cr_run {} 120", sandbox.bring(&program("restart/jobs/opens")));
     let job = sandbox.when_ready(sandbox.spawn(&mut limited(&line)));
     succeed(&mut limited(&format!("./probe checkpoint {} -o image --kill", job.pid())));

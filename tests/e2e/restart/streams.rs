@@ -52,13 +52,13 @@ fn streams_that_a_script_has_set_aside_stay_apart() {
 fn on_terminal(job: &str, typed: &str) -> String {
     let sandbox = Sandbox::new();
     sandbox.write("job", job.replace("WAIT", AWAIT_GO));
-    let job = sandbox.when_ready(
-        sandbox.spawn(sandbox.command("./cr_run sh job").stdin(Stdio::piped()).process_group(0)),
-    );
+    // A shell ignores SIGINT in what it starts in the background, which these tests may be.
+    let mut job = sandbox.command("env --default-signal=INT ./cr_run sh job");
+    let job = sandbox.when_ready(sandbox.spawn(job.stdin(Stdio::piped()).process_group(0)));
     sandbox.checkpoint_and_kill(job, "image");
     sandbox.write("go", "");
     sandbox.write("caller", "trap : INT; ./probe restart image; echo \"status $?\" >>out");
-    let mut terminal = sandbox.command("script -qec");
+    let mut terminal = sandbox.command("env --default-signal=INT script -qec");
     terminal
         .args(["exec sh caller", "/dev/null"])
         .env("SHELL", "/bin/sh")

@@ -177,7 +177,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                     break CutError::TooLarge;
                 } else if place >= enough_pages
                     && loaded <= CLEAN_LOADS
-                    && now >= seconds * LEAST_SHARE
+                    && now - events.len() as f64 * LOAD_SECONDS >= seconds * LEAST_SHARE
                     && still_growing(events)
                 {
                     return Ok(End::Done);

@@ -100,7 +100,10 @@ impl Scratch {
         };
         let is_made = |folder: &&Path| {
             let is_worked_in = self.working_directories().any(|it| it.starts_with(folder));
-            let born = index.metadata(folder).and_then(|it| it.created().ok());
+            // A mount point is someone else's doing, such as the cover under which a wrapper shows a sandbox.
+            let above = folder.parent().and_then(|it| index.metadata(it)).map(|it| it.dev());
+            let own = index.metadata(folder).filter(|it| Some(it.dev()) == above);
+            let born = own.and_then(|it| it.created().ok());
             self.is_under_root(folder) && born > Some(self.started[usize::from(is_worked_in)])
         };
         let top = folder.ancestors().take_while(is_made).last();
