@@ -27,6 +27,12 @@ const PLANNING: Duration = Duration::from_millis(3);
 const STOPPING: Duration = Duration::from_micros(900);
 const PER_MAPPING: Duration = Duration::from_micros(2);
 const LOGGING: Duration = Duration::from_millis(1);
+/// Copying a page of a partial copy, and loading it into the sandbox that looks ahead.
+const LOAD_PER_PAGE: Duration = Duration::from_micros(4);
+/// Reading `smaps`.
+const WALK_PER_PAGE: Duration = Duration::from_nanos(15);
+/// About the most that a partial copy holds.
+pub const PARTIAL_BYTES: u64 = 32 << 20;
 /// How long a held fork is expected to live.
 const HOLDING: Duration = Duration::from_millis(150);
 
@@ -105,6 +111,14 @@ pub fn estimate_by(method: Method, bytes: u64, cores: usize) -> Estimate {
     };
     let work = PLANNING + work_per_page * pages(bytes);
     Estimate { cost: LOGGING + cost, work, bytes, held: method == Method::HeldFork }
+}
+
+/// For a partial copy of a process with so many private bytes, for which it is run ahead so long.
+pub(crate) fn estimate_partial(private: u64, ahead: Duration) -> Estimate {
+    let bytes = private.min(PARTIAL_BYTES);
+    // A window that touches many pages is cut short, so the two seldom add up.
+    let cost = STOPPING + LOGGING + ahead.max(LOAD_PER_PAGE * pages(bytes) / 2) + ahead / 3;
+    Estimate { cost, work: 2 * PLANNING + WALK_PER_PAGE * pages(private), bytes, held: false }
 }
 
 /// Counts the program's page faults from the moment of a fork.

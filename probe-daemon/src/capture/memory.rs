@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::backing::Backing;
 use super::copied::{self, CopiedPages};
+use super::partial::PartialCopy;
 use super::warden::HeldFork;
 use super::{CaptureError, Obstacle};
 use crate::model::{Memory, PAGE_SIZE, Page, PageNumber, Span};
@@ -15,6 +16,7 @@ use crate::sys::ptrace::RemoteMemory;
 pub struct SnapshotMemory {
     /// What was copied during the pause, then what was copied from the fork.
     pub copied: Vec<CopiedPages>,
+    pub partial: Option<PartialCopy>,
     /// In address order. The main stack's span includes its room to grow.
     pub backings: Vec<(Span, Backing)>,
     pub process: RemoteMemory,
@@ -76,6 +78,9 @@ impl SnapshotMemory {
 impl Memory for SnapshotMemory {
     fn page(&self, page: PageNumber) -> io::Result<Page> {
         if let Some(copied) = self.copied.iter().find_map(|copied| copied.get(page)) {
+            return Ok(copied);
+        }
+        if let Some(copied) = self.partial.as_ref().map_or(Ok(None), |copy| copy.get(page))? {
             return Ok(copied);
         }
         let mut bytes = [0; PAGE_SIZE];

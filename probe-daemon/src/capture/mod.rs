@@ -1,7 +1,8 @@
 //! Takes a snapshot of a running process without harming it, and logs the system calls that follow.
 //!
 //! Whatever can be learnt beforehand is (`plan`). The process is then stopped just long enough to read its
-//! registers and either copy its memory or fork it (`pause`), and runs on while its calls are logged (`log`).
+//! registers and either copy its memory, or a `partial` copy of it, or fork it (`pause`). It runs on while its
+//! calls are logged (`log`).
 
 mod backing;
 mod copied;
@@ -12,6 +13,7 @@ mod injection;
 mod log;
 mod maps;
 mod memory;
+mod partial;
 mod pause;
 mod plan;
 pub(crate) mod rseq;
@@ -25,15 +27,17 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+pub(crate) use self::cost::estimate_partial;
 pub use self::cost::{Estimate, estimate};
 pub use self::error::{CaptureError, Obstacle};
 pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};
 pub use self::log::LogEnd;
 pub(crate) use self::maps::huge_pages_are_advised;
+use self::partial::{Loan, PartialCopy};
 use self::plan::Plan;
 use self::tracer::Tracer;
-use crate::model::{Call, Memory, Process};
+use crate::model::{Call, Memory, Process, Span};
 use crate::sys::affinity::Affinity;
 pub use fork::Forker;
 pub(crate) use fork::enters_new_namespace;
@@ -120,19 +124,46 @@ impl Planned {
         Ok(Self(plan, options.clone()))
     }
 
+    /// For [`take_with`](Self::take_with).
+    pub(crate) fn partial(pid: Pid, options: &Options) -> Result<Self, CaptureError> {
+        Ok(Self(Plan::partial(pid).map_err(|error| error.reconsidered(pid))?, options.clone()))
+    }
+
+    /// Copies the pages that `lookahead` reads while the program is stopped, and few others.
+    /// Its last argument copies a run of pages in one go.
+    pub(crate) fn take_with(
+        mut self,
+        lookahead: impl FnOnce(&Process, &dyn Memory, &dyn Fn(Span)),
+    ) -> Result<Snapshot, CaptureError> {
+        let (pid, [lender, borrower]) = (self.0.pid, Loan::ends());
+        self.0.loan = Some(lender);
+        let borrow = move || {
+            let Ok((process, mut memory)) = borrower.receive.recv() else { return };
+            lookahead(&process, &memory, &|span| memory.partial.iter().for_each(|p| p.fetch(span)));
+            memory.partial.iter_mut().for_each(PartialCopy::close);
+            let _ = borrower.send.send((process, memory));
+        };
+        take(self.0, self.1, borrow).map_err(|error| error.reconsidered(pid))
+    }
+
     pub fn estimate(&self) -> Estimate {
         cost::estimate_by(self.0.method, self.0.private_bytes, self.0.cores)
     }
 
     pub fn take(self) -> Result<Snapshot, CaptureError> {
         let pid = self.0.pid;
-        take(self.0, self.1).map_err(|error| error.reconsidered(pid))
+        take(self.0, self.1, || {}).map_err(|error| error.reconsidered(pid))
     }
 }
 
-fn take(mut plan: Plan, options: Options) -> Result<Snapshot, CaptureError> {
+fn take(
+    mut plan: Plan,
+    options: Options,
+    while_stopped: impl FnOnce(),
+) -> Result<Snapshot, CaptureError> {
     plan.prepare()?;
     let tracer = Tracer::start(plan, options)?;
+    while_stopped();
     let paused = tracer.paused()?;
     let (mut memory, mut held_up) = (paused.memory, Duration::ZERO);
     // The tracer logs calls meanwhile.

@@ -12,6 +12,7 @@ use super::injection::Hazard;
 use super::log::{LoggedThread, Logger};
 use super::maps::{self, Mapping};
 use super::memory::SnapshotMemory;
+use super::partial::{Loan, PartialCopy};
 use super::plan::{self, Plan, SEARCHABLE, SHARED_BYTES};
 use super::sleepers::{self, Sleeper};
 use super::warden::{HeldFork, is_forked};
@@ -64,15 +65,22 @@ pub fn pause(
     let (mut mappings, stat) = (maps::current(plan.tid, &plan.mappings)?, read_stat(plan.tid)?);
     let threads = read_threads(&plan, &stopped, &sleepers)?;
     let mut copy = fork(&mut plan, &mut stopped, &mut mappings)?;
-    let mut memory = copy_memory(&mut plan, &mappings)?;
+    let memory = copy_memory(&mut plan, &mappings)?;
+    let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
+    let process = Process { regions, threads, environment: environment(&stat) };
+    let (process, mut memory) = match plan.loan.take() {
+        Some(Loan { send, receive }) => {
+            let returned = send.send((process, memory)).ok().and_then(|()| receive.recv().ok());
+            returned.ok_or(Obstacle::Busy)?
+        }
+        None => (process, memory),
+    };
     // Had the program been killed meanwhile, the copy would have holes.
     stopped.threads[0].registers()?;
 
-    let busy = threads.iter().filter(|thread| thread.running).count();
+    let busy = process.threads.iter().filter(|thread| thread.running).count();
     let spare_cores = if options.crowded { 0 } else { plan.cores.saturating_sub(busy) };
     let faults = copy.is_some().then(|| FaultMeter::start(&plan, busy, spare_cores == 0));
-    let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
-    let process = Process { regions, threads, environment: environment(&stat) };
     let first = process.threads.len() - stopped.threads.len();
     let running = stopped.threads.iter().zip(&process.threads[first..]).filter(|(_, t)| t.running);
     let running: Vec<_> = running.map(|(thread, _)| thread.tid()).collect();
@@ -185,7 +193,15 @@ fn fork(
 /// Copies whatever would otherwise change or vanish once the program runs again.
 fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, CaptureError> {
     let (process, pagemap) = (RemoteMemory::open(plan.tid)?, Pagemap::open(plan.tid)?);
-    let searched = plan::searched_bytes(mappings);
+    let partial = match plan.loan {
+        Some(_) => Some(PartialCopy::new(
+            RemoteMemory::open(plan.tid)?,
+            Pagemap::open(plan.tid)?,
+            mappings,
+        )),
+        None => None,
+    };
+    let searched = if partial.is_some() { 0 } else { plan::searched_bytes(mappings) };
     if plan.method == Method::Copy && !pagemap.skips_holes() && searched > SEARCHABLE {
         return Err(CaptureError::TooSparse { gib: searched >> 30 });
     }
@@ -199,6 +215,7 @@ fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, 
         if region.kind == RegionKind::Vdso {
             runs.push(span);
         } else if held
+            || partial.as_ref().is_some_and(|copy| copy.within(span).is_some())
             || mapping.details.device
             || !(pagemap.skips_holes() || plan::is_searched(mapping))
         {
@@ -225,7 +242,14 @@ fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, 
         }
     };
     let copied = vec![CopiedPages::read(read, &runs, plan.buffers[0].take(), plan.cores)?];
-    Ok(SnapshotMemory { copied, backings, process, fork: None, spare: plan.buffers[1].take() })
+    Ok(SnapshotMemory {
+        copied,
+        partial,
+        backings,
+        process,
+        fork: None,
+        spare: plan.buffers[1].take(),
+    })
 }
 
 /// Takes `runs` out of `allowance`, if they fit.

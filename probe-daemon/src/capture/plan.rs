@@ -4,9 +4,10 @@ use nix::unistd::Pid;
 
 use super::backing::MappedFiles;
 use super::copied;
-use super::cost::{cheapest_method, private_bytes, usable_cores};
+use super::cost::{PARTIAL_BYTES, cheapest_method, private_bytes, usable_cores};
 use super::fork::Forker;
 use super::maps::{self, Mapping};
+use super::partial::{self, Loan};
 use super::warden::{MEMORY_MARGIN, is_forked};
 use super::{CaptureError, Method, Obstacle, v8};
 use crate::sys::affinity::{Affinity, running_on};
@@ -36,19 +37,37 @@ pub struct Plan {
     pub files: MappedFiles,
     pub headroom: Headroom,
     pub cores: usize,
+    /// Of a partial copy, only what is copied whole.
     pub private_bytes: u64,
     pub resident_bytes: u64,
     /// The program sees other thread ids than this process does.
     pub in_pid_namespace: bool,
     /// For what is copied during the pause, and for what is copied from the fork.
     pub buffers: [Option<Buffer>; 2],
+    /// With one, the copy is partial.
+    pub loan: Option<Loan>,
 }
 
 impl Plan {
     pub fn new(pid: Pid, wanted: Option<Method>) -> Result<Self, CaptureError> {
+        let mut plan = Self::to_copy(pid)?;
+        plan.choose_method(wanted)?;
+        Ok(plan)
+    }
+
+    pub fn partial(pid: Pid) -> Result<Self, CaptureError> {
+        let mut plan = Self::to_copy(pid)?;
+        // The sandbox that looks ahead holds each page too.
+        plan.private_bytes = 2 * plan.private_bytes.min(PARTIAL_BYTES);
+        plan.check_memory(Method::Copy)?;
+        plan.private_bytes = plan.private_bytes.min(partial::WHOLE_BYTES);
+        Ok(plan)
+    }
+
+    fn to_copy(pid: Pid) -> Result<Self, CaptureError> {
         let (tid, status) = living_thread(pid).ok_or(CaptureError::Gone)?;
         let mappings = maps::detailed(tid).map_err(|_| PtraceError::refusal(tid))?;
-        let mut plan = Self {
+        Ok(Self {
             pid,
             tid,
             method: Method::Copy,
@@ -61,9 +80,8 @@ impl Plan {
             resident_bytes: status.bytes("VmRSS") + status.bytes("HugetlbPages"),
             in_pid_namespace: status.numbers("NSpid").count() > 1,
             buffers: [None, None],
-        };
-        plan.choose_method(wanted)?;
-        Ok(plan)
+            loan: None,
+        })
     }
 
     /// Opens the mapped files and makes the buffers ready, which can take longer than all the rest.

@@ -12,7 +12,8 @@ const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
 const ENOUGH_WINDOWS: usize = 8;
 /// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
 const TOLERATED_MISSES: f64 = 1.0 / 3.0;
-const NO_SNAPSHOT: &str = "it was too brief, or too costly, to take a snapshot in";
+const NO_SNAPSHOT: &str =
+    "it was too brief, or too costly, to take a snapshot in; a higher --max-overhead buys more";
 
 /// An attempt, with its place in its phase.
 struct Placed {

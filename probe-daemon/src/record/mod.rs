@@ -13,6 +13,7 @@ mod load;
 mod origin;
 mod overhead;
 mod pacing;
+mod partial;
 pub mod portable;
 mod room;
 mod schedule;
@@ -66,7 +67,7 @@ pub struct Options {
     pub output: PathBuf,
     /// How long to watch. A launched program runs on afterwards.
     pub duration: Option<Duration>,
-    /// The share of its time that the program may lose. Without one, the aim is 3 %, but no long phase goes uncaptured.
+    /// The share of its time that the program may lose. Without one, the aim is 3 %, or up to 8 % for a long phase that has no snapshot.
     pub max_overhead: Option<f64>,
     pub cut: cut::Options,
     pub size: reduce::Options,
@@ -166,7 +167,8 @@ pub(crate) fn record_with(
     if extras.kill {
         target.end();
     }
-    if let Some(budget) = options.max_overhead.filter(|_| watched.refused && attempts.is_empty()) {
+    if watched.refused && attempts.is_empty() {
+        let budget = options.max_overhead.unwrap_or(schedule::VITAL_BUDGET);
         // Rounded, to undo the division that made it a share.
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
     }

@@ -109,7 +109,9 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     };
     let kept = (split.user + split.kernel) / (user + kernel);
     // While the recorder shared its cores, the program's threads either went without, or spun.
-    let uncrowded = (1.0 - lost.crowding / busy).max(0.5);
+    // And among many busy threads, a pause looked like less parallelism.
+    let hidden_pauses = (lost.pauses - waiting.max(0.0)).max(0.0);
+    let uncrowded = (1.0 - (lost.crowding + hidden_pauses) / busy).max(0.5);
     let level = |&(cpu, seconds): &(f64, f64)| {
         // A lone thread's wait for its core has been left out already.
         let uncrowded = if cpu / seconds > SERIAL { uncrowded } else { 1.0 };
@@ -209,6 +211,13 @@ mod tests {
         assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
         let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1, theft: 0.0 }, lost);
         assert_eq!(rounded(&serial), [9.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn pauses_of_a_program_that_fills_the_cores_are_left_out() {
+        let lost = Lost { pauses: 1.0, ..Lost::default() };
+        let times = steady(1.8, 0.0, Load { own: 0.1, ..two_cores(0.1) }, lost);
+        assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
     }
 
     #[test]

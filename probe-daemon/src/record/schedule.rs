@@ -32,9 +32,11 @@ const NEW_PHASE_RATE: f64 = 0.15;
 /// and the overhead stays under this, in a run of at least this length.
 const NEW_PHASE_BUDGET: f64 = 0.045;
 const EXPECTED_RUN_SECONDS: f64 = 6.0;
-/// It gets one at any price once it has taken this long and, with others that have none, this share of the run, or the probe would be poor.
+/// The probe would be poor without one once it has taken this long and, with others that have none, this share of the run.
 const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
+/// Then the overhead may reach this.
+pub const VITAL_BUDGET: f64 = 0.08;
 
 /// Under a user's limit, a snapshot must fit even if it costs this much more than expected.
 const RESERVE: f64 = 1.15;
@@ -150,7 +152,8 @@ impl Schedule {
                 let budget = if taken < FEWEST_SNAPSHOTS { EARLY_BUDGET } else { USUAL_BUDGET };
                 (spaced && lost <= GRACE_SECONDS.max(budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
-                    || self.is_vital(now)
+                    || (self.is_vital(now)
+                        && lost <= VITAL_BUDGET * length.max(EXPECTED_RUN_SECONDS / 2.0))
             }
         }
     }
@@ -168,6 +171,11 @@ impl Schedule {
         self.jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
         self.next =
             now.cpu_seconds + SHORTEST_GAP_SECONDS.max(now.cpu_seconds * GAP_SHARE) * self.jitter;
+    }
+
+    /// Plans another try after a partial copy that held too little.
+    pub fn retry_soon(&mut self, now: Now) {
+        self.next = now.cpu_seconds + RETRY_SECONDS;
     }
 
     /// Plans another try after a bad moment. False when there have been too many, and this one counts as taken.
@@ -227,7 +235,8 @@ mod tests {
     }
 
     #[test]
-    fn without_a_budget_a_costly_program_still_gets_a_snapshot() {
-        assert_eq!(simulate(None, 5, 1.0).0.len(), 1);
+    fn a_costly_program_gets_a_snapshot_only_once_it_has_earned_one() {
+        assert!(simulate(None, 10, 1.0).0.is_empty());
+        assert_eq!(simulate(None, 15, 1.0).0, [12.5]);
     }
 }

@@ -10,6 +10,7 @@ use super::cutters::{CUTTING_SECONDS, Cutters, Job};
 use super::facts::Meter;
 use super::load::{Load, LoadMeter, own_seconds};
 use super::overhead::{Loss, Lost, MOST_HELD_UP};
+use super::partial::{Partial, PartialCopier};
 use super::room::{FREE_SHARE, Room};
 use super::schedule::{Now, Schedule, WATCHING_SHARE};
 use super::{Error, Options};
@@ -36,6 +37,8 @@ const POOR_POLLS: f64 = 2.5;
 const MANY_CORES: u32 = 16;
 /// A snapshot that turns out too dear, once it is planned, is not planned again until the run has grown by this factor.
 const REPLANNING: f64 = 1.1;
+/// A partial copy has a longer pause and allows fewer system calls, so a whole one may cost this much more.
+const WHOLE_PREFERENCE: f64 = 1.3;
 
 pub struct Watched {
     pub observation: Observation,
@@ -55,6 +58,20 @@ struct Tally {
     lost: f64,
 }
 
+struct Taken {
+    snapshot: Snapshot,
+    estimate: Estimate,
+    extent: Extent,
+}
+
+/// How much of the memory a snapshot holds.
+enum Extent {
+    Whole,
+    Partial(Partial),
+    /// Not enough for a window.
+    TooLittle,
+}
+
 struct Watcher<'a> {
     observer: Observer<'a>,
     tracker: Tracker,
@@ -63,6 +80,7 @@ struct Watcher<'a> {
     facts: &'a mut Meter,
     events: &'a dyn Subscriber,
     capture: capture::Options,
+    copier: PartialCopier,
     random: fastrand::Rng,
     room: Room,
     /// The recorder's CPU time that has been charged to the program.
@@ -102,6 +120,7 @@ pub fn watch(
         facts,
         events,
         capture: capture::Options { log_for, ..capture::Options::default() },
+        copier: PartialCopier::new(options.cut),
         random,
         room: Room::new(&meter, target.is_launched()),
         charged: own_seconds(),
@@ -203,8 +222,9 @@ impl Watcher<'_> {
     }
 
     fn charge_work(&mut self) {
-        let before = std::mem::replace(&mut self.charged, own_seconds());
-        self.schedule.lost.note_work(self.charged - before, self.room.crowding);
+        let work = (own_seconds() - self.charged).max(0.0);
+        self.charged += work;
+        self.schedule.lost.note_work(work, self.room.crowding);
     }
 
     /// A process that is running now. Each is chosen in proportion to its recent work, not to its luck of running.
@@ -236,9 +256,11 @@ impl Watcher<'_> {
             return;
         }
         let Some(pid) = self.running_process() else { return };
-        let wait = if !self.can_afford(capture::estimate(pid), now) {
+        let whole = capture::estimate(pid);
+        let partial = self.partial_instead_of(whole);
+        let wait = if !self.can_afford(partial.unwrap_or(whole), now) {
             (POOR_POLLS * self.observer.poll_period().as_secs_f64()).max(now.elapsed / 200.0)
-        } else if !self.cutters.capture(|| self.snapshot(pid, now)) {
+        } else if !self.cutters.capture(|| self.snapshot(pid, now, partial)) {
             now.elapsed * (REPLANNING - 1.0)
         } else {
             return;
@@ -250,14 +272,28 @@ impl Watcher<'_> {
         self.room.crowding.loss(estimate.cost.as_secs_f64(), estimate.work.as_secs_f64())
     }
 
-    fn can_afford(&self, estimate: Estimate, now: Now) -> bool {
+    /// The same with the cutting, if that cannot wait.
+    fn total_loss(&self, estimate: Estimate) -> Loss {
         let urgent = estimate.held || self.cutters.would_hurry(estimate.bytes);
-        let cutting = self.room.crowding.loss(0.0, if urgent { CUTTING_SECONDS } else { 0.0 });
-        self.schedule.can_afford(self.loss(estimate) + cutting, now)
+        self.loss(estimate)
+            + self.room.crowding.loss(0.0, if urgent { CUTTING_SECONDS } else { 0.0 })
+    }
+
+    fn can_afford(&self, estimate: Estimate, now: Now) -> bool {
+        self.schedule.can_afford(self.total_loss(estimate), now)
+    }
+
+    /// The estimate for a partial copy, if that is the better choice.
+    fn partial_instead_of(&self, whole: Estimate) -> Option<Estimate> {
+        let partial = self.copier.estimate(whole.bytes);
+        let is_cheaper =
+            WHOLE_PREFERENCE * self.total_loss(partial).likely < self.total_loss(whole).likely;
+        let is_wanted = self.copier.is_forced || is_cheaper && self.capture.method.is_none();
+        (is_wanted && self.copier.works_in(self.schedule.phase)).then_some(partial)
     }
 
     /// False if the plan shows that it needs a dearer method than was estimated, and too dear a one.
-    fn snapshot(&mut self, pid: Pid, now: Now) -> bool {
+    fn snapshot(&mut self, pid: Pid, now: Now, partial: Option<Estimate>) -> bool {
         let Now { elapsed, cpu_seconds } = now;
         let process = self.observer.processes().into_iter().find(|it| it.pid == pid.as_raw());
         let stage = self.facts.threads.stage(&process.unwrap_or_default().name);
@@ -265,17 +301,27 @@ impl Watcher<'_> {
         let moment = Moment { elapsed, cpu_seconds, phase, pid: raw_pid, stage };
         self.only_watching_since = None;
         let (started, before) = (Instant::now(), thread_seconds());
-        let taken = match Planned::new(pid, &self.capture) {
-            Ok(plan) if !self.can_afford(plan.estimate(), now) => return false,
-            Ok(plan) => {
-                let estimate = self.loss(plan.estimate());
-                self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| (snapshot, estimate))
-            }
-            Err(error) => Err(error),
+        let taken = match partial.ok_or_else(|| Planned::new(pid, &self.capture)) {
+            Ok(estimate) => self.take_partial(pid, estimate),
+            Err(Ok(plan)) => match self.partial_instead_of(plan.estimate()) {
+                partial if !self.can_afford(partial.unwrap_or(plan.estimate()), now) => {
+                    return false;
+                }
+                Some(estimate) => self.take_partial(pid, estimate),
+                None => {
+                    let estimate = plan.estimate();
+                    self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| Taken {
+                        snapshot,
+                        estimate,
+                        extent: Extent::Whole,
+                    })
+                }
+            },
+            Err(Err(error)) => Err(error),
         };
         let work = thread_seconds() - before;
         match taken {
-            Ok((snapshot, estimate)) => self.keep(snapshot, moment, now, estimate, work),
+            Ok(taken) => self.keep(taken, moment, now, work),
             Err(error) => {
                 let waited = started.elapsed().saturating_sub(self.observer.lately_suspended());
                 self.missed(moment, now, &error, (waited.as_secs_f64() - work).max(0.0));
@@ -284,7 +330,16 @@ impl Watcher<'_> {
         true
     }
 
-    fn keep(&mut self, snapshot: Snapshot, moment: Moment, now: Now, estimate: Loss, work: f64) {
+    fn take_partial(&mut self, pid: Pid, estimate: Estimate) -> Result<Taken, CaptureError> {
+        let take = || self.copier.take(pid, &self.capture, self.schedule.phase, self.windows);
+        let (snapshot, partial) = self.facts.kernel.leaving_out(take)?;
+        // Looking ahead is the pause, which is counted already.
+        self.charged = own_seconds().min(self.charged + snapshot.pause.as_secs_f64());
+        Ok(Taken { snapshot, estimate, extent: partial.map_or(Extent::TooLittle, Extent::Partial) })
+    }
+
+    fn keep(&mut self, taken: Taken, moment: Moment, now: Now, work: f64) {
+        let Taken { snapshot, estimate, extent } = taken;
         let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
         let traced = taken.elapsed();
         let suspended = self.observer.lately_suspended();
@@ -298,7 +353,12 @@ impl Watcher<'_> {
         tracing::debug!(at = elapsed, ?method, pause, cost, work, ?self.room.crowding, cutting = self.cutters.working(), end = ?snapshot.log_end, "snapshot");
         self.schedule.lost.traced += traced;
         self.schedule.lost.note_snapshot(pause, cost);
-        self.schedule.note_cost(estimate, self.room.crowding.loss(cost, work));
+        let partial = match extent {
+            Extent::Whole => None,
+            Extent::Partial(partial) => Some(partial),
+            Extent::TooLittle => return self.schedule.retry_soon(now),
+        };
+        self.schedule.note_cost(self.loss(estimate), self.room.crowding.loss(cost, work));
         if snapshot.process.threads.iter().any(|thread| thread.running) {
             self.schedule.taken(now);
             let (window, pause_seconds) = (self.windows, pause);
@@ -311,11 +371,13 @@ impl Watcher<'_> {
                 resident_bytes,
             });
             // Read afterwards, so that no reading that the snapshot holds is later.
-            self.cutters.submit(Job {
-                moment,
-                snapshot,
-                clocks: Clocks::of(Pid::from_raw(moment.pid)),
-            });
+            let clocks =
+                partial.map_or_else(|| Clocks::of(Pid::from_raw(moment.pid)), |p| p.clocks);
+            let (turn, bytes) = (
+                partial.map(|partial| partial.turn),
+                partial.map_or(resident_bytes, |_| estimate.bytes),
+            );
+            self.cutters.submit(Job { moment, snapshot, clocks, turn, bytes });
         } else {
             self.schedule.retry(now);
         }

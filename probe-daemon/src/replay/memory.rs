@@ -159,15 +159,23 @@ impl<'a> Memory<'a> {
 
     /// Starts with nothing, and loads from `source`.
     pub fn on_demand(source: Source<'a>) -> Result<Self> {
-        let mut memory =
-            Self::new(Sandbox::start(libc::RLIM_INFINITY, userfaultfd_wanted())?, Cow::default());
+        Ok(Self::on_demand_in(Self::empty_sandbox()?, source))
+    }
+
+    pub(super) fn empty_sandbox() -> Result<Sandbox> {
+        Sandbox::start(libc::RLIM_INFINITY, userfaultfd_wanted())
+    }
+
+    /// The same, in an [`empty_sandbox`](Self::empty_sandbox) that has been started already.
+    pub(super) fn on_demand_in(sandbox: Sandbox, source: Source<'a>) -> Self {
+        let mut memory = Self::new(sandbox, Cow::default());
         memory.on_demand = Some(OnDemand {
             source,
             order: Vec::new(),
             watched: BTreeSet::new(),
             cleared: Vec::new(),
         });
-        Ok(memory)
+        memory
     }
 
     pub fn pages(&self) -> &Pages {
@@ -239,6 +247,10 @@ impl<'a> Memory<'a> {
         self.load(page, access, contents.ok_or(ReplayError::Stray(page.address()))?)
     }
 
+    pub(super) fn load_all(&mut self, span: Span) -> Result<()> {
+        span.pages().try_for_each(|page| self.require(page, Access::Probe))
+    }
+
     /// Makes sure that `page` is there, for a caller who does not care what it holds.
     pub fn require_blank(&mut self, page: PageNumber) -> Result<()> {
         if self.pages.contains_key(&page) {
@@ -290,7 +302,7 @@ impl<'a> Memory<'a> {
         span: Span,
         action: impl FnOnce(&mut Sandbox) -> Result<T>,
     ) -> Result<T> {
-        span.pages().try_for_each(|page| self.require(page, Access::Probe))?;
+        self.load_all(span)?;
         let hidden: Vec<_> = span.pages().filter(|page| self.hidden.contains(page)).collect();
         hidden.iter().try_for_each(|&page| self.sandbox.protect(page, true))?;
         let result = action(&mut self.sandbox)?;

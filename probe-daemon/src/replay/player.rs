@@ -296,6 +296,12 @@ impl<'a> Player<'a> {
         Ok(Some(Halt::Breakpoint(at)))
     }
 
+    /// Gives the system call that it stands at this result, in place of the log's.
+    pub(super) fn answer_call(&mut self, result: i64) {
+        self.run.unanswered = None;
+        self.threads.registers().finish_system_call(result);
+    }
+
     fn answer_trap(&mut self) -> Result<()> {
         let before = self.threads.current();
         self.answer()?;

@@ -111,6 +111,12 @@ impl Sandbox {
         Ok(Self { child, requests, answers, has_userfaultfd: false, _core: core })
     }
 
+    /// Gives it up sooner, should it stop answering.
+    pub(crate) fn limit_silence(&mut self, limit: Duration) -> io::Result<()> {
+        let socket = self.requests.get_ref();
+        socket.set_read_timeout(Some(limit)).and_then(|()| socket.set_write_timeout(Some(limit)))
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
     }

@@ -15,7 +15,7 @@ type Tier = &'static [(&'static str, &'static str)];
 const TIERS: [Tier; 3] = [
     &[],
     &[("PROBE_TIER", "ring"), ("PROBE_SNAPSHOT", "held-fork")],
-    &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults")],
+    &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults"), ("PROBE_SNAPSHOT", "partial")],
 ];
 
 fn record_and_run(binary: &Path, tiers: &[Tier]) {
@@ -26,7 +26,7 @@ fn record_and_run(binary: &Path, tiers: &[Tier]) {
         let case = format!("{} with {tier:?}", binary.display());
         // Shorter windows are quicker to cut, and need the same of a tier.
         let flags: &[_] =
-            if tier.is_empty() { &[] } else { &["--window", "3ms", "--warmup", "1ms"] };
+            if tier.is_empty() { &[] } else { &["--window", "4ms", "--warmup", "1ms"] };
         let recorded =
             succeed(record(&file, flags, [binary]).current_dir(&folder).envs(tier.iter().copied()));
         assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{case}");

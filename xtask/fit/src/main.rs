@@ -42,8 +42,8 @@ fn main() -> Result<()> {
     let group = |stored: &Stored| format!("{}, {}", stored.host, stored.machine);
     println!("\nWith the constants that Probe is built with:\n");
     println!("{}", score::table(&cases, group, |_| Constants::fitted()));
-    let keys: [(_, fn(&Stored) -> &str); 2] =
-        [("host", |it| &it.host), ("workload", |it| &it.workload)];
+    type Key = fn(&Stored) -> &str;
+    let keys: [(_, Key); 2] = [("host", |it| &it.host), ("workload", |it| &it.workload)];
     for (name, key) in keys {
         let values = BTreeSet::from_iter(cases.iter().map(key));
         let without = values.into_iter().map(|value| (value, grid.fit(|it| key(it) != value)));

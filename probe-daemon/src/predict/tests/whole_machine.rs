@@ -142,7 +142,8 @@ fn storage_waits_follow_a_disk_that_was_tried_and_are_warned_of_otherwise() {
 
 #[test]
 fn what_is_not_measured_is_said() {
-    let changes: [(WarningCode, fn(&mut Case)); 4] = [
+    type Change = fn(&mut Case);
+    let changes: [(WarningCode, Change); 4] = [
         (WarningCode::Gpu, |case| origin(case).uses_gpu = true),
         (WarningCode::RemoteRanks, |case| {
             origin(case).ranks = Some(Ranks { all: 8, on_this_machine: 2 })

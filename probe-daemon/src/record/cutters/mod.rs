@@ -44,6 +44,10 @@ pub struct Job {
     pub moment: Moment,
     pub snapshot: Snapshot,
     pub clocks: Clocks,
+    /// The running thread that its window must follow, if it is a partial copy.
+    pub turn: Option<usize>,
+    /// About the memory that it holds.
+    pub bytes: u64,
 }
 
 #[derive(Default)]
@@ -67,7 +71,7 @@ struct State {
 
 impl State {
     fn waiting_bytes(&self) -> u64 {
-        self.waiting.iter().map(|job| job.snapshot.resident_bytes).sum()
+        self.waiting.iter().map(|job| job.bytes).sum()
     }
 
     /// A fork that is still alive costs the program a fault for each page that it writes.
@@ -294,13 +298,20 @@ impl<'a> Cutters<'a> {
 
     fn cut(
         &self,
-        Job { moment, snapshot, clocks }: Job,
+        Job { moment, snapshot, clocks, turn, .. }: Job,
         number: usize,
     ) -> Result<Result<Kept, Miss>, Error> {
         let resident_bytes = snapshot.resident_bytes;
         let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
         let draft = cut::draft(
-            &Material { process, calls, memory, resident_bytes, clocks, turn: number },
+            &Material {
+                process,
+                calls,
+                memory,
+                resident_bytes,
+                clocks,
+                turn: turn.unwrap_or(number),
+            },
             &self.options,
         );
         drop(snapshot);

@@ -4,12 +4,13 @@
 //! serve as markers. Where none falls in the right place, [`sites`] finds an instruction to count. Then [`features`]
 //! finds the instruction sets that the window needs, [`shrink`] takes out what it can do without, and
 //! [`places`] and `libraries` note the code that it runs. Where glibc chose some of that (`ifunc`), the window gets
-//! `variants` for lesser CPUs.
+//! `variants` for lesser CPUs. Before all this, `lookahead` finds the pages for a partial copy.
 
 mod features;
 mod ifunc;
 mod length;
 mod libraries;
+mod lookahead;
 mod places;
 mod scout;
 mod shrink;
@@ -31,6 +32,7 @@ use crate::model::{
 use ifunc::{Ifuncs, WholeCalls};
 pub use length::{LONGEST, Length};
 use libraries::Owners;
+pub(crate) use lookahead::Lookahead;
 use scout::{Event, Timeline, scout};
 pub use source::Clocks;
 use source::Source;
@@ -56,6 +58,24 @@ pub struct Material<'a> {
     pub clocks: Clocks,
     /// Chooses among the running threads the one that the window follows.
     pub turn: usize,
+}
+
+impl Material<'_> {
+    /// As yet without markers.
+    fn script(&self, source: &Source) -> Result<Script, CutError> {
+        let running: Vec<_> =
+            (0..).zip(&self.process.threads).filter(|(_, thread)| thread.running).collect();
+        let &(first_thread, _) =
+            running.get(self.turn % running.len().max(1)).ok_or(CutError::Asleep)?;
+        let course = Course {
+            first_thread,
+            clock: source.clock(),
+            time_stamp: Some(self.clocks.time_stamp),
+            resident_bytes: self.resident_bytes,
+            ..Course::default()
+        };
+        Ok(Script { process: self.process.clone(), calls: self.calls.to_vec(), course })
+    }
 }
 
 pub struct Cut {
@@ -111,19 +131,7 @@ pub struct Draft {
 /// The first half of cutting, after which the snapshot is no longer needed.
 pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> {
     let (mut source, event) = (Source::new(material)?, timing::counted_event());
-    let running: Vec<_> =
-        (0..).zip(&material.process.threads).filter(|(_, thread)| thread.running).collect();
-    let &(first_thread, _) =
-        running.get(material.turn % running.len().max(1)).ok_or(CutError::Asleep)?;
-    let course = Course {
-        first_thread,
-        clock: source.clock(),
-        time_stamp: Some(material.clocks.time_stamp),
-        resident_bytes: material.resident_bytes,
-        ..Course::default()
-    };
-    let mut script =
-        Script { process: material.process.clone(), calls: material.calls.to_vec(), course };
+    let mut script = material.script(&source)?;
     let ifuncs = Ifuncs::of(&source, &script)?;
     let calls = ifunc::leave(&ifuncs, &mut source, &mut script)?;
 

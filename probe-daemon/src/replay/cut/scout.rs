@@ -17,14 +17,14 @@ const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
 const LOAD_SECONDS: f64 = 3e-6;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
-const PAGES_PER_SECOND: f64 = 340_000.0;
+pub const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
-const LEAST_SHARE: f64 = 0.25;
+pub const LEAST_SHARE: f64 = 0.25;
 const MAX_PAGES: usize = 100_000;
 /// Each trap costs a replay far more time than it cost the program.
-const MAX_TRAPS: u32 = 400;
+pub const MAX_TRAPS: u32 = 400;
 /// A window that reads the time-stamp counter more often than this gets the real one.
-const MAX_TIME_STAMPS: u32 = 200;
+pub const MAX_TIME_STAMPS: u32 = 200;
 /// Yields closer together than this are a spin loop.
 const SPIN_SECONDS: f64 = 5e-6;
 /// How many loaded pages are hidden again in each round, to see when they are reached.

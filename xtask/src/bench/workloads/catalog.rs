@@ -288,7 +288,19 @@ const REWRITER: Workload = Workload {
     ..BASE
 };
 
-/// They rewrite all their memory many times a second.
+const SWEEPER: Workload = Workload {
+    name: "sweep-1GiB",
+    shape: Threads,
+    one_core: false,
+    packages: "gcc",
+    command: &["./sweeps", SIZE, "1024"],
+    inputs: &[source!("sweeps.c")],
+    setup: "cc -O2 -fopenmp -o sweeps sweeps.c -lm",
+    size: 24,
+    ..BASE
+};
+
+/// They keep rewriting all their memory, the last two on every core.
 pub const REWRITERS: &[Workload] = &[
     REWRITER,
     Workload { name: "rewrite-64MiB", command: &["./rewriter", SIZE, "64"], ..REWRITER },
@@ -298,6 +310,8 @@ pub const REWRITERS: &[Workload] = &[
         rewrites_little: false,
         ..REWRITER
     },
+    SWEEPER,
+    Workload { name: "sweep-10GiB", command: &["./sweeps", SIZE, "10240"], ..SWEEPER },
 ];
 
 const ROAMER: Workload = Workload {

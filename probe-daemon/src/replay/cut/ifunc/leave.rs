@@ -50,6 +50,10 @@ pub fn leave<'a>(
                 source.replace_pages(pages);
             }
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::Lost(_))) => return Err(error),
+            // A partial copy lacks the pages of a thread that the window never turns to.
+            Err(ReplayError::Stray(_)) if index as u32 != first => {
+                script.process.threads[index].running = false;
+            }
             Err(error) => {
                 tracing::debug!(%error, "a thread stays inside a function of glibc's");
                 return Ok(None);

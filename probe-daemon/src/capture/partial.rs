@@ -1,0 +1,112 @@
+//! A partial copy: only those pages of the large mappings that are asked for while the program is stopped.
+//!
+//! It costs what a window touches, whatever the process holds, and leaves no page write-protected.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use super::maps::Mapping;
+use super::memory::SnapshotMemory;
+use crate::model::{PAGE_SIZE, Page, PageNumber, Process, RegionKind, Span};
+use crate::sys::pagemap::Pagemap;
+use crate::sys::ptrace::RemoteMemory;
+
+/// The smallest mappings are copied whole, up to this many bytes: cutting reads their tables, where a window does not.
+pub const WHOLE_BYTES: u64 = 1 << 20;
+/// A wider mapping takes long to search, however little it holds.
+const WIDEST_WHOLE_BYTES: u64 = 256 << 20;
+
+/// One end of the channels over which the tracing thread lends out the stopped program's memory, and gets it back.
+pub struct Loan {
+    pub send: Sender<(Process, SnapshotMemory)>,
+    pub receive: Receiver<(Process, SnapshotMemory)>,
+}
+
+impl Loan {
+    pub fn ends() -> [Self; 2] {
+        let ((lend, borrow), (give_back, take_back)) = (mpsc::channel(), mpsc::channel());
+        [Self { send: lend, receive: take_back }, Self { send: give_back, receive: borrow }]
+    }
+}
+
+pub struct PartialCopy {
+    /// The mappings that are copied only in part, in address order.
+    spans: Vec<Span>,
+    /// `None` once the program runs again.
+    stopped: Option<(RemoteMemory, Pagemap)>,
+    /// A page that the process had not written is `None`.
+    pages: RefCell<HashMap<PageNumber, Option<Page>>>,
+}
+
+impl PartialCopy {
+    pub fn new(process: RemoteMemory, pagemap: Pagemap, mappings: &[Mapping]) -> Self {
+        let is_private = |mapping: &&Mapping| {
+            let is_kernels = matches!(mapping.region.kind, RegionKind::Vdso | RegionKind::Vvar);
+            !(mapping.region.shared || mapping.details.device || is_kernels)
+        };
+        let mut private = Vec::from_iter(mappings.iter().filter(is_private));
+        private.sort_by_key(|mapping| mapping.details.private);
+        let mut total = 0;
+        private.retain(|mapping| {
+            total += mapping.details.private;
+            total > WHOLE_BYTES
+                || mapping.details.is_new
+                || mapping.span().len() > WIDEST_WHOLE_BYTES
+        });
+        let mut spans = Vec::from_iter(private.iter().map(|mapping| mapping.span()));
+        spans.sort_unstable();
+        Self { spans, stopped: Some((process, pagemap)), pages: RefCell::default() }
+    }
+
+    /// The part of `span` that lies in the same one of its mappings as the start.
+    pub fn within(&self, span: Span) -> Option<Span> {
+        let next = self.spans.get(self.spans.partition_point(|own| own.end <= span.start))?;
+        next.intersection(span).filter(|_| next.contains(span.start))
+    }
+
+    /// Copies these pages, if the program is still stopped.
+    pub fn fetch(&self, span: Span) {
+        let (Some((process, pagemap)), Some(span)) = (&self.stopped, self.within(span)) else {
+            return;
+        };
+        let Ok(exclusive) = pagemap.exclusive(span) else { return };
+        let is_exclusive = exclusive == [span];
+        let Ok(runs) = (if is_exclusive { Ok(exclusive) } else { pagemap.private(span) }) else {
+            return;
+        };
+        let mut bytes = vec![0; super::copied::total_bytes(&runs) as usize];
+        // The quicker way would give the program its own copy of each page that it shares with a fork.
+        if is_exclusive {
+            process.read_runs(&runs, &mut bytes);
+        } else {
+            process.read_shared_runs(&runs, &mut bytes);
+        }
+        let (bytes, mut pages) = (Arc::new(bytes), self.pages.borrow_mut());
+        pages.extend(span.pages().map(|page| (page, None)));
+        let copied = runs.iter().flat_map(|run| run.pages()).enumerate();
+        pages.extend(
+            copied.map(|(index, page)| (page, Page::within(bytes.clone(), index * PAGE_SIZE))),
+        );
+    }
+
+    pub fn close(&mut self) {
+        self.stopped = None;
+    }
+
+    /// `None` if the page is to be had elsewhere.
+    pub fn get(&self, page: PageNumber) -> io::Result<Option<Page>> {
+        if self.within(page.span()).is_none() {
+            return Ok(None);
+        }
+        if !self.pages.borrow().contains_key(&page) {
+            self.fetch(page.span());
+        }
+        let missing = || {
+            io::Error::new(io::ErrorKind::NotFound, format!("{} was not copied", page.address()))
+        };
+        self.pages.borrow().get(&page).cloned().ok_or_else(missing)
+    }
+}

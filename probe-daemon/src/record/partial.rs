@@ -1,0 +1,72 @@
+//! Takes a snapshot as a partial copy, and remembers in which phases that works.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use crate::capture::{self, CaptureError, Estimate, Planned, Snapshot};
+use crate::replay::cut::{self, Clocks, Lookahead, Material};
+
+/// A phase gets whole snapshots once its partial ones have failed this many more times than they have worked.
+const TOLERATED_FAILURES: i32 = 2;
+
+/// What the window of a partial copy must be cut with, to need no other pages.
+#[derive(Clone, Copy)]
+pub struct Partial {
+    pub clocks: Clocks,
+    pub turn: usize,
+}
+
+pub struct PartialCopier {
+    options: cut::Options,
+    /// `PROBE_SNAPSHOT=partial`, for tests.
+    pub is_forced: bool,
+    /// For each phase, its failures less its successes.
+    failures: HashMap<usize, i32>,
+}
+
+impl PartialCopier {
+    pub fn new(options: cut::Options) -> Self {
+        let is_forced = std::env::var_os("PROBE_SNAPSHOT").is_some_and(|name| name == "partial");
+        Self { options, is_forced, failures: HashMap::new() }
+    }
+
+    /// It does not where the program reads input all the time, or touches memory at random faster than it can be copied.
+    pub fn works_in(&self, phase: usize) -> bool {
+        self.failures.get(&phase).is_none_or(|&failures| failures < TOLERATED_FAILURES)
+    }
+
+    pub fn estimate(&self, private_bytes: u64) -> Estimate {
+        capture::estimate_partial(private_bytes, self.length())
+    }
+
+    fn length(&self) -> Duration {
+        Lookahead::length(&self.options)
+    }
+
+    /// The second part is `None` if the snapshot holds too little for a window.
+    pub fn take(
+        &mut self,
+        pid: Pid,
+        options: &capture::Options,
+        phase: usize,
+        turn: usize,
+    ) -> Result<(Snapshot, Option<Partial>), CaptureError> {
+        let plan = Planned::partial(pid, options)?;
+        let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
+        let mut partial = None;
+        let snapshot = plan.take_with(|process, memory, fetch| {
+            let clocks = Clocks::of(pid);
+            let material =
+                Material { process, calls: &[], memory, resident_bytes: 0, clocks, turn };
+            let is_useful = lookahead.run(&material, fetch).unwrap_or(false);
+            partial = is_useful.then_some(Partial { clocks, turn });
+        })?;
+        if snapshot.process.threads.iter().any(|thread| thread.running) {
+            *self.failures.entry(phase).or_default() += if partial.is_some() { -1 } else { 1 };
+        }
+        Ok((snapshot, partial))
+    }
+}

@@ -1,0 +1,212 @@
+//! Runs a stopped program's next window in a sandbox, so that a partial copy gets the pages that it will touch.
+//!
+//! The program waits meanwhile, so this is one quick round, which reads ahead wherever pages are touched in order.
+//! Once most pages come in such streams, the rest of each is copied without being run, at a fraction of the cost.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::scout::{LEAST_SHARE, MAX_TRAPS, PAGES_PER_SECOND};
+use super::source::Source;
+use super::{CutError, Material, Options};
+use crate::model::{Address, PAGE_BYTES, PageNumber, Span};
+use crate::replay::ReplayError;
+use crate::replay::memory::Memory;
+use crate::replay::player::{Halt, Player, Trap};
+use crate::replay::sandbox::Sandbox;
+
+/// It goes a little further than a window, since loading makes its clock run fast.
+const MARGIN: f64 = 1.1;
+/// The most that loading pages may add to the pause.
+const LOADING: Duration = Duration::from_millis(25);
+/// A sandbox that is silent for this long is given up, so that the program runs on.
+const SILENCE_LIMIT: Duration = Duration::from_millis(250);
+const MOST_PAGES_AHEAD: u64 = 64;
+/// With less than this share of a window, the snapshot is of no use.
+const USEFUL_SHARE: f64 = 0.1;
+/// Streams are extended once they have brought so many pages, and this share of all.
+const STREAMED_PAGES: u64 = 384;
+const STREAMED_SHARE: f64 = 0.6;
+/// Faults make the clock run fast, so a stream is taken to go this much further in a window than it seems to.
+const STREAM_MARGIN: f64 = 3.0;
+
+#[derive(Debug)]
+enum End {
+    Streaming,
+    Other,
+}
+
+/// A sandbox that is started before the pause, and ended after it.
+pub(crate) struct Lookahead {
+    sandbox: Option<Sandbox>,
+    seconds: f64,
+}
+
+impl Lookahead {
+    pub fn prepare(options: &Options) -> Result<Self, ReplayError> {
+        let mut sandbox = Memory::empty_sandbox()?;
+        sandbox.limit_silence(SILENCE_LIMIT).map_err(ReplayError::Sandbox)?;
+        Ok(Self { sandbox: Some(sandbox), seconds: Self::length(options).as_secs_f64() })
+    }
+
+    /// How much of the program's work it does.
+    pub fn length(options: &Options) -> Duration {
+        (options.warmup.at_most() + options.timed.at_most()).mul_f64(MARGIN)
+    }
+
+    /// Says whether it came far enough for a window. `fetch` has a run of pages copied in one go.
+    pub fn run(&mut self, material: &Material, fetch: &dyn Fn(Span)) -> Result<bool, CutError> {
+        let started = Instant::now();
+        let Some(sandbox) = self.sandbox.take() else { return Ok(false) };
+        let source = Source::new(material)?;
+        let script = material.script(&source)?;
+        let serve = |page, access| source.page(page, access);
+        let mut player = Player::new(Memory::on_demand_in(sandbox, &serve), &script)?;
+        let deadline = started + LOADING + Duration::from_secs_f64(self.seconds);
+        let end = self.advance(&mut player, fetch, deadline);
+        let (seconds, pages) = (player.seconds(), player.memory.order().len());
+        tracing::debug!(seconds, pages, took = ?started.elapsed(), ?end, "looked ahead");
+        self.sandbox = Some(player.memory.sandbox);
+        Ok(matches!(end, Ok(End::Streaming)) || seconds >= USEFUL_SHARE * self.seconds)
+    }
+
+    fn advance(
+        &self,
+        player: &mut Player,
+        fetch: &dyn Fn(Span),
+        deadline: Instant,
+    ) -> Result<End, ReplayError> {
+        let mut streams = Streams::default();
+        let mut time_stamps = 0;
+        while Instant::now() < deadline && player.traps() < MAX_TRAPS + time_stamps {
+            match player.advance(self.seconds)? {
+                Halt::Touched(page) => {
+                    let region = player.script().process.region_at(page.address());
+                    // Code is changed as it is loaded, which is known only of a page that is executed.
+                    let data = region.filter(|region| !region.executable);
+                    if let Some(span) = data.and_then(|r| r.span.intersection(streams.after(page)?))
+                    {
+                        fetch(span);
+                        player.memory.load_all(span)?;
+                    }
+                    if self.extend_streams(&streams, player, fetch) {
+                        return Ok(End::Streaming);
+                    } else if player.memory.order().len() as f64 >= self.seconds * PAGES_PER_SECOND
+                        && player.seconds() >= self.seconds * LEAST_SHARE
+                    {
+                        break;
+                    }
+                }
+                Halt::Trapped(Trap::SystemCall) => guess_answer(player)?,
+                Halt::Trapped(Trap::TimeStamp { .. }) => {
+                    time_stamps += 1;
+                    if time_stamps == super::scout::MAX_TIME_STAMPS {
+                        player.trap_time_stamps(false)?;
+                    }
+                }
+                Halt::Trapped(Trap::Yield) => {}
+                _ => break,
+            }
+        }
+        Ok(End::Other)
+    }
+
+    /// Copies what the streams will reach within the window, if they bring most of its pages.
+    fn extend_streams(&self, streams: &Streams, player: &Player, fetch: &dyn Fn(Span)) -> bool {
+        let (streamed, all) = (streams.streamed as f64, player.memory.order().len() as f64);
+        if streams.streamed < STREAMED_PAGES || streamed < STREAMED_SHARE * all {
+            return false;
+        }
+        let at_this_pace = STREAM_MARGIN * streamed * self.seconds / player.seconds();
+        for span in streams.continuations(at_this_pace.min(self.seconds * PAGES_PER_SECOND)) {
+            // A stream that runs downwards is found by its upper end.
+            let ends = [span.start, Address(span.end.0 - 1)].into_iter();
+            let regions = ends.filter_map(|end| player.script().process.region_at(end));
+            let parts = regions.filter_map(|region| region.span.intersection(span));
+            parts.collect::<BTreeSet<_>>().into_iter().for_each(fetch);
+        }
+        true
+    }
+}
+
+/// The program has yet to make its calls. These few nearly always succeed, and tell it nothing.
+fn guess_answer(player: &mut Player) -> Result<(), ReplayError> {
+    let (number, [_, buffer, bytes, ..]) = player.threads.registers().system_call();
+    match number.cast_signed() {
+        libc::SYS_write | libc::SYS_pwrite64 if bytes <= MOST_PAGES_AHEAD * PAGE_BYTES => {
+            player.memory.load_all(Span::at(Address(buffer), bytes))?;
+            player.answer_call(bytes.cast_signed());
+        }
+        libc::SYS_madvise | libc::SYS_munmap | libc::SYS_mprotect => player.answer_call(0),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A run of touches in order.
+#[derive(Clone, Copy)]
+struct Stream {
+    /// The pages by which it last advanced, upwards or downwards, and by which it has in all.
+    step: i64,
+    length: u64,
+}
+
+#[derive(Default)]
+struct Streams {
+    /// By the page that would continue each.
+    by_next: HashMap<u64, Stream>,
+    streamed: u64,
+}
+
+fn pages_from(first: u64, end: u64) -> Span {
+    Span { start: PageNumber(first).address(), end: PageNumber(end).address() }
+}
+
+impl Streams {
+    /// The pages to load once `page` has been touched. Their number doubles while the touches go on in order.
+    fn after(&mut self, PageNumber(page): PageNumber) -> Option<Span> {
+        let Some(last) = self.by_next.remove(&page) else {
+            let start = |step| (page.saturating_add_signed(step), Stream { step, length: 0 });
+            self.by_next.extend([1, -1].map(start));
+            return None;
+        };
+        let step = (2 * last.step).clamp(-(MOST_PAGES_AHEAD as i64), MOST_PAGES_AHEAD as i64);
+        let next = page.saturating_add_signed(step);
+        self.by_next.insert(next, Stream { step, length: last.length + step.unsigned_abs() });
+        self.streamed += step.unsigned_abs();
+        Some(if step > 0 { pages_from(page + 1, next) } else { pages_from(next + 1, page) })
+    }
+
+    /// So many further `pages`, shared among the streams that are under way as their lengths are.
+    fn continuations(&self, pages: f64) -> impl Iterator<Item = Span> {
+        let is_under_way = |(_, stream): &(&u64, &Stream)| stream.length >= MOST_PAGES_AHEAD / 4;
+        self.by_next.iter().filter(is_under_way).map(move |(&next, stream)| {
+            let further = (pages * stream.length as f64 / self.streamed as f64).ceil() as u64;
+            match stream.step {
+                1.. => pages_from(next, next + further),
+                _ => pages_from((next + 1).saturating_sub(further), next + 1),
+            }
+        })
+    }
+}
+
+#[test]
+fn reading_ahead_doubles_in_either_direction_and_spares_lone_pages() {
+    let mut streams = Streams::default();
+    let ahead = [100, 500, 101, 499, 103, 497, 300].map(|page| {
+        streams.after(PageNumber(page)).map(|span| span.start.page().0..span.end.page().0)
+    });
+    let expected =
+        [None, None, Some(102..103), Some(498..499), Some(104..107), Some(494..497), None];
+    assert_eq!(ahead, expected);
+}
+
+#[test]
+fn streams_are_continued_in_proportion_to_their_lengths() {
+    let mut streams = Streams::default();
+    for page in [1000, 1001, 1003, 1007, 1015, 9000, 8999, 8997, 8993, 8985, 8969, 5000] {
+        streams.after(PageNumber(page));
+    }
+    let further = BTreeSet::from_iter(streams.continuations(920.0));
+    assert_eq!(further, [pages_from(1031, 1331), pages_from(8318, 8938)].into());
+}
