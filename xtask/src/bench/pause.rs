@@ -11,7 +11,10 @@ use super::{Bench, recording, stats};
 const GIB: f64 = (1u64 << 30) as f64;
 
 pub fn allowed_seconds(resident_bytes: f64) -> f64 {
-    0.005 + 0.020 * resident_bytes / GIB
+    /// A partial copy, which a process of this size can get, trades a longer pause for no faults afterwards.
+    const PARTIAL: (f64, f64) = (32.0 / 1024.0, 0.040);
+    let gibibytes = resident_bytes / GIB;
+    (0.005 + 0.020 * gibibytes).max(if gibibytes > PARTIAL.0 { PARTIAL.1 } else { 0.0 })
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
