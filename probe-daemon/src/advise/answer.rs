@@ -31,7 +31,8 @@ pub(crate) struct Replays {
 
 /// The document of `probe advise --json`, for one machine.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Advice {
+#[non_exhaustive]
+pub struct Advice {
     pub seconds: f64,
     pub interval_seconds: [f64; 2],
     pub memory_bytes: u64,
@@ -42,10 +43,10 @@ pub(crate) struct Advice {
     pub warnings: Vec<String>,
     pub input_size: Option<f64>,
     /// Empty without probes at two sizes.
-    pub growth: Vec<PartGrowth>,
+    pub(crate) growth: Vec<PartGrowth>,
     pub memory_growth: Option<String>,
     /// Empty for a program that was recorded with one thread only.
-    pub threads: Vec<ThreadsRow>,
+    pub(crate) threads: Vec<ThreadsRow>,
     /// `None` if no row of `threads` is past it.
     pub most_useful_threads: Option<u32>,
     /// `None` without a limit.

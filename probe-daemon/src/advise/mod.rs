@@ -19,16 +19,20 @@ pub(crate) mod text;
 mod threads;
 mod whole_job;
 
-pub(crate) use answer::{Advice, Replays};
+pub use answer::Advice;
+pub(crate) use answer::Replays;
 pub(crate) use compare::{Comparison, Pair, Verdict};
 pub(crate) use plan::Plan;
 pub(crate) use probe::{Probe, ProcessLimits, Resources};
 pub(crate) use request::Format;
+pub use request::Request;
 pub(crate) use whole_job::{Length, WholeJob};
 
 /// What the user wants to know. Without any of these, it is about the largest recorded run.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Question {
+#[non_exhaustive]
+pub struct Question {
+    /// In bytes, or in the measure that the probes were recorded with.
     pub input_size: Option<f64>,
     pub threads: Option<u32>,
     /// The longest that a job may run, in seconds.

@@ -13,7 +13,8 @@ const MIB: u64 = 1 << 20;
 const LEAST_MEMORY_BYTES: u64 = 100 * MIB;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub(crate) struct Request {
+#[non_exhaustive]
+pub struct Request {
     pub seconds: u64,
     pub memory_bytes: u64,
     pub cores: u32,
@@ -42,7 +43,7 @@ impl Request {
 
     /// The lines for a job whose `command` is one line of shell. One that needs more than `limit` seconds asks for
     /// just that, and is told how to get through.
-    pub fn lines(&self, format: Format, limit: Option<f64>, command: &str) -> Vec<String> {
+    pub(crate) fn lines(&self, format: Format, limit: Option<f64>, command: &str) -> Vec<String> {
         let exceeded = limit.filter(|&limit| self.seconds as f64 > limit);
         let most_minutes = limit.map_or(u64::MAX, |limit| (limit / 60.0) as u64);
         let minutes = self.seconds.div_ceil(60).min(most_minutes).max(1);

@@ -8,8 +8,8 @@ const LIKELY_GAIN: f64 = 0.9;
 const LEAST_GAIN: f64 = 0.5;
 /// What a barrier costs more for each doubling of the threads that meet at it.
 const BARRIER_SECONDS: f64 = 2e-6;
-/// The ratio between the times of two runs is doubted by this factor.
-const RATIO_DOUBT: f64 = 1.08;
+/// The ratio between the times of two runs may be off by this factor.
+const RATIO_ERROR: f64 = 1.08;
 /// Cores are wasted once doubling them saves less than this share of the time.
 const LEAST_SAVING: f64 = 0.25;
 /// The table goes up to this many times the most threads that were recorded.
@@ -65,14 +65,15 @@ impl Scaling {
                     points.partition_point(|point| point.0 < wanted).clamp(1, points.len() - 1);
                 let (few, many) = (points[above - 1], points[above]);
                 let is_near_many = wanted * wanted > few.0 * many.0;
-                let doubted = [RATIO_DOUBT, RATIO_DOUBT.recip()].map(|factor| match is_near_many {
-                    true => through([(few.0, few.1 * factor), many], wanted),
-                    false => through([few, (many.0, many.1 * factor)], wanted),
-                });
+                let extremes =
+                    [RATIO_ERROR, RATIO_ERROR.recip()].map(|factor| match is_near_many {
+                        true => through([(few.0, few.1 * factor), many], wanted),
+                        false => through([few, (many.0, many.1 * factor)], wanted),
+                    });
                 // Beyond what was measured, the threads may start to want the same memory.
                 let crowded = (wanted > many.0)
                     .then(|| through([few, many], many.0 * (wanted / many.0).powf(LEAST_GAIN)));
-                Range::holding(through([few, many], wanted), doubted.into_iter().chain(crowded))
+                Range::holding(through([few, many], wanted), extremes.into_iter().chain(crowded))
             }
         }
     }

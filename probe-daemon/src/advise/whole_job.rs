@@ -20,7 +20,7 @@ const LEAST_SPAN: f64 = 0.25;
 const PAUSE_FACTOR: f64 = 4.0;
 /// The rest of a job may go faster than the stretch, or slower, and may have phases that were not seen.
 const UNSEEN_SPREAD: [f64; 2] = [0.15, 0.25];
-/// A share that the user states, or a rate from a few steps, is doubted by this much more.
+/// A share that the user states, or a rate from a few steps, may be off by this much more.
 const ROUGH_SPREAD: f64 = 0.2;
 const ENOUGH_STEPS: usize = 5;
 /// Progress has stalled if it stood still at the end for this share of the watch, and for twice its longest step.

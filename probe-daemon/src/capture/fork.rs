@@ -15,7 +15,7 @@ use crate::model::Span;
 use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::{FrozenCopy, Injector, Parent, PtraceError, Stopped, StoppedProcess};
 use crate::sys::task_status::TaskStatus;
-use crate::sys::{fault, keeper};
+use crate::sys::{fault, namespace_init};
 
 /// The fork must not take a place that the program is about to need for a thread or a child.
 const SPARE_TASKS: u64 = 64;
@@ -46,7 +46,7 @@ impl Forker {
         let hazards = [
             (status.numbers("NStgid").last() == Some(1), "it is the init of a PID namespace"),
             (
-                status.numbers("NStgid").count() > 1 && !own_child && !keeper::keeps(tid),
+                status.numbers("NStgid").count() > 1 && !own_child && !namespace_init::keeps(tid),
                 "the init of its PID namespace would inherit the copy",
             ),
             (status.bytes("VmPin") > 0, "a device writes straight into its memory"),

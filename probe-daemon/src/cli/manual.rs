@@ -10,7 +10,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::jobs::blcr;
+use super::blcr;
 use super::{Cli, output};
 
 #[derive(Subcommand)]

@@ -1,29 +1,57 @@
 //! The command line: a thin front that parses arguments, calls the library and prints.
+//!
+//! Each command has a module of its own name.
 
-mod advice;
-mod files;
-mod fleet;
+mod advise;
+mod batch;
+mod blcr;
+mod checkpoint;
+mod compare;
+mod daemon;
+mod doctor;
+mod events;
+mod extract;
+mod history;
+mod inspect;
+mod integrate;
 mod jobs;
 mod manual;
+mod phases;
+mod profile;
+mod record;
+mod reduce;
+mod report;
+mod restart;
+mod run;
+mod select;
+mod survey;
+mod validate;
+
+// What the commands share.
+mod args;
+mod input;
 pub mod output;
-mod points;
-mod replay;
-mod scenario;
-mod service;
+mod outputs;
+mod routing;
 pub mod subscribers;
+mod tables;
+#[doc(hidden)]
 pub mod watch;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::daemon::protocol::End;
-use crate::daemon::worker::gate;
+use crate::daemon::worker::{GATE_COMMAND, gate};
 use crate::events::Subscriber;
 use crate::sys::descriptor;
 #[doc(hidden)]
 pub use manual::definitions;
-use service::routing::{self, Route};
+use routing::Route;
 use subscribers::{Pipe, Reporting, Terminal};
 
 /// Predict a program's run time on another machine, and checkpoint batch jobs
@@ -38,22 +66,37 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    #[command(flatten)]
-    Replay(replay::Command),
-    #[command(flatten)]
-    Advice(advice::Command),
-    #[command(flatten)]
-    Files(files::Command),
-    #[command(flatten)]
-    Watch(watch::Command),
-    #[command(flatten)]
-    Points(points::Command),
-    #[command(flatten)]
-    Fleet(fleet::Command),
-    #[command(flatten)]
-    Jobs(jobs::Command),
-    #[command(flatten)]
-    Service(service::Command),
+    Record(Box<record::Args>),
+    Run(run::Args),
+    Validate(validate::Args),
+    Advise(advise::Args),
+    Compare(compare::Args),
+    Inspect(inspect::Args),
+    Reduce(reduce::Args),
+    Extract(extract::Args),
+    Profile(profile::Args),
+    Doctor(doctor::Args),
+    Phases(Box<phases::Args>),
+    Report(report::Args),
+    Survey(Box<survey::Survey>),
+    Select(select::Select),
+    History(history::History),
+    /// Print the digest of stdin. A surveyed node checks its cache with this
+    #[command(hide = true)]
+    Digest,
+    Checkpoint(checkpoint::Arguments),
+    Restart(restart::Arguments),
+    Integrate(integrate::Arguments),
+    #[command(hide = true, subcommand)]
+    Batch(batch::Command),
+    #[command(hide = true)]
+    Blcr(blcr::Arguments),
+    Daemon(daemon::Args),
+    Jobs(jobs::Args),
+    Events(events::Args),
+    /// The first step of every worker that the daemon starts
+    #[command(name = GATE_COMMAND, hide = true)]
+    Gate,
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -68,18 +111,65 @@ pub struct Status {
 
 impl Command {
     fn run(self, daemon: &routing::Args, events: &dyn Subscriber) -> anyhow::Result<ExitCode> {
+        let done = |outcome: anyhow::Result<()>| outcome.map(|()| ExitCode::SUCCESS);
+        if matches!(self, Self::Record(_) | Self::Run(_) | Self::Validate(_)) {
+            trace_if_asked();
+        }
         match self {
-            Self::Replay(command) => command.run(daemon.makes_a_job(), events),
-            Self::Advice(command) => command.run(events),
-            Self::Files(command) => command.run(events),
-            Self::Watch(command) => command.run(events),
-            Self::Points(command) => command.run(events),
-            Self::Fleet(command) => command.run(events),
-            Self::Jobs(command) => command.run(events),
+            Self::Record(args) => args.run(events),
+            Self::Run(args) => args.run(daemon.makes_a_job(), events),
+            Self::Validate(args) => args.run(events),
+            Self::Advise(args) => args.run(events),
+            Self::Compare(args) => args.run(events),
+            Self::Inspect(args) => done(args.run(events)),
+            Self::Reduce(args) => done(args.run(events)),
+            Self::Extract(args) => done(args.run(events)),
+            Self::Profile(args) => profile::run(args, events),
+            Self::Doctor(args) => doctor::run(&args),
+            Self::Phases(args) => done(phases::run(&args, events)),
+            Self::Report(args) => done(args.run(events)),
+            Self::Survey(args) => done(args.run(events)),
+            Self::Select(args) => done(args.run(events)),
+            Self::History(args) => done(args.run()),
+            Self::Digest => done(output::print(crate::fleet::digest(std::io::stdin())? + "\n")),
+            Self::Checkpoint(args) => args.run(events),
+            Self::Restart(args) => args.run(events),
+            Self::Integrate(args) => args.run(),
+            Self::Batch(command) => command.run(),
+            Self::Blcr(args) => Ok(args.run(events)),
+            Self::Daemon(args) => done(args.run(daemon.socket())),
+            Self::Jobs(args) => args.run(&daemon.client()?),
+            Self::Events(args) => done(args.run(&daemon.client()?)),
+            Self::Gate => {
+                let events_fd = daemon.events_fd.context("only the daemon runs this command")?;
+                done(Ok(gate::pass(events_fd, check_arguments)?))
+            }
             Self::Manual(command) => command.run(),
-            Self::Service(command) => command.run(daemon),
         }
     }
+}
+
+/// For finding out why a snapshot gave no window.
+fn trace_if_asked() {
+    if std::env::var_os("PROBE_TRACE").is_some() {
+        // It would report a failed write to stderr on stderr, and panic.
+        let log = tracing_subscriber::fmt().log_internal_errors(false);
+        log.with_writer(std::io::stderr)
+            .with_target(false)
+            .with_timer(tracing_subscriber::fmt::time::uptime())
+            .with_max_level(tracing::Level::DEBUG)
+            .finish()
+            .with(Targets::new().with_target("probe_daemon", tracing::Level::DEBUG))
+            .init();
+    }
+}
+
+fn check_arguments(arguments: &[String]) -> Result<(), String> {
+    let words = std::iter::once("probe").chain(arguments.iter().map(String::as_str));
+    Cli::try_parse_from(words).map(drop).map_err(|error| {
+        let text = error.to_string();
+        text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").into()
+    })
 }
 
 impl Cli {
@@ -124,7 +214,7 @@ fn end(outcome: &anyhow::Result<ExitCode>) -> End {
 
 /// Runs the `probe` command.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches_from(points::with_simpoint_flags(std::env::args_os()));
+    let matches = Cli::command().get_matches_from(phases::with_simpoint_flags(std::env::args_os()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.run(&matches).unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));

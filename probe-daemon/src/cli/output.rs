@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
 
@@ -49,4 +50,10 @@ pub(crate) fn say_failure(error: &anyhow::Error) {
 
 pub(crate) fn failure() -> Option<String> {
     FAILURE.get().cloned()
+}
+
+/// Seconds since 1970, as a date and time in UTC.
+pub(crate) fn timestamp(seconds: f64) -> String {
+    let since = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
 }

@@ -16,7 +16,7 @@ use crate::daemon::protocol::End;
 use crate::events::{Event, Subscriber};
 
 /// Work that ends sooner than this shows no progress bar.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 /// A step's progress goes down a pipe no more often than this.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 /// Events are dropped while this much waits for a reader that has stalled.
@@ -41,7 +41,7 @@ impl Subscriber for Terminal {
         let mut bar = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
         match event {
             Event::Progress { step, done, total }
-                if total != Some(done) && self.started.elapsed() > PATIENCE =>
+                if total != Some(done) && self.started.elapsed() > PROGRESS_DELAY =>
             {
                 let template =
                     if total.is_some() { "{msg} {wide_bar} {percent}%" } else { "{spinner} {msg}" };

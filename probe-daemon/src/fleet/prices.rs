@@ -149,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn a_doubtful_price_is_refused_by_its_line() {
+    fn an_ambiguous_price_is_refused_by_its_line() {
         for (rows, complaint) in [
             ("a;0,5", "line 2: price_per_hour is \"0,5\""),
             ("a;-1", "a plain number from 0"),

@@ -11,7 +11,7 @@ use super::group::{GROUP_PAGES, Stored, Streams};
 use super::table::{self, ENTRY_BYTES, Entry, POOL_SLOTS, Slot};
 use super::{Contents, CurvePoint, Extent, FORMAT_VERSION, limits, quality_of};
 use crate::model::{
-    Manifest, Page, Pages, Region, RunFacts, Script, Window, WindowCode, zero_page,
+    Manifest, Page, Pages, Region, RunFacts, Window, WindowCode, WindowMetadata, zero_page,
 };
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -202,10 +202,10 @@ impl<R: Read> Reader<R> {
         Ok(Window { script, pages })
     }
 
-    fn read_script(&mut self, extent: Extent) -> Result<Script, Error> {
+    fn read_script(&mut self, extent: Extent) -> Result<WindowMetadata, Error> {
         let mut cbor = Vec::new();
         self.source.read_section(extent.script_bytes as usize, &mut cbor)?;
-        let script: Script = from_cbor(&cbor, "a window's script")?;
+        let script: WindowMetadata = from_cbor(&cbor, "a window's script")?;
         ensure(
             script.process.regions.len() as u64 == extent.mappings
                 && script.process.threads.len() as u64 == extent.threads,

@@ -1,6 +1,5 @@
 //! The plain data that the stages hand to each other.
 
-mod address;
 mod call;
 mod code;
 mod interval;
@@ -16,7 +15,7 @@ mod target;
 mod timing;
 mod window;
 
-pub use address::*;
+pub use crate::address::*;
 pub use call::*;
 pub(crate) use code::*;
 pub use interval::*;

@@ -7,21 +7,21 @@ use super::{Address, Call, PageNumber, Pages, Process};
 /// A window cut down to its touched set.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Window {
-    pub script: Script,
+    pub script: WindowMetadata,
     pub pages: Pages,
 }
 
 /// All of a window but its memory.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Script {
+pub struct WindowMetadata {
     pub process: Process,
     pub calls: Vec<Call>,
-    pub course: Course,
+    pub course: ReplayPlan,
 }
 
 /// How a window is replayed, and what it must come to.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Course {
+pub struct ReplayPlan {
     /// The thread that runs first. A replay runs one at a time, each until it waits or yields.
     pub first_thread: u32,
     /// The end of the warm-up.
@@ -84,3 +84,11 @@ pub struct Pass {
     /// which no earlier pass has. The code is then timed unpatched, and only the passes left over are counted.
     pub registers: Option<[u64; 16]>,
 }
+
+#[doc(hidden)]
+#[deprecated = "use `ReplayPlan`"]
+pub type Course = ReplayPlan;
+
+#[doc(hidden)]
+#[deprecated = "use `WindowMetadata`"]
+pub type Script = WindowMetadata;

@@ -7,6 +7,7 @@
 //! `fit` says how the probe's code suits the target's CPU, and `portability` how it suits each level; both go by its `coverage`.
 
 mod case;
+pub(crate) mod comparison;
 mod constants;
 mod cores;
 mod correction;

@@ -23,7 +23,7 @@ pub struct Load {
     /// How many the recorder kept busy.
     pub own: f64,
     /// How long a hypervisor held a core up for each second that it ran. No clock of a thread's shows that.
-    pub theft: f64,
+    pub steal_time: f64,
 }
 
 impl Load {
@@ -87,17 +87,17 @@ impl LoadMeter {
             cores: members(&self.cores).count().max(1) as u32,
             idle: (now.idle - self.spent.idle).max(0.0) / age,
             own: own / age,
-            theft: (now.stolen - self.spent.stolen).max(0.0)
+            steal_time: (now.stolen - self.spent.stolen).max(0.0)
                 / (now.running - self.spent.running).max(TICK_SECONDS),
         }
     }
 }
 
 #[test]
-fn theft_is_shared_among_all_that_ran() {
+fn steal_time_is_shared_among_all_that_ran() {
     let meter = LoadMeter::for_cores_of(Pid::this());
     let CoreTimes { idle, running, stolen } = meter.spent;
     let later = CoreTimes { idle, running: running + 8.0, stolen: stolen + 2.0 };
-    assert!((meter.until(later).theft - 0.25).abs() < 1e-6);
-    assert_eq!(meter.until(meter.spent).theft, 0.0);
+    assert!((meter.until(later).steal_time - 0.25).abs() < 1e-6);
+    assert_eq!(meter.until(meter.spent).steal_time, 0.0);
 }

@@ -73,6 +73,16 @@ pub struct Options {
     pub size: reduce::Options,
 }
 
+impl Options {
+    /// Those of `probe record -o output`.
+    pub fn new(output: impl Into<PathBuf>) -> Self {
+        let milliseconds = |count| cut::Length::Time(Duration::from_millis(count));
+        let cut = cut::Options { warmup: milliseconds(2), timed: milliseconds(10), thin: true };
+        let size = reduce::Options::default();
+        Self { output: output.into(), duration: None, max_overhead: None, cut, size }
+    }
+}
+
 /// What the command line can ask for beyond [`Options`].
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Extras {

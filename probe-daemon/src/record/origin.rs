@@ -76,9 +76,9 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         let mut threads = 1.0;
         if wanted <= SERIAL {
             waiting += elapsed - cpu - delay;
-            stolen += cpu * load.theft;
+            stolen += cpu * load.steal_time;
         } else {
-            let wanted = wanted + cpu * load.theft / elapsed;
+            let wanted = wanted + cpu * load.steal_time / elapsed;
             threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
             // Many threads in bursts can still leave every core idle for a time.
             waiting += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
@@ -167,7 +167,7 @@ mod tests {
     }
 
     const fn two_cores(idle: f64) -> Load {
-        Load { cores: 2, idle, own: 0.0, theft: 0.0 }
+        Load { cores: 2, idle, own: 0.0, steal_time: 0.0 }
     }
 
     #[test]
@@ -186,8 +186,9 @@ mod tests {
 
     #[test]
     fn time_that_a_hypervisor_took_is_left_out_and_sleep_beside_it_is_kept() {
-        let robbed =
-            |cpu, idle, theft| steady(cpu, 0.0, Load { theft, ..two_cores(idle) }, Lost::default());
+        let robbed = |cpu, idle, steal_time| {
+            steady(cpu, 0.0, Load { steal_time, ..two_cores(idle) }, Lost::default())
+        };
         assert_eq!(rounded(&robbed(0.8, 1.0, 0.25)), [8.0, 0.0, 1.0]);
         assert!(robbed(0.8, 1.0, 0.25).note().is_some());
         assert_eq!(rounded(&robbed(0.4, 1.5, 0.25)), [9.0, 5.0, 1.0]);
@@ -209,7 +210,8 @@ mod tests {
         let lost = Lost { crowding: 1.0, ..Lost::default() };
         let times = steady(1.9, 0.1, Load { own: 0.1, ..two_cores(0.0) }, lost);
         assert_eq!(rounded(&times), [9.0, 0.0, 2.0]);
-        let serial = steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1, theft: 0.0 }, lost);
+        let serial =
+            steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1, steal_time: 0.0 }, lost);
         assert_eq!(rounded(&serial), [9.0, 0.0, 1.0]);
     }
 

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use nix::sched::sched_getcpu;
 
-use crate::arch::pulse::{self, Pulse};
+use crate::arch::sharing::{self, SharingDetector};
 use crate::sys::affinity::Affinity;
 
 /// About 15 µs of work.
 const DETECTOR_ROUNDS: u64 = 20_000;
 const CYCLES_PER_MULTIPLICATION: f64 = 3.0;
 
-static DETECTOR: LazyLock<Pulse> = LazyLock::new(Pulse::for_this_cpu);
+static DETECTOR: LazyLock<SharingDetector> = LazyLock::new(SharingDetector::for_this_cpu);
 
 /// Keeps this thread, and any sandbox that it starts, on one core.
 /// They take turns, and waking an idle core for each turn costs several times more than the turn.
@@ -50,6 +50,7 @@ pub(crate) fn reading() -> f32 {
         timings
     };
     // The middle one is free of interrupts.
-    let ([_, _, work, ..], [clock, ..]) = (timings(DETECTOR.run), timings(pulse::multiply_in_turn));
+    let ([_, _, work, ..], [clock, ..]) =
+        (timings(DETECTOR.run), timings(sharing::multiply_in_turn));
     (CYCLES_PER_MULTIPLICATION * work.div_duration_f64(clock)) as f32
 }

@@ -14,7 +14,7 @@ use super::{ReplayError, Result};
 use crate::arch::counter::{self, Displaced};
 use crate::arch::registers::Registers;
 use crate::arch::{cpu, decode};
-use crate::model::{Address, Marker, PAGE_SIZE, PageNumber, Pass, Script, Span};
+use crate::model::{Address, Marker, PAGE_SIZE, PageNumber, Pass, Span, WindowMetadata};
 
 /// A timer shorter than this would fire before the code has resumed.
 const SHORTEST_TIMER: f64 = 40e-6;
@@ -63,7 +63,7 @@ struct Planted {
 pub struct Player<'a> {
     pub memory: Memory<'a>,
     pub threads: Threads<'a>,
-    script: &'a Script,
+    script: &'a WindowMetadata,
     /// What one stop adds to the CPU clock.
     stop_seconds: f64,
     run: Run,
@@ -91,7 +91,7 @@ struct Run {
 
 impl<'a> Player<'a> {
     /// A player at the snapshot.
-    pub fn new(mut memory: Memory<'a>, script: &'a Script) -> Result<Self> {
+    pub fn new(mut memory: Memory<'a>, script: &'a WindowMetadata) -> Result<Self> {
         let threads = Threads::start(script, &mut memory.sandbox)?;
         let mut player = Self { memory, threads, script, stop_seconds: 0.0, run: Run::default() };
         player.stop_seconds = player.measure_stop()?;
@@ -132,7 +132,7 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
-    pub fn script(&self) -> &'a Script {
+    pub fn script(&self) -> &'a WindowMetadata {
         self.script
     }
 

@@ -7,7 +7,7 @@ use super::{ReplayError, Result};
 use crate::arch::decode::SYSCALL;
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
-use crate::model::{Address, Call, Script};
+use crate::model::{Address, Call, WindowMetadata};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -30,7 +30,7 @@ struct Thread<'a> {
 }
 
 pub struct Threads<'a> {
-    script: &'a Script,
+    script: &'a WindowMetadata,
     threads: Vec<Thread<'a>>,
     current: usize,
     /// How much of the log has been used.
@@ -39,7 +39,7 @@ pub struct Threads<'a> {
 
 impl<'a> Threads<'a> {
     /// Sets the threads up as they were at the snapshot, and loads the first into the sandbox.
-    pub fn start(script: &'a Script, sandbox: &mut Sandbox) -> Result<Self> {
+    pub fn start(script: &'a WindowMetadata, sandbox: &mut Sandbox) -> Result<Self> {
         let new = |thread: &crate::model::Thread| Thread {
             registers: thread.registers,
             vector: None,

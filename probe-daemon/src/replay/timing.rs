@@ -10,7 +10,7 @@ use super::memory::Memory;
 use super::player::{Halt, Player};
 use super::samples::Samples;
 use super::{ReplayError, Result, overflow};
-use crate::model::{Course, Marker, Pass, Repeat, Window};
+use crate::model::{Marker, Pass, Repeat, ReplayPlan, Window};
 use crate::sys::perf::CountedEvent;
 
 /// A replay may be this many times slower than at the origin, which allows for an emulator.
@@ -42,7 +42,7 @@ impl Outcome {
 }
 
 /// The CPU time after which a replay of `course` counts as lost.
-pub fn time_limit(course: &Course) -> f64 {
+pub fn time_limit(course: &ReplayPlan) -> f64 {
     (course.expected_seconds * SLOWEST)
         .max(0.0)
         .clamp(SHORTEST_LIMIT_SECONDS, LONGEST_LIMIT_SECONDS)
@@ -86,7 +86,7 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
 
 /// Times a tight loop without a counter in it: runs it freely for nearly as long as it will take, counts the passes
 /// that are left, and scales up. A first, short attempt finds out how long that is.
-fn time_unpatched(player: &mut Player, course: &Course, pass: &Pass) -> Result<f64> {
+fn time_unpatched(player: &mut Player, course: &ReplayPlan, pass: &Pass) -> Result<f64> {
     const ATTEMPTS: usize = 6;
     const FIRST_SHARE: f64 = 0.25;
     const AIM: f64 = 0.9;
@@ -122,7 +122,7 @@ fn time_unpatched(player: &mut Player, course: &Course, pass: &Pass) -> Result<f
 /// Returns the time run freely, and the share of the passes done in it. Leaves the player at the marker.
 fn run_freely(
     player: &mut Player,
-    course: &Course,
+    course: &ReplayPlan,
     pass: &Pass,
     seconds: f64,
 ) -> Result<(f64, f64)> {

@@ -3,7 +3,6 @@
 use maud::{Markup, html};
 
 use super::{Target, along};
-use crate::fleet::prices::Prices;
 use crate::predict::text::seconds;
 
 /// The axes run this much past the furthest point.
@@ -16,8 +15,15 @@ struct Point<'a> {
     cost: f64,
 }
 
+pub(crate) trait PriceList {
+    fn per_hour(&self, machine: &str) -> Option<f64>;
+    fn cost(&self, machine: &str, seconds: f64) -> Option<f64>;
+    /// An amount in words, with its currency.
+    fn money(&self, amount: f64) -> String;
+}
+
 /// `None` if no machine has a price. `targets` are fastest first.
-pub fn render(targets: &[&Target], prices: &Prices) -> Option<Markup> {
+pub fn render(targets: &[&Target], prices: &dyn PriceList) -> Option<Markup> {
     let mut points: Vec<_> = targets.iter().filter_map(|target| point(target, prices)).collect();
     points.sort_by(|a, b| a.cost.total_cmp(&b.cost));
     let cheapest = points.first()?;
@@ -49,7 +55,7 @@ pub fn render(targets: &[&Target], prices: &Prices) -> Option<Markup> {
     })
 }
 
-fn point<'a>(target: &'a Target, prices: &Prices) -> Option<Point<'a>> {
+fn point<'a>(target: &'a Target, prices: &dyn PriceList) -> Option<Point<'a>> {
     // The local machine's name has a remark after it.
     let name = target.name.split(' ').next()?;
     let seconds = target.prediction.predicted_seconds;
@@ -61,7 +67,7 @@ fn point<'a>(target: &'a Target, prices: &Prices) -> Option<Point<'a>> {
     })
 }
 
-fn plot(points: &[Point], prices: &Prices) -> Markup {
+fn plot(points: &[Point], prices: &dyn PriceList) -> Markup {
     let longest = HEADROOM * points.iter().map(|point| point.seconds).fold(0.0, f64::max);
     let dearest = HEADROOM * points.iter().map(|point| point.cost).fold(0.0, f64::max);
     html! {

@@ -14,11 +14,11 @@ use std::collections::HashMap;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::advise::Probe;
-use crate::fleet::prices::Prices;
 use crate::image::CurvePoint;
 use crate::model::{Machine, Manifest, RunFacts, Scope};
 use crate::predict::text::{seconds, shell_words};
 use crate::predict::{Causes, Prediction};
+pub(crate) use costs::PriceList;
 
 const STYLE: &str = include_str!("style.css");
 /// The browser itself then refuses any request and any script.
@@ -53,13 +53,13 @@ pub struct Failure {
 
 impl Report<'_> {
     pub fn render(&self) -> String {
-        self.render_with(&Prices::default(), &HashMap::new(), None)
+        self.render_with(None, &HashMap::new(), None)
     }
 
     /// The same, with the machines' prices, the causes of their differences, and what else the probe knows of its `run`.
     pub(crate) fn render_with(
         &self,
-        prices: &Prices,
+        prices: Option<&dyn PriceList>,
         causes: &CausesByTarget,
         run: Option<RunFacts>,
     ) -> String {
@@ -86,7 +86,7 @@ impl Report<'_> {
                         p { "Resources: " (probe.resources()) "." }
                     }
                     (section("time", "How long will it take, and where?", times::render(self, &probe, &targets)))
-                    @if let Some(answer) = costs::render(&targets, prices) {
+                    @if let Some(answer) = prices.and_then(|prices| costs::render(&targets, prices)) {
                         (section("costs", "What does it cost?", answer))
                     }
                     (section("certainty", "How sure is that?", certainty::render(self, &targets, causes)))

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::{Report, Target, along, hardware};
 use crate::advise::{Length, Probe};
-use crate::fleet::ranking::Estimate;
 use crate::model::Scope;
+use crate::predict::comparison::Estimate;
 use crate::predict::text::seconds;
 
 pub fn render(report: &Report, probe: &Probe, targets: &[&Target]) -> Markup {

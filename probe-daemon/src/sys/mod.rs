@@ -13,11 +13,11 @@ pub mod fault;
 pub mod features;
 pub mod headroom;
 pub mod heap;
-pub mod keeper;
 pub mod launch;
 pub mod maps;
 pub(crate) mod message_queue;
 pub(crate) mod mounts;
+pub mod namespace_init;
 pub mod open_files;
 pub mod pagemap;
 pub mod perf;
@@ -35,3 +35,7 @@ pub(crate) mod topology;
 pub mod unprotect;
 pub(crate) mod vdso;
 mod witness;
+
+/// The name under which it was released.
+#[doc(hidden)]
+pub use namespace_init as keeper;

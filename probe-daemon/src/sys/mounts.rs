@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{AccessFlags, ForkResult, access, fork, getegid, geteuid, pivot_root};
 
-use super::keeper::map_ids;
+use super::namespace_init::map_ids;
 
 const NONE: Option<&str> = None;
 

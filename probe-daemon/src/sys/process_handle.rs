@@ -68,13 +68,13 @@ impl ProcessHandle {
     ///
     /// If another process was tracing it, this waits as any parent does, until that one has seen the death.
     pub fn ending(&self) -> Option<Ending> {
-        let patience = if self.has_ended() { 0 } else { libc::WNOHANG };
+        let blocking = if self.has_ended() { 0 } else { libc::WNOHANG };
         // SAFETY: all zeroes is valid for both structures, and the kernel writes nothing else.
         // The C library's `waitid` has no argument for the usage.
         let (code, value, usage) = unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
             let mut usage: libc::rusage = std::mem::zeroed();
-            let flags = libc::WEXITED | libc::WNOWAIT | patience;
+            let flags = libc::WEXITED | libc::WNOWAIT | blocking;
             let pid = self.pid.as_raw();
             let (info_at, usage_at) = (&raw mut info, &raw mut usage);
             while libc::syscall(libc::SYS_waitid, libc::P_PID, pid, info_at, flags, usage_at) < 0

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::support::{PROBE, repository, text};
 
 /// Only a hang takes this long.
-const PATIENCE: &str = "10m";
+const TIMEOUT: &str = "10m";
 
 #[derive(Clone, Copy)]
 enum Block<'a> {
@@ -69,7 +69,7 @@ fn run(script: &str) -> Result<(), String> {
     let output = File::options().append(true).open(&log).unwrap();
 
     let mut shell = Command::new("timeout");
-    shell.args([PATIENCE, "bash", "-eux", "-o", "pipefail", "-c", script]);
+    shell.args([TIMEOUT, "bash", "-eux", "-o", "pipefail", "-c", script]);
     shell.current_dir(&home).env_clear().env("PATH", path).env("CHECKOUT", repository());
     shell.env("HOME", home.path()).env("XDG_RUNTIME_DIR", home.path());
     shell.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);

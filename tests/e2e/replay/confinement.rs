@@ -8,8 +8,8 @@ use probe_daemon::arch::REPLAY_RUNTIME;
 use probe_daemon::arch::registers::Registers;
 use probe_daemon::arch::xsave::VectorState;
 use probe_daemon::model::{
-    Address, Course, Marker, PAGE_SIZE, Page, Process, Script, Thread, Verification, Window,
-    zero_page,
+    Address, Marker, PAGE_SIZE, Page, Process, ReplayPlan, Thread, Verification, Window,
+    WindowMetadata, zero_page,
 };
 use probe_daemon::replay::{ReplayError, Samples, time_window};
 use procfs::process::LimitValue;
@@ -32,10 +32,10 @@ fn window(code: &[u8], data: &[u8], number: i64, [rdi, rsi]: [u64; 2]) -> Window
     let mut registers = Registers { rip: CODE.0, ..Registers::default() };
     [registers.general[0], registers.general[7], registers.general[6]] = [number as u64, rdi, rsi];
     let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
-    let script = Script {
+    let script = WindowMetadata {
         process: Process { threads: vec![thread], ..Process::default() },
-        course: Course { end: Marker::Trap(2), clock: CLOCK, ..Course::default() },
-        ..Script::default()
+        course: ReplayPlan { end: Marker::Trap(2), clock: CLOCK, ..ReplayPlan::default() },
+        ..WindowMetadata::default()
     };
     Window {
         script,

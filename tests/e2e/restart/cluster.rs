@@ -85,11 +85,8 @@ impl BatchJob<'_> {
         self.store.join(format!("context_{}.{}", self.id, number.trim()))
     }
 
-    /// Waits until only the log is left, and no process of the job.
     #[track_caller]
-    pub fn await_cleanup(&self) {
-        let _shown = ShowOnFailure(self);
-        eventually("the images are removed", || fs::read_dir(&self.store).unwrap().count() == 1);
+    pub fn await_no_process(&self) {
         eventually("the job's processes end", || {
             std::thread::sleep(Duration::from_millis(100));
             let folders = fs::read_dir("/proc")
@@ -97,6 +94,14 @@ impl BatchJob<'_> {
                 .filter_map(|entry| fs::read_link(entry.ok()?.path().join("cwd")).ok());
             !folders.into_iter().any(|folder| folder == self.sandbox.folder())
         });
+    }
+
+    /// Waits until only the log is left, and no process of the job.
+    #[track_caller]
+    pub fn await_cleanup(&self) {
+        let _shown = ShowOnFailure(self);
+        eventually("the images are removed", || fs::read_dir(&self.store).unwrap().count() == 1);
+        self.await_no_process();
         let log = self.store.join("ckpt.log").metadata().unwrap();
         assert_eq!((log.uid(), log.mode() & 0o777), (JOB_USER, 0o600));
     }

@@ -35,6 +35,8 @@ fn migrates_and_survives_a_damaged_image(job: &BatchJob) {
     eventually("the job waits", || {
         CLUSTER.run("user", "qstat -s p").contains(&format!(" {} ", job.id))
     });
+    // It is listed as waiting while its old processes may still be writing a checkpoint.
+    job.await_no_process();
     fs::write(job.image(&fs::read_to_string(job.store.join("currcpr")).unwrap()), "damaged")
         .unwrap();
     job.tell("user", "qrls");

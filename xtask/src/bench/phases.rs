@@ -40,6 +40,8 @@ struct Case {
     bytes: u64,
     probe: Runs,
     peer: Runs,
+    /// Probe, held to as many points as the peer chose.
+    at_equal_k: Runs,
 }
 
 impl Case {
@@ -93,13 +95,16 @@ fn measure_file(bench: &Bench, job: &Job, interval: u64, peer: Option<&Path>) ->
     job.check(timing::time(&mut job.command_under(valgrind)?)?)?;
 
     let (intervals, whole) = weighted_sum(&file, |_| Some(1.0))?;
-    let (mut ours, mut theirs) = (Runs::default(), Runs::default());
+    let [mut ours, mut theirs, mut at_equal_k]: [Runs; 3] = Default::default();
     for seed in 1..=if bench.quick { 2 } else { 5 } {
         let mut probe = bench.probe();
         probe.arg("phases");
         ours.add(probe, &file, seed, &whole)?;
         if let Some(peer) = peer {
             theirs.add(Command::new(peer), &file, seed, &whole)?;
+            let mut probe = bench.probe();
+            probe.args(["phases", "-k"]).args(theirs.phases.last().map(f64::to_string));
+            at_equal_k.add(probe, &file, seed, &whole)?;
         }
         if !bench.has_time_for(theirs.seconds.last().copied().unwrap_or(0.0)) {
             break;
@@ -112,6 +117,7 @@ fn measure_file(bench: &Bench, job: &Job, interval: u64, peer: Option<&Path>) ->
         bytes: file.metadata()?.len(),
         probe: ours,
         peer: theirs,
+        at_equal_k,
     })
 }
 
@@ -188,6 +194,7 @@ fn table(cases: &[Case]) -> Table {
         "SimPoint's",
         "rebuild error",
         "SimPoint's",
+        "Probe's at equal k",
     ]);
     for case in cases {
         let both = |unit: Unit, summary: fn(&Runs) -> f64| {
@@ -202,6 +209,7 @@ fn table(cases: &[Case]) -> Table {
         row.push(Unit::Count.show(case.speedup()));
         row.extend(both(Unit::Count, |runs| stats::mean(&runs.phases)));
         row.extend(both(Unit::Share, |runs| stats::mean(&runs.errors)));
+        row.push(Unit::Share.show(stats::mean(&case.at_equal_k.errors)));
         table.row(row);
     }
     table
@@ -212,7 +220,7 @@ fn figures(cases: &[Case]) -> Figures {
     let speedups: Vec<_> = slow.map(Case::speedup).collect();
     let errors: Vec<_> = cases
         .iter()
-        .map(|case| stats::mean(&case.probe.errors) / stats::mean(&case.peer.errors))
+        .map(|case| stats::mean(&case.at_equal_k.errors) / stats::mean(&case.peer.errors))
         .collect();
     let mut figures = Figures::default();
     figures.at_least(
@@ -221,7 +229,12 @@ fn figures(cases: &[Case]) -> Figures {
         stats::min(&speedups),
         LEAST_SPEEDUP,
     );
-    figures.at_most("rebuild error over SimPoint's, mean", Unit::Ratio, stats::mean(&errors), 1.0);
-    figures.note("rebuild error over SimPoint's, worst file", Unit::Ratio, stats::max(&errors));
+    figures.at_most(
+        "rebuild error over SimPoint's at equal k, mean",
+        Unit::Ratio,
+        stats::mean(&errors),
+        1.0,
+    );
+    figures.note("… worst file", Unit::Ratio, stats::max(&errors));
     figures
 }

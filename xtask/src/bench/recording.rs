@@ -24,7 +24,7 @@ const MEMORY_POLL_MILLISECONDS: u8 = 50;
 /// Walking the recorder's page tables disturbs it, so that is done only this often.
 const SURVEY_SECONDS: f64 = 0.5;
 /// A recorder that runs this much longer than twenty plain runs is taken to hang.
-const PATIENCE_SECONDS: f64 = 120.0;
+const TIMEOUT_SECONDS: f64 = 120.0;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Recording {
@@ -89,7 +89,7 @@ struct Watch {
 impl Watch {
     fn new(bench: &Bench, job: &Job) -> Self {
         let known = job.workload.group != Group::Given;
-        let limit = known.then(|| PATIENCE_SECONDS + 20.0 * job.expected_seconds());
+        let limit = known.then(|| TIMEOUT_SECONDS + 20.0 * job.expected_seconds());
         let words = job.words.join("\0") + "\0";
         Self { recorder: bench.probe_path().into(), words, limit, ..Self::default() }
     }

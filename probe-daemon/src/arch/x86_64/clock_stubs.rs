@@ -5,7 +5,7 @@
 
 use std::arch::global_asm;
 
-use crate::model::{Address, PAGE_BYTES};
+use crate::address::{Address, PAGE_BYTES};
 
 /// Clock ids from 0 up to this have a starting value.
 pub const CLOCKS: u64 = 12;

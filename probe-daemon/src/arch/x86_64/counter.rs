@@ -9,7 +9,7 @@ use iced_x86::{
 
 use super::decode;
 use super::registers::Registers;
-use crate::model::{Address, PAGE_BYTES, Span};
+use crate::address::{Address, PAGE_BYTES, Span};
 
 const JUMP_BYTES: u64 = 5;
 /// The most that a patch can displace: four bytes, and one instruction of the greatest length.

@@ -162,8 +162,8 @@ pub fn time_stamp() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::Address;
     use crate::arch::decode;
-    use crate::model::Address;
 
     #[test]
     fn names_what_an_instruction_needs() {

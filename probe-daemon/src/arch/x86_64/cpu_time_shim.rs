@@ -6,7 +6,7 @@ use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, Instruction, InstructionBlock,
 };
 
-use crate::model::{Address, PAGE_BYTES};
+use crate::address::{Address, PAGE_BYTES};
 
 /// Where the table of amounts lies, from the start of the code.
 pub const TABLE: u64 = PAGE_BYTES;

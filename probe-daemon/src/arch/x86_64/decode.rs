@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::registers::Registers;
-use crate::model::{Address, Span};
+use crate::address::{Address, Span};
 
 pub const BREAKPOINT: u8 = 0xcc;
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];

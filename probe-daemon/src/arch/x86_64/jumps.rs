@@ -1,6 +1,6 @@
 //! Machine code that sends a function's callers somewhere else.
 
-use crate::model::Address;
+use crate::address::Address;
 
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 

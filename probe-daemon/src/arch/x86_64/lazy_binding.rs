@@ -6,7 +6,7 @@
 use memchr::memmem;
 
 use super::xsave;
-use crate::model::Address;
+use crate::address::Address;
 
 /// `and rsp, -64; sub rsp, [rip + …]`
 const MAKE_ROOM: &[u8] = b"\x48\x83\xe4\xc0\x48\x2b\x25";

@@ -12,8 +12,8 @@ pub(crate) mod known_loop;
 pub(crate) mod lazy_binding;
 pub(crate) mod level;
 pub(crate) mod partial_transfer;
-pub mod pulse;
 pub mod registers;
+pub mod sharing;
 pub mod signal_frame;
 pub mod timed_wait;
 pub mod vector;
@@ -26,3 +26,7 @@ mod runtime;
 
 /// The replay runtime, as an executable file.
 pub static REPLAY_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/replay-runtime"));
+
+/// The name under which it was released.
+#[doc(hidden)]
+pub use sharing as pulse;

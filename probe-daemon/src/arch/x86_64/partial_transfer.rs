@@ -8,7 +8,7 @@ use libc::user_regs_struct;
 
 use super::interrupted::{self, ERESTARTNOHAND, SYSCALL_BYTES};
 use super::jumps::SYSCALL;
-use crate::model::Address;
+use crate::address::Address;
 
 /// `movabs` into each of a call's first four arguments: rdi, rsi, rdx and r10.
 const LOAD_ARGUMENT: [[u8; 2]; 4] = [[0x48, 0xbf], [0x48, 0xbe], [0x48, 0xba], [0x49, 0xba]];

@@ -6,7 +6,7 @@
 use libc::user_regs_struct;
 
 use super::{interrupted, xsave};
-use crate::model::Address;
+use crate::address::Address;
 
 /// `syscall; ret`
 pub const CALL_GADGET: &[u8] = b"\x0f\x05\xc3";

@@ -199,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn a_doubtful_row_is_refused_by_name() {
+    fn an_ambiguous_row_is_refused_by_name() {
         for (rows, complaint) in [
             ("a,\"1,5\"", "line 2: predicted_seconds is \"1,5\""),
             ("a,1,5", "line 2: it has more cells"),

@@ -70,17 +70,23 @@ impl<'a> Analysis<'a> {
             return self.select(&Clustering::labelled(&self.points, labels), names);
         }
         let labels = twins::joined(&clustering, &self.points, &run, self.least_difference);
-        if labels == clustering.labels {
-            return self.select(&clustering, names);
-        }
-        let joined = Clustering::labelled(&self.points, labels);
-        let members = run.best_members(&joined);
-        self.select(&joined.centred_on(&self.points, &members), names)
+        let joined = if labels == clustering.labels {
+            clustering
+        } else {
+            Clustering::labelled(&self.points, labels)
+        };
+        self.select_best(joined, &run, names)
     }
 
     pub fn of_trial(&self, trial: &Trial, names: &Names) -> Selection {
         let run = outline::Run::new(&self.points, &self.vectors.outlines);
-        self.select(&self.finish(trial, &run), names)
+        self.select_best(self.finish(trial, &run), &run, names)
+    }
+
+    /// Each point is the central member that best makes up for the other points' errors.
+    fn select_best(&self, clustering: Clustering, run: &outline::Run, names: &Names) -> Selection {
+        let members = run.best_members(&clustering);
+        self.select(&clustering.centred_on(&self.points, &members), names)
     }
 
     /// Starts of much the same tightness differ widely in how well their points stand for the run, so that decides.

@@ -27,7 +27,8 @@ use super::{ReplayError, timing};
 use crate::arch::counter::PAD_BYTES;
 use crate::arch::cpu;
 use crate::model::{
-    Course, Marker, PageNumber, Pages, Place, Process, Script, Span, Window, WindowCode, zero_page,
+    Marker, PageNumber, Pages, Place, Process, ReplayPlan, Span, Window, WindowCode,
+    WindowMetadata, zero_page,
 };
 use ifunc::{Ifuncs, WholeCalls};
 pub use length::{LONGEST, Length};
@@ -62,19 +63,19 @@ pub struct Material<'a> {
 
 impl Material<'_> {
     /// As yet without markers.
-    fn script(&self, source: &Source) -> Result<Script, CutError> {
+    fn script(&self, source: &Source) -> Result<WindowMetadata, CutError> {
         let running: Vec<_> =
             (0..).zip(&self.process.threads).filter(|(_, thread)| thread.running).collect();
         let &(first_thread, _) =
             running.get(self.turn % running.len().max(1)).ok_or(CutError::Asleep)?;
-        let course = Course {
+        let course = ReplayPlan {
             first_thread,
             clock: source.clock(),
             time_stamp: Some(self.clocks.time_stamp),
             resident_bytes: self.resident_bytes,
-            ..Course::default()
+            ..ReplayPlan::default()
         };
-        Ok(Script { process: self.process.clone(), calls: self.calls.to_vec(), course })
+        Ok(WindowMetadata { process: self.process.clone(), calls: self.calls.to_vec(), course })
     }
 }
 
@@ -148,8 +149,10 @@ pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> 
     let mut pages: Pages =
         order.iter().map(|(page, _)| (*page, player.memory.pages()[page].clone())).collect();
     let redirections = ifuncs.redirections(&source, &script, &code_pages(&order))?;
-    let limit =
-        timing::time_limit(&Course { expected_seconds: placed.seconds, ..Course::default() });
+    let limit = timing::time_limit(&ReplayPlan {
+        expected_seconds: placed.seconds,
+        ..ReplayPlan::default()
+    });
     for redirection in &redirections {
         variants::load_pages(&mut player, redirection, [&placed.start, &placed.end], limit)?;
     }
@@ -160,7 +163,7 @@ pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> 
             pages.extend(Span::at(pass.pad, PAD_BYTES).pages().map(|page| (page, zero_page())));
         }
     }
-    script.course = Course {
+    script.course = ReplayPlan {
         start: placed.start,
         end: placed.end,
         time_stamp: script.course.time_stamp.filter(|_| !timeline.real_time_stamps),
@@ -290,7 +293,7 @@ impl Draft {
 
 /// Compares the time from the first call after the warm-up to the last, if one thread made them far enough apart.
 fn against_original(
-    script: &Script,
+    script: &WindowMetadata,
     outcome: &timing::Outcome,
     warmup_seconds: f64,
 ) -> Option<f64> {

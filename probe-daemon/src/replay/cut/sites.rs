@@ -21,9 +21,9 @@ const MAX_BLOCK_BYTES: u64 = 2048;
 /// After running this long without meeting a breakpoint, the next block is rare enough.
 const QUIET_SECONDS: f64 = 30e-6;
 /// How long to look for a way out of a loop, as a share of the time being marked.
-const PATIENCE: f64 = 0.15;
+const SEARCH_SHARE: f64 = 0.15;
 /// No wait is shorter: a timer is late by tens of microseconds, and a briefer one would not let the code run at all.
-const LEAST_PATIENCE_SECONDS: f64 = 100e-6;
+const SHORTEST_WAIT_SECONDS: f64 = 100e-6;
 /// The wait for a pass goes on through this many calls that must not be split.
 const MAX_LONG_CALLS: usize = 3;
 const CANDIDATES: usize = 4;
@@ -78,11 +78,11 @@ fn find(
     good_enough: f64,
 ) -> Result<Counted, CutError> {
     let started = go_to(player, from)?;
-    player.run_until(started + seconds * (1.0 - PATIENCE))?;
+    player.run_until(started + seconds * (1.0 - SEARCH_SHARE))?;
     let mut best: Option<Counted> = None;
     calls.map(|calls| calls.finish(player)).transpose()?;
     let allowed = |site| calls.is_none_or(|calls| !calls.ifuncs.contains(site));
-    for site in explore(player, allowed, (seconds * PATIENCE).max(LEAST_PATIENCE_SECONDS))? {
+    for site in explore(player, allowed, (seconds * SEARCH_SHARE).max(SHORTEST_WAIT_SECONDS))? {
         let Some(pad) = source.pad_near(site) else { continue };
         let counted = match count(
             player,
@@ -121,12 +121,11 @@ fn count(
 ) -> Result<Counted, ReplayError> {
     let started = go_to(player, from)?;
     player.plant_counter(&pass)?;
-    player.run_until(started + seconds * (1.0 - PATIENCE))?;
+    player.run_until(started + seconds * (1.0 - SEARCH_SHARE))?;
     pass.count = player.stop_at_next_pass(&pass)?;
-    let deadline = started + seconds * (1.0 + 3.0 * PATIENCE);
+    let deadline = started + seconds * (1.0 + 3.0 * SEARCH_SHARE);
     let mut waits = 0..MAX_LONG_CALLS;
-    while player.run_until(deadline.max(player.seconds() + LEAST_PATIENCE_SECONDS))?
-        != Halt::Counted
+    while player.run_until(deadline.max(player.seconds() + SHORTEST_WAIT_SECONDS))? != Halt::Counted
     {
         let calls = waits.next().and(calls).ok_or(ReplayError::MarkerMissed)?;
         if !calls.finish(player)? {
@@ -249,7 +248,7 @@ impl Explored {
 fn explore(
     player: &mut Player,
     allowed: impl Fn(Address) -> bool,
-    patience: f64,
+    timeout: f64,
 ) -> Result<Vec<Address>, ReplayError> {
     let mut explored = Explored::default();
     explored.enter(player)?;
@@ -257,7 +256,7 @@ fn explore(
     while explored.blocks.len() < MAX_BLOCKS {
         let before = player.seconds();
         let at = loop {
-            match player.advance(before + patience) {
+            match player.advance(before + timeout) {
                 Ok(Halt::Breakpoint(at)) => break Some(at),
                 Ok(Halt::Timer) | Err(_) => break None,
                 Ok(_) => {}

@@ -14,7 +14,7 @@ use super::{ask, is_rerun, variable};
 use crate::restart::error::{JobError, Result};
 
 /// How long Slurm may take to end a job that has been requeued.
-const REQUEUE_PATIENCE: Duration = Duration::from_secs(60);
+const REQUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -104,7 +104,7 @@ impl Wrapper {
         taken.signal(libc::SIGKILL);
         // Were the wrapper to end first, a script would take that for the command's end, and go on.
         let asked = Instant::now();
-        while !self.termination.take() && asked.elapsed() < REQUEUE_PATIENCE {
+        while !self.termination.take() && asked.elapsed() < REQUEUE_TIMEOUT {
             std::thread::sleep(TICK);
         }
         Ok(())

@@ -186,12 +186,12 @@ impl<'a> Job<'a> {
 }
 
 /// The orphans of the job whose first process is `root`, and whose processes so far are `pids`.
-/// Those that may or may not be its own are put in `doubtful`.
+/// Those that may or may not be its own are put in `uncertain`.
 pub fn find(
     root: Pid,
     pids: &HashSet<Pid>,
     elders: &mut Elders,
-    doubtful: &mut Vec<Pid>,
+    uncertain: &mut Vec<Pid>,
 ) -> Result<Vec<Pid>> {
     let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.pid(Stat::PARENT));
     let reapers: HashSet<Pid> =
@@ -205,7 +205,7 @@ pub fn find(
     });
     // Only the job's user, or root, may look at what they hold.
     candidates.retain(|&(pid, _)| proc::link(pid, "cwd").is_ok() && !is_snapshot(pid));
-    doubtful.clear();
+    uncertain.clear();
     if candidates.is_empty() {
         return Ok(Vec::new());
     }
@@ -213,7 +213,7 @@ pub fn find(
     for (pid, stat) in candidates {
         match job.kinship(pid, &stat, &mut links) {
             Kinship::Certain => orphans.push(pid),
-            Kinship::Possible => doubtful.push(pid),
+            Kinship::Possible => uncertain.push(pid),
             Kinship::None => {}
         }
     }

@@ -12,7 +12,7 @@ use crate::restart::error::{JobError, Result};
 use crate::restart::proc::{self, Stat};
 use crate::restart::rebuilding::Rebuilding;
 use crate::restart::state::identity::Role;
-use crate::sys::keeper::is_keeper;
+use crate::sys::namespace_init::is_keeper;
 use crate::sys::open_files::same_address_space;
 use crate::sys::ptrace::PtraceError;
 
@@ -206,7 +206,7 @@ pub fn freeze(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Member>> {
     let (mut tops, scope) = asked.roots()?;
-    let (mut members, mut seen, mut doubtful) = (Vec::<Member>::new(), HashSet::new(), Vec::new());
+    let (mut members, mut seen, mut uncertain) = (Vec::<Member>::new(), HashSet::new(), Vec::new());
     // Until its parent is stopped, any process can become an orphan.
     while !tops.is_empty() {
         let first = members.len();
@@ -232,7 +232,7 @@ pub fn freeze(
         seen.extend(members[first..].iter().map(|member| member.pid));
         let found = match scope {
             Scope::Tree(pid) if pid == root => {
-                orphans::find(root, &seen, &mut prescan.elders, &mut doubtful)?
+                orphans::find(root, &seen, &mut prescan.elders, &mut uncertain)?
             }
             _ => asked
                 .roots()?
@@ -248,7 +248,7 @@ pub fn freeze(
         .first()
         .filter(|first| first.role == Role::Root)
         .ok_or(PtraceError::Gone(asked.id()))?;
-    warnings.extend(doubtful.into_iter().map(|pid| {
+    warnings.extend(uncertain.into_iter().map(|pid| {
         let name = proc::name(pid).unwrap_or_default();
         format!(
             "PID {pid} ({}) has lost its parent and shares the job's files, but is left out; \

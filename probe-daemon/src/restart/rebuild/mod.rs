@@ -33,7 +33,7 @@ use super::state::identity::{Leadership, Role};
 use super::state::open::{Materials, Network, RestoredTerminals};
 use super::state::{Context, cpu};
 use crate::events::Subscriber;
-use crate::sys::keeper::Keeper;
+use crate::sys::namespace_init::NamespaceInit;
 
 #[derive(Debug, Clone, Default)]
 pub struct RestartOptions {
@@ -55,7 +55,7 @@ pub struct Ready {
 
 /// A running job. It is killed if it is dropped, or if the thread that restarted it ends.
 pub struct Restarted {
-    init: Keeper,
+    init: NamespaceInit,
     root: Pid,
 }
 

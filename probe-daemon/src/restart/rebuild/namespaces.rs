@@ -13,7 +13,7 @@ use crate::restart::state::Context;
 use crate::restart::state::identity::Role;
 use crate::restart::state::open::Network;
 use crate::sys::fault;
-use crate::sys::keeper::{self, Keeper, Plan};
+use crate::sys::namespace_init::{self, NamespaceInit, Plan};
 
 /// What stands in the way of user namespaces, on the systems that restrict them.
 const REMEDY: &str = "`probe doctor` says how to allow them";
@@ -21,7 +21,7 @@ const REMEDY: &str = "`probe doctor` says how to allow them";
 pub struct Namespaces {
     /// They are dropped before the init.
     pub tasks: Tasks,
-    pub init: Keeper,
+    pub init: NamespaceInit,
     /// False where namespaces are denied.
     pub keeps_ids: bool,
 }
@@ -38,13 +38,19 @@ fn need(job: &Job, further: i32) -> Option<&'static str> {
 }
 
 /// Returns the init, and whether it is in namespaces.
-fn start_init(job: &Job, plan: Plan, further: i32, context: &Context) -> Result<(Keeper, bool)> {
+fn start_init(
+    job: &Job,
+    plan: Plan,
+    further: i32,
+    context: &Context,
+) -> Result<(NamespaceInit, bool)> {
     let clock_offsets = job.clocks.offsets()?;
     let with = |user| {
-        let namespaces = Some(keeper::Namespaces { user, clock_offsets: clock_offsets.clone() });
+        let namespaces =
+            Some(namespace_init::Namespaces { user, clock_offsets: clock_offsets.clone() });
         match fault::without("namespaces") {
             true => Err(nix::Error::EPERM.into()),
-            false => Keeper::start_with(&Plan { namespaces, ..plan }, further),
+            false => NamespaceInit::start_with(&Plan { namespaces, ..plan }, further),
         }
     };
     let denied = match with(!geteuid().is_root()).or_else(|_| with(true)) {
@@ -58,14 +64,18 @@ fn start_init(job: &Job, plan: Plan, further: i32, context: &Context) -> Result<
     context
         .events
         .notice(format!("{denied}: the job gets a new process id, and its clocks jump ahead"));
-    Ok((Keeper::start(&plan).doing("start a process")?, false))
+    Ok((NamespaceInit::start(&plan).doing("start a process")?, false))
 }
 
 /// The tasks under an init, in the order of their making.
 fn tasks_under(init: Pid) -> Result<Vec<Pid>> {
     let mut tasks = Vec::new();
     for child in proc::children(init)? {
-        tasks.extend(if keeper::is_keeper(child) { tasks_under(child)? } else { vec![child] });
+        tasks.extend(if namespace_init::is_keeper(child) {
+            tasks_under(child)?
+        } else {
+            vec![child]
+        });
     }
     Ok(tasks)
 }

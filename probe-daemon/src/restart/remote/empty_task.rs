@@ -17,7 +17,7 @@ use crate::arch::{interrupted, jumps};
 use crate::model::{Address, PAGE_BYTES, Span};
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::proc;
-use crate::sys::keeper::LAST_ID_FILE;
+use crate::sys::namespace_init::LAST_ID_FILE;
 use crate::sys::ptrace::{PtraceError, RemoteMemory, Running, Stop, Stopped};
 use crate::sys::sockets;
 

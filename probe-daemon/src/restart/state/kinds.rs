@@ -5,7 +5,7 @@
 
 /// How a kind of state shows in `/proc`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sign<'a> {
+pub enum ProcMarker<'a> {
     /// A word of a mapping's `VmFlags`.
     Flag(&'a str),
     /// The bracketed name of a mapping, up to any colon.
@@ -14,7 +14,7 @@ pub enum Sign<'a> {
     Object(&'a str),
 }
 
-use Sign::{Area, Flag, Object};
+use ProcMarker::{Area, Flag, Object};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -32,7 +32,7 @@ struct Kind {
     how: &'static str,
     /// A program in `tests/programs/restart`, or for a refusal in its folder `refused`.
     test: &'static str,
-    signs: &'static [Sign<'static>],
+    signs: &'static [ProcMarker<'static>],
 }
 
 const fn restored(name: &'static str, test: &'static str, how: &'static str) -> Kind {
@@ -44,7 +44,7 @@ const fn refused(name: &'static str, test: &'static str, how: &'static str) -> K
 }
 
 impl Kind {
-    const fn shown_by(self, signs: &'static [Sign<'static>]) -> Self {
+    const fn shown_by(self, signs: &'static [ProcMarker<'static>]) -> Self {
         Self { signs, ..self }
     }
 }
@@ -113,7 +113,7 @@ const KINDS: &[Kind] = &[
 ];
 
 /// Fails, with what to call it, unless this is a sign of something that is restored.
-pub fn judge(sign: Sign) -> Result<(), String> {
+pub fn judge(sign: ProcMarker) -> Result<(), String> {
     match KINDS.iter().find(|kind| kind.signs.contains(&sign)) {
         Some(Kind { fate: Fate::Restored, .. }) => Ok(()),
         Some(kind) => Err(kind.name.into()),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::restart::error::{JobError, Result};
 use crate::restart::proc::Fields;
 use crate::restart::remote::{EmptyTask, attempt, call};
-use crate::sys::keeper::CAPABILITY_VERSION;
+use crate::sys::namespace_init::CAPABILITY_VERSION;
 
 const SETS: [&str; 3] = ["CapEff", "CapPrm", "CapInh"];
 

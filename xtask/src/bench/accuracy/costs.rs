@@ -179,7 +179,11 @@ pub fn figures(costs: &[Cost]) -> Figures {
     let origin = median(any, Cost::origin_ratio);
     f.note("origin's time in the probe over the plain run's, median", Unit::Ratio, origin);
     let brief = count(|cost| cost.pause() <= cost.allowed_pause());
-    f.all("longest pause, by its own account, within 5 ms + 20 ms per GiB, or 40 ms above 32 MiB", brief, total);
+    f.all(
+        "longest pause, by its own account, within 5 ms + 20 ms per GiB, or 40 ms above 32 MiB",
+        brief,
+        total,
+    );
     let memory = worst(any, Cost::recorder_bytes);
     f.at_most(
         "recorder's memory beside its snapshots",

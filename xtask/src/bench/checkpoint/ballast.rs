@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::bench::job::Job;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Ballast {
     child: Child,
@@ -39,7 +39,7 @@ impl Ballast {
         let (path, asked) = (self.folder.join(order), Instant::now());
         fs::write(&path, "")?;
         while path.exists() {
-            ensure!(asked.elapsed() < PATIENCE, "the job does not answer");
+            ensure!(asked.elapsed() < TIMEOUT, "the job does not answer");
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::bench::Bench;
 use crate::{shell, workspace};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
 const LOOKS_AT_REST: usize = 50;
 
@@ -48,7 +48,7 @@ pub fn eventually<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         if let Some(found) = look()? {
             return Ok(found);
         }
-        ensure!(started.elapsed() < PATIENCE, "waited in vain");
+        ensure!(started.elapsed() < TIMEOUT, "waited in vain");
         std::thread::sleep(POLL);
     }
 }
@@ -110,7 +110,7 @@ impl Service {
     /// Returns the connection at the start of the answer's body. HTTP/1.0 ends that by closing, without chunks.
     pub fn open(&self, method: &str, target: &str, body: &[u8]) -> Result<BufReader<UnixStream>> {
         let mut stream = UnixStream::connect(self.path("socket"))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         let head = format!("{method} {target} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
         stream.write_all(&[head.as_bytes(), body].concat())?;
         let (mut answer, mut head) = (BufReader::new(stream), String::new());

@@ -2,7 +2,7 @@
 
 use super::{Ifuncs, with_scratch};
 use crate::arch::xsave::VectorState;
-use crate::model::{Address, Pages, Script, Thread};
+use crate::model::{Address, Pages, Thread, WindowMetadata};
 use crate::replay::cut::source::Source;
 use crate::replay::player::{Halt, Player};
 use crate::replay::{ReplayError, Result};
@@ -33,7 +33,7 @@ pub struct WholeCalls<'a> {
 pub fn leave<'a>(
     ifuncs: &'a Ifuncs,
     source: &mut Source,
-    script: &mut Script,
+    script: &mut WindowMetadata,
 ) -> Result<Option<WholeCalls<'a>>> {
     let (first, mut calls) = (script.course.first_thread, WholeCalls { ifuncs, pages: FEW_PAGES });
     for index in 0..script.process.threads.len() {
@@ -97,7 +97,11 @@ fn plant(player: &mut Player, at: Address) -> Result<()> {
 }
 
 /// The thread once it has left, and the pages that it has changed.
-fn run_on(calls: &mut WholeCalls, player: &mut Player, script: &Script) -> Result<(Thread, Pages)> {
+fn run_on(
+    calls: &mut WholeCalls,
+    player: &mut Player,
+    script: &WindowMetadata,
+) -> Result<(Thread, Pages)> {
     let most_pages =
         if script.course.resident_bytes > LARGE_BYTES { FEW_PAGES } else { MOST_PAGES };
     WholeCalls { pages: most_pages, ..*calls }.finish(player)?;

@@ -16,7 +16,7 @@ use super::source::Source;
 use crate::arch::decode::{self, Calls};
 use crate::arch::level::Level;
 use crate::arch::{cpu, jumps};
-use crate::model::{Address, Page, PageNumber, Process, RegionKind, Script, Span};
+use crate::model::{Address, Page, PageNumber, Process, RegionKind, Span, WindowMetadata};
 use crate::replay::Result;
 use crate::replay::memory::Memory;
 use crate::replay::player::Player;
@@ -73,7 +73,7 @@ fn instructions_of(source: &Source, entry: Address) -> Vec<Instruction> {
 /// Runs `work` with a player that can be wrecked.
 fn with_scratch<T>(
     source: &Source,
-    script: &Script,
+    script: &WindowMetadata,
     work: impl FnOnce(&mut Player) -> Result<T>,
 ) -> Result<T> {
     let serve = |page, access| source.page(page, access);
@@ -81,7 +81,7 @@ fn with_scratch<T>(
 }
 
 impl Library {
-    fn load(source: &Source, script: &Script, path: &str, start: Address) -> Result<Self> {
+    fn load(source: &Source, script: &WindowMetadata, path: &str, start: Address) -> Result<Self> {
         let mut library =
             Self { path: path.into(), start, functions: Vec::new(), code: BTreeMap::new() };
         let resolvers = elf::resolvers(source, path, start).unwrap_or_default();
@@ -137,7 +137,7 @@ fn is_exit(instruction: &Instruction) -> bool {
 }
 
 impl Ifuncs {
-    pub fn of(source: &Source, script: &Script) -> Result<Self> {
+    pub fn of(source: &Source, script: &WindowMetadata) -> Result<Self> {
         static KNOWN: Mutex<VecDeque<Arc<Library>>> = Mutex::new(VecDeque::new());
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         let mut libraries = Vec::new();
@@ -180,7 +180,7 @@ impl Ifuncs {
     pub fn redirections(
         &self,
         source: &Source,
-        script: &Script,
+        script: &WindowMetadata,
         pages: &BTreeSet<PageNumber>,
     ) -> Result<Vec<Redirection>> {
         let functions = self.0.iter().flat_map(|library| &library.functions);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::arch::decode;
 use crate::arch::level::Level;
 use crate::arch::registers::Registers;
-use crate::model::{Address, PAGE_BYTES, Script, Span};
+use crate::model::{Address, PAGE_BYTES, Span, WindowMetadata};
 use crate::replay::player::{Halt, Player};
 use crate::replay::{ReplayError, Result};
 
@@ -28,7 +28,7 @@ fn unless_derailed<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 /// Puts the first thread at the start of a call to `function`, and returns where that ends.
-fn enter(player: &mut Player, script: &Script, function: Address) -> Result<Address> {
+fn enter(player: &mut Player, script: &WindowMetadata, function: Address) -> Result<Address> {
     let thread = &script.process.threads[script.course.first_thread as usize];
     // Below the red zone, and as aligned as after a call.
     let stack =
@@ -41,7 +41,11 @@ fn enter(player: &mut Player, script: &Script, function: Address) -> Result<Addr
     Ok(end)
 }
 
-pub fn call(player: &mut Player, script: &Script, resolver: Address) -> Result<Option<Address>> {
+pub fn call(
+    player: &mut Player,
+    script: &WindowMetadata,
+    resolver: Address,
+) -> Result<Option<Address>> {
     let mut run = || {
         enter(player, script, resolver)?;
         let deadline = player.seconds() + LIMIT_SECONDS;
@@ -66,7 +70,7 @@ pub fn call(player: &mut Player, script: &Script, resolver: Address) -> Result<O
 }
 
 /// The bits that are set in what the resolver reads, but for pointers and its stack.
-fn bits_read(player: &mut Player, script: &Script, resolver: Address) -> Result<Vec<Bit>> {
+fn bits_read(player: &mut Player, script: &WindowMetadata, resolver: Address) -> Result<Vec<Bit>> {
     let (end, mut bits) = (enter(player, script, resolver)?, Vec::new());
     for _ in 0..MAX_STEPS {
         let rip = player.rip();
@@ -116,7 +120,7 @@ fn without<T>(
 /// the one that takes the fewest cleared bits. `needs` gives a function's features.
 pub fn fallbacks(
     player: &mut Player,
-    script: &Script,
+    script: &WindowMetadata,
     resolver: Address,
     needs: impl Fn(Address) -> u64,
 ) -> Result<BTreeMap<Level, Address>> {
@@ -156,7 +160,9 @@ mod tests {
     use super::*;
     use crate::arch::cpu::FEATURES;
     use crate::arch::xsave::VectorState;
-    use crate::model::{Course, Page, PageNumber, Process, Region, RegionKind, Thread, zero_page};
+    use crate::model::{
+        Page, PageNumber, Process, Region, RegionKind, ReplayPlan, Thread, zero_page,
+    };
     use crate::replay::memory::Memory;
 
     const CODE: Address = Address(0x40_0000);
@@ -217,10 +223,10 @@ mod tests {
         let mut registers = Registers::default();
         registers.general[Registers::RSP] = 0x60_0000;
         let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
-        let script = Script {
+        let script = WindowMetadata {
             process: Process { regions: vec![region], threads: vec![thread], ..Process::default() },
-            course: Course { clock: Address(0x50_0000), ..Course::default() },
-            ..Script::default()
+            course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
+            ..WindowMetadata::default()
         };
         let needs = |entry: Address| {
             let names = CHOICES[(entry.0 & 0xff) as usize].2;

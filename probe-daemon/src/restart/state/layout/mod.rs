@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::contents::{FileSaver, Located};
-use super::kinds::{self, Sign};
+use super::kinds::{self, ProcMarker};
 use super::maps::Area;
 use super::vdso::Vdso;
 use super::{aio, cpu_time, system_v};
@@ -130,10 +130,10 @@ fn check_restorable(pid: Pid, area: &Area) -> Result<()> {
     };
     let name = area.path.to_string_lossy();
     if let Some(label) = name.strip_prefix('[') {
-        kinds::judge(Sign::Area(label.split([':', ']']).next().unwrap_or_default()))
+        kinds::judge(ProcMarker::Area(label.split([':', ']']).next().unwrap_or_default()))
             .map_err(|it| refuse(&it))?;
     } else if let Some(object) = name.strip_prefix("anon_inode:") {
-        kinds::judge(Sign::Object(object)).map_err(|it| refuse(&it))?;
+        kinds::judge(ProcMarker::Object(object)).map_err(|it| refuse(&it))?;
     } else if name.starts_with("socket:") {
         return Err(refuse("a socket's buffers"));
     } else if name.starts_with("/dev/") && name != "/dev/zero" {
@@ -148,7 +148,7 @@ fn check_restorable(pid: Pid, area: &Area) -> Result<()> {
     }
     area.flags
         .split(' ')
-        .try_for_each(|flag| kinds::judge(Sign::Flag(flag)).map_err(|it| refuse(&it)))
+        .try_for_each(|flag| kinds::judge(ProcMarker::Flag(flag)).map_err(|it| refuse(&it)))
 }
 
 impl Backing {

@@ -13,7 +13,7 @@ use crate::restart::error::Result;
 use crate::restart::ids::Ids;
 use crate::restart::state::contents::FileSaver;
 use crate::restart::state::descriptors::Descriptor;
-use crate::restart::state::kinds::{self, Sign};
+use crate::restart::state::kinds::{self, ProcMarker};
 use crate::restart::state::locks::Lock;
 use crate::restart::state::maps::Area;
 
@@ -127,7 +127,7 @@ fn object(
     let held: &Held = &survey.held[index];
     let path = held.path.to_string_lossy();
     let name = held.object().unwrap_or(path.split(':').next().unwrap_or_default());
-    kinds::judge(Sign::Object(name)).map_err(|what| held.refusal(what))?;
+    kinds::judge(ProcMarker::Object(name)).map_err(|what| held.refusal(what))?;
     Ok(match name {
         "[eventpoll]" => {
             let table = processes

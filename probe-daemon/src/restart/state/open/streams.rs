@@ -16,7 +16,7 @@ use crate::restart::marker::Marker;
 use crate::restart::paths::FileId;
 use crate::restart::proc::{self, Stat};
 use crate::restart::state::descriptors::Descriptor;
-use crate::sys::keeper::is_keeper;
+use crate::sys::namespace_init::is_keeper;
 use crate::sys::open_files::same_description;
 
 /// While a shell redirects a standard stream, it keeps the original from this number up.
