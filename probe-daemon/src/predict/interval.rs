@@ -13,7 +13,7 @@ use super::{Case, Constants, ErrorSource};
 
 const UPPER_QUANTILE: f64 = 0.975;
 /// The fitted scatter among windows counts as so many degrees of freedom beside a probe's own.
-const PRIOR_FREEDOM: f64 = 3.0;
+const PRIOR_FREEDOM: f64 = 1.0;
 /// Code whose features the target lacks may take this much longer still: half the vectors, and no FMA.
 const LACKING_SLOWDOWN: f64 = 2.0;
 

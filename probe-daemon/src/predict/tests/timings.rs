@@ -56,6 +56,7 @@ fn the_origins_timings_are_moved_to_what_the_run_itself_met() {
     for (reading, truth) in [(CALM, 2.0), (SHARED, 2.0 / 1.5)] {
         let mut case = timed(&mixed(1.0, 5), &mixed(2.0, 0));
         case.origin.as_mut().unwrap().readings = vec![reading; 250];
+        case.target.as_mut().unwrap().timings.seconds = 300.0;
         assert!((ratio(&case) / truth - 1.0).abs() < 0.04, "{} for {truth}", ratio(&case));
     }
 }
