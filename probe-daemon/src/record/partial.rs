@@ -1,6 +1,6 @@
 //! Takes a snapshot as a partial copy, and remembers in which phases that works.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
@@ -25,12 +25,14 @@ pub struct PartialCopier {
     pub is_forced: bool,
     /// For each phase, its failures less its successes.
     failures: HashMap<usize, i32>,
+    /// The phases in which looking ahead last needed overtime.
+    slow: HashSet<usize>,
 }
 
 impl PartialCopier {
     pub fn new(options: cut::Options) -> Self {
         let is_forced = std::env::var_os("PROBE_SNAPSHOT").is_some_and(|name| name == "partial");
-        Self { options, is_forced, failures: HashMap::new() }
+        Self { options, is_forced, failures: HashMap::new(), slow: HashSet::new() }
     }
 
     /// It does not where the program reads input all the time, or touches memory at random faster than it can be copied.
@@ -38,8 +40,13 @@ impl PartialCopier {
         self.failures.get(&phase).is_none_or(|&failures| failures < TOLERATED_FAILURES)
     }
 
-    pub fn estimate(&self, private_bytes: u64) -> Estimate {
-        capture::estimate_partial(private_bytes, self.length())
+    pub fn needs_overtime(&self, phase: usize) -> bool {
+        self.slow.contains(&phase)
+    }
+
+    pub fn estimate(&self, private_bytes: u64, with_overtime: bool) -> Estimate {
+        let usual = capture::estimate_partial(private_bytes, self.length());
+        Estimate { cost: usual.cost + Lookahead::OVERTIME * with_overtime.into(), ..usual }
     }
 
     fn length(&self) -> Duration {
@@ -53,18 +60,26 @@ impl PartialCopier {
         options: &capture::Options,
         phase: usize,
         turn: usize,
+        with_overtime: bool,
     ) -> Result<(Snapshot, Option<Partial>), CaptureError> {
         let plan = Planned::partial(pid, options)?;
         let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
-        let mut partial = None;
+        let (mut partial, mut is_slow) = (None, false);
         let snapshot = plan.take_with(|process, memory, fetch| {
             let clocks = Clocks::of(pid);
             let material =
                 Material { process, calls: &[], memory, resident_bytes: 0, clocks, turn };
-            let is_useful = lookahead.run(&material, fetch).unwrap_or(false);
-            partial = is_useful.then_some(Partial { clocks, turn });
+            let overtime = Lookahead::OVERTIME * with_overtime.into();
+            let reach = lookahead.run(&material, fetch, overtime).unwrap_or_default();
+            partial = reach.is_useful.then_some(Partial { clocks, turn });
+            is_slow = reach.needs_overtime;
         })?;
-        if snapshot.process.threads.iter().any(|thread| thread.running) {
+        if is_slow {
+            self.slow.insert(phase);
+        } else {
+            self.slow.remove(&phase);
+        }
+        if snapshot.process.threads.iter().any(|it| it.running) && (with_overtime || !is_slow) {
             *self.failures.entry(phase).or_default() += if partial.is_some() { -1 } else { 1 };
         }
         Ok((snapshot, partial))

@@ -256,6 +256,9 @@ impl Watcher<'_> {
             return;
         }
         let Some(pid) = self.running_process() else { return };
+        if self.intervals == 0 {
+            self.room.judge(running_on(pid).len() as f64, 0);
+        }
         let whole = capture::estimate(pid);
         let partial = self.partial_instead_of(whole);
         let wait = if !self.can_afford(partial.unwrap_or(whole), now) {
@@ -285,7 +288,8 @@ impl Watcher<'_> {
 
     /// The estimate for a partial copy, if that is the better choice.
     fn partial_instead_of(&self, whole: Estimate) -> Option<Estimate> {
-        let partial = self.copier.estimate(whole.bytes);
+        let partial =
+            self.copier.estimate(whole.bytes, self.copier.needs_overtime(self.schedule.phase));
         let is_cheaper =
             WHOLE_PREFERENCE * self.total_loss(partial).likely < self.total_loss(whole).likely;
         let is_wanted = self.copier.is_forced || is_cheaper && self.capture.method.is_none();
@@ -302,12 +306,12 @@ impl Watcher<'_> {
         self.only_watching_since = None;
         let (started, before) = (Instant::now(), thread_seconds());
         let taken = match partial.ok_or_else(|| Planned::new(pid, &self.capture)) {
-            Ok(estimate) => self.take_partial(pid, estimate),
+            Ok(estimate) => self.take_partial(pid, estimate, now),
             Err(Ok(plan)) => match self.partial_instead_of(plan.estimate()) {
                 partial if !self.can_afford(partial.unwrap_or(plan.estimate()), now) => {
                     return false;
                 }
-                Some(estimate) => self.take_partial(pid, estimate),
+                Some(estimate) => self.take_partial(pid, estimate, now),
                 None => {
                     let estimate = plan.estimate();
                     self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| Taken {
@@ -330,9 +334,19 @@ impl Watcher<'_> {
         true
     }
 
-    fn take_partial(&mut self, pid: Pid, estimate: Estimate) -> Result<Taken, CaptureError> {
-        let take = || self.copier.take(pid, &self.capture, self.schedule.phase, self.windows);
+    fn take_partial(
+        &mut self,
+        pid: Pid,
+        planned: Estimate,
+        now: Now,
+    ) -> Result<Taken, CaptureError> {
+        let (phase, turn) = (self.schedule.phase, self.windows);
+        let with_overtime = self.copier.needs_overtime(phase)
+            || self.can_afford(self.copier.estimate(planned.bytes, true), now);
+        let take = || self.copier.take(pid, &self.capture, phase, turn, with_overtime);
         let (snapshot, partial) = self.facts.kernel.leaving_out(take)?;
+        let estimate =
+            self.copier.estimate(planned.bytes, with_overtime && self.copier.needs_overtime(phase));
         // Looking ahead is the pause, which is counted already.
         self.charged = own_seconds().min(self.charged + snapshot.pause.as_secs_f64());
         Ok(Taken { snapshot, estimate, extent: partial.map_or(Extent::TooLittle, Extent::Partial) })

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::scout::{LEAST_SHARE, MAX_TRAPS, PAGES_PER_SECOND};
+use super::scout::{LEAST_SHARE, LOAD_SECONDS, MAX_TRAPS, PAGES_PER_SECOND};
 use super::source::Source;
 use super::{CutError, Material, Options};
 use crate::model::{Address, PAGE_BYTES, PageNumber, Span};
@@ -17,23 +17,28 @@ use crate::replay::sandbox::Sandbox;
 
 /// It goes a little further than a window, since loading makes its clock run fast.
 const MARGIN: f64 = 1.1;
-/// The most that loading pages may add to the pause.
+/// The most that loading pages usually adds to the pause.
 const LOADING: Duration = Duration::from_millis(25);
 /// A sandbox that is silent for this long is given up, so that the program runs on.
 const SILENCE_LIMIT: Duration = Duration::from_millis(250);
 const MOST_PAGES_AHEAD: u64 = 64;
 /// With less than this share of a window, the snapshot is of no use.
 const USEFUL_SHARE: f64 = 0.1;
+/// Where faults hide how far it has come, it has come far enough once it has had so many.
+const USEFUL_FAULTS: usize = 1500;
 /// Streams are extended once they have brought so many pages, and this share of all.
 const STREAMED_PAGES: u64 = 384;
 const STREAMED_SHARE: f64 = 0.6;
 /// Faults make the clock run fast, so a stream is taken to go this much further in a window than it seems to.
 const STREAM_MARGIN: f64 = 3.0;
 
-#[derive(Debug)]
-enum End {
-    Streaming,
-    Other,
+/// How far it came.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Reach {
+    /// Far enough for a window.
+    pub is_useful: bool,
+    /// The usual time was not enough for that.
+    pub needs_overtime: bool,
 }
 
 /// A sandbox that is started before the pause, and ended after it.
@@ -43,6 +48,9 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
+    /// Pages that are touched at random take a fault each. Waiting this much longer for them is still cheaper than a fork.
+    pub const OVERTIME: Duration = Duration::from_millis(100);
+
     pub fn prepare(options: &Options) -> Result<Self, ReplayError> {
         let mut sandbox = Memory::empty_sandbox()?;
         sandbox.limit_silence(SILENCE_LIMIT).map_err(ReplayError::Sandbox)?;
@@ -54,33 +62,53 @@ impl Lookahead {
         (options.warmup.at_most() + options.timed.at_most()).mul_f64(MARGIN)
     }
 
-    /// Says whether it came far enough for a window. `fetch` has a run of pages copied in one go.
-    pub fn run(&mut self, material: &Material, fetch: &dyn Fn(Span)) -> Result<bool, CutError> {
+    /// `fetch` has a run of pages copied in one go. `overtime` is used only if it has not come far enough without.
+    pub fn run(
+        &mut self,
+        material: &Material,
+        fetch: &dyn Fn(Span),
+        overtime: Duration,
+    ) -> Result<Reach, CutError> {
         let started = Instant::now();
-        let Some(sandbox) = self.sandbox.take() else { return Ok(false) };
+        let Some(sandbox) = self.sandbox.take() else { return Ok(Reach::default()) };
         let source = Source::new(material)?;
         let script = material.script(&source)?;
         let serve = |page, access| source.page(page, access);
         let mut player = Player::new(Memory::on_demand_in(sandbox, &serve), &script)?;
         let deadline = started + LOADING + Duration::from_secs_f64(self.seconds);
-        let end = self.advance(&mut player, fetch, deadline);
+        let mut reach = Reach::default();
+        let end = self.advance(&mut player, fetch, [deadline, deadline + overtime], &mut reach);
         let (seconds, pages) = (player.seconds(), player.memory.order().len());
-        tracing::debug!(seconds, pages, took = ?started.elapsed(), ?end, "looked ahead");
+        tracing::debug!(seconds, pages, took = ?started.elapsed(), ?reach, ?end, "looked ahead");
         self.sandbox = Some(player.memory.sandbox);
-        Ok(matches!(end, Ok(End::Streaming)) || seconds >= USEFUL_SHARE * self.seconds)
+        Ok(reach)
     }
 
     fn advance(
         &self,
         player: &mut Player,
         fetch: &dyn Fn(Span),
-        deadline: Instant,
-    ) -> Result<End, ReplayError> {
+        [deadline, latest]: [Instant; 2],
+        reach: &mut Reach,
+    ) -> Result<(), ReplayError> {
         let mut streams = Streams::default();
-        let mut time_stamps = 0;
-        while Instant::now() < deadline && player.traps() < MAX_TRAPS + time_stamps {
-            match player.advance(self.seconds)? {
+        let (mut time_stamps, mut faults) = (0, 0);
+        while player.traps() < MAX_TRAPS + time_stamps {
+            let now = Instant::now();
+            reach.needs_overtime |= now >= deadline && !reach.is_useful;
+            if now >= if reach.needs_overtime { latest } else { deadline } {
+                break;
+            }
+            let lost_to_faults = faults as f64 * LOAD_SECONDS;
+            let halt = player.advance(self.seconds + lost_to_faults);
+            let progress = (player.seconds() - lost_to_faults) / self.seconds;
+            reach.is_useful |= progress >= USEFUL_SHARE || faults >= USEFUL_FAULTS;
+            if reach.needs_overtime && progress >= LEAST_SHARE {
+                break;
+            }
+            match halt? {
                 Halt::Touched(page) => {
+                    faults += 1;
                     let region = player.script().process.region_at(page.address());
                     // Code is changed as it is loaded, which is known only of a page that is executed.
                     let data = region.filter(|region| !region.executable);
@@ -89,11 +117,11 @@ impl Lookahead {
                         fetch(span);
                         player.memory.load_all(span)?;
                     }
-                    if self.extend_streams(&streams, player, fetch) {
-                        return Ok(End::Streaming);
-                    } else if player.memory.order().len() as f64 >= self.seconds * PAGES_PER_SECOND
-                        && player.seconds() >= self.seconds * LEAST_SHARE
-                    {
+                    let is_full = player.memory.order().len() as f64
+                        >= self.seconds * PAGES_PER_SECOND
+                        && player.seconds() >= self.seconds * LEAST_SHARE;
+                    if self.extend_streams(&streams, player, fetch) || is_full {
+                        reach.is_useful = true;
                         break;
                     }
                 }
@@ -108,7 +136,7 @@ impl Lookahead {
                 _ => break,
             }
         }
-        Ok(End::Other)
+        Ok(())
     }
 
     /// Copies what the streams will reach within the window, if they bring most of its pages.

@@ -15,7 +15,7 @@ const MAX_ROUNDS: usize = 12;
 /// A round that loads no more pages than this has trustworthy times.
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
-const LOAD_SECONDS: f64 = 3e-6;
+pub const LOAD_SECONDS: f64 = 3e-6;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 pub const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
@@ -35,7 +35,7 @@ const SPARE_PAGES: usize = 2;
 pub struct Event {
     pub seconds: f64,
     pub marker: Marker,
-    pub rip: Address,
+    pub ip: Address,
     /// For a touch, the page's place in the order of first touch.
     place: Option<usize>,
 }
@@ -155,7 +155,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
             }
             Err(error) => break error.into(),
         };
-        let (now, rip) = (player.seconds(), player.rip());
+        let (now, ip) = (player.seconds(), player.instruction_pointer());
         match halt {
             Halt::Touched(page) => {
                 let order = player.memory.order();
@@ -169,7 +169,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                 events.push(Event {
                     seconds: now,
                     marker: Marker::Touch(page),
-                    rip,
+                    ip,
                     place: Some(place),
                 });
                 spin_from = None;
@@ -195,7 +195,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                 events.push(Event {
                     seconds: now,
                     marker: Marker::Trap(player.traps()),
-                    rip,
+                    ip,
                     place: None,
                 });
                 if time_stamps > MAX_TIME_STAMPS {
