@@ -5,6 +5,7 @@ use nix::unistd::Pid;
 
 use super::maps::{self, Mapping};
 use super::{rseq, seccomp};
+use crate::arch::pointers::Pointers;
 use crate::arch::signal_frame::{
     CALL_GADGET, Errand, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
 };
@@ -121,7 +122,7 @@ impl Injection {
         } else if !self.is_at_ease(thread)? {
             return Err(Hazard::CriticalSection);
         }
-        let base = self.unused_stack(mappings, Address(registers.rsp)).ok_or(Hazard::NoStack)?;
+        let base = self.unused_stack(mappings, registers.stack_pointer()).ok_or(Hazard::NoStack)?;
         Ok(Injector::park(thread, &self.memory, Frames { base, gadgets: self.gadgets }, errands)?)
     }
 

@@ -7,7 +7,8 @@ use std::{fs, io};
 use nix::unistd::Pid;
 
 use crate::model::{Region, RegionKind, Span};
-use crate::sys::maps::MapsLine;
+use crate::sys::fields::kibibytes;
+use crate::sys::maps::{MapsLine, entries};
 
 #[derive(Debug, Clone)]
 pub struct Mapping {
@@ -85,20 +86,16 @@ pub fn current(tid: Pid, earlier: &[Mapping]) -> io::Result<Vec<Mapping>> {
 }
 
 fn parse(text: &[u8]) -> Vec<Mapping> {
-    let mut mappings: Vec<Mapping> = Vec::new();
-    for line in text.split(|&byte| byte == b'\n') {
-        if !line.first().is_some_and(u8::is_ascii_uppercase) {
-            mappings.extend(parse_heading(line));
-        } else if let (Some(mapping), Ok(line)) = (mappings.last_mut(), str::from_utf8(line)) {
-            add_detail(&mut mapping.details, line);
-        }
-    }
-    mappings.retain(|mapping| mapping.path.as_os_str() != "[vsyscall]");
-    mappings
+    let mappings = entries(text).filter(|(heading, _)| heading.path != "[vsyscall]");
+    let with_details = |(heading, details): (_, Vec<_>)| {
+        let mut mapping = from_heading(heading);
+        details.into_iter().for_each(|(key, value)| add_detail(&mut mapping.details, key, value));
+        mapping
+    };
+    mappings.map(with_details).collect()
 }
 
-fn parse_heading(line: &[u8]) -> Option<Mapping> {
-    let MapsLine { span, access, offset, device, inode, path } = MapsLine::parse(line)?;
+fn from_heading(MapsLine { span, access, offset, device, inode, path }: MapsLine) -> Mapping {
     let (name, file) = (path.as_bytes(), (device.to_owned(), inode));
     let kind = match name {
         b"[heap]" => RegionKind::Heap,
@@ -117,12 +114,11 @@ fn parse_heading(line: &[u8]) -> Option<Mapping> {
         huge: false,
         kind,
     };
-    Some(Mapping { region, path: path.into(), file, details: Details::default() })
+    Mapping { region, path: path.into(), file, details: Details::default() }
 }
 
-fn add_detail(details: &mut Details, line: &str) {
-    let Some((name, value)) = line.split_once(':') else { return };
-    let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
+fn add_detail(details: &mut Details, name: &str, value: &str) {
+    let bytes = || kibibytes(value);
     let flagged = |flags: &[&str]| value.split(' ').any(|flag| flags.contains(&flag));
     match name {
         "Rss" => details.resident += bytes(),

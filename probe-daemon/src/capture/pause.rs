@@ -18,6 +18,7 @@ use super::sleepers::{self, Sleeper};
 use super::warden::{HeldFork, is_forked};
 use super::{CaptureError, Method, Obstacle, Options, v8};
 use crate::arch::interrupted::{self, SYSCALL_BYTES};
+use crate::arch::pointers::{InCall, Pointers};
 use crate::arch::registers::Registers;
 use crate::arch::signal_frame::USER_CODE_64;
 use crate::arch::xsave::VectorState;
@@ -143,7 +144,7 @@ fn read_thread(thread: &Stopped) -> Result<Thread, CaptureError> {
     if registers.cs != USER_CODE_64 {
         return Err(CaptureError::Not64Bit);
     }
-    registers.orig_rax = interrupted::original_call(&registers) as u64;
+    registers.set_call_number(interrupted::original_call(&registers));
     Ok(Thread {
         tid: thread.tid().as_raw(),
         registers: Registers::from(&interrupted::rewound(&registers)),
@@ -154,10 +155,8 @@ fn read_thread(thread: &Stopped) -> Result<Thread, CaptureError> {
 
 /// Stands in for a main thread that was spared. Its registers are unknown, so it calls `pause`.
 fn asleep_for_good(sleeper: &Sleeper) -> Thread {
-    let mut registers =
-        Registers { rip: sleeper.next_instruction - SYSCALL_BYTES, ..Registers::default() };
-    registers.general[Registers::RAX] = libc::SYS_pause as u64;
-    registers.general[Registers::RSP] = sleeper.stack;
+    let call = Address(sleeper.next_instruction - SYSCALL_BYTES);
+    let registers = Registers::for_call(libc::SYS_pause).entering(call, Address(sleeper.stack));
     let vector = VectorState::from_area(&[0; crate::arch::xsave::LEGACY_BYTES]);
     Thread { tid: sleeper.tid.as_raw(), registers, vector, running: false }
 }

@@ -1,5 +1,6 @@
 //! Restartable sequences, which a thread must not leave and come back to. Before Linux 5.13, ptrace says nothing of them.
 
+use crate::arch::pointers::Pointers;
 use crate::model::{Address, PAGE_BYTES, PAGE_SIZE};
 use crate::sys::ptrace::{PtraceError, RemoteMemory, Stopped};
 
@@ -21,13 +22,14 @@ pub(crate) fn abort_handler(
     // `struct rseq` points at the current `struct rseq_cs`, which gives its start, its length and its handler.
     let handler_of = |section: u64| {
         let field = |offset: u64| word(section.wrapping_add(offset));
-        (section != 0 && registers.rip.wrapping_sub(field(8)) < field(16)).then(|| field(24))
+        (section != 0 && registers.instruction_pointer().0.wrapping_sub(field(8)) < field(16))
+            .then(|| field(24))
     };
     if thread.tells_of_rseq() {
         return Ok(thread.rseq()?.and_then(|rseq| handler_of(word(rseq.address.0 + 8))));
     }
     let is_signed = |&handler: &u64| word(handler.wrapping_sub(4)) as u32 == USUAL_SIGNATURE;
-    Ok(possible_areas(registers.fs_base, memory)
+    Ok(possible_areas(registers.thread_pointer(), memory)
         .into_iter()
         .find_map(|(_, section)| handler_of(section).filter(is_signed)))
 }

@@ -12,6 +12,7 @@ use super::sandbox::Stop;
 use super::threads::Threads;
 use super::{ReplayError, Result};
 use crate::arch::counter::{self, Displaced};
+use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
 use crate::arch::{cpu, decode};
 use crate::model::{Address, Marker, PAGE_SIZE, PageNumber, Pass, Span, WindowMetadata};
@@ -109,7 +110,7 @@ impl<'a> Player<'a> {
             *cost = self
                 .memory
                 .sandbox
-                .resume(&mut Registers { rip: scratch.0, ..Registers::default() }, None)?
+                .resume(&mut Registers::default().entering(scratch, Address(0)), None)?
                 .seconds;
         }
         costs.sort_by(f64::total_cmp);
@@ -177,8 +178,8 @@ impl<'a> Player<'a> {
         &self.run.call_times
     }
 
-    pub fn rip(&mut self) -> Address {
-        Address(self.threads.registers().rip)
+    pub fn instruction_pointer(&mut self) -> Address {
+        self.threads.registers().instruction_pointer()
     }
 
     /// Runs until something happens, or until `deadline` on the clock of [`seconds`](Self::seconds).
@@ -237,16 +238,16 @@ impl<'a> Player<'a> {
     }
 
     fn explain(&mut self, stop: &Stop) -> Result<Halt> {
-        let rip = self.rip();
+        let ip = self.instruction_pointer();
         let signal = Signal::try_from(stop.signal).map_or("a signal", Signal::as_str);
-        let crashed = ReplayError::Crashed { signal, at: rip };
+        let crashed = ReplayError::Crashed { signal, at: ip };
         match (stop.signal, stop.code) {
             (libc::SIGIO, _) => Ok(Halt::Overflow),
             (libc::SIGSYS, _) => Ok(Halt::Trapped(Trap::SystemCall)),
             (libc::SIGTRAP, libc::TRAP_TRACE) => Ok(Halt::Stepped),
-            (libc::SIGTRAP, _) => self.explain_breakpoint(rip)?.ok_or(crashed),
+            (libc::SIGTRAP, _) => self.explain_breakpoint(ip)?.ok_or(crashed),
             // A protection fault that is not about a page: an instruction that user code may not run.
-            (libc::SIGSEGV, libc::SI_KERNEL) => match self.memory.read_code(rip, 3)? {
+            (libc::SIGSEGV, libc::SI_KERNEL) => match self.memory.read_code(ip, 3)? {
                 code if code.starts_with(&decode::YIELD) => Ok(Halt::Trapped(Trap::Yield)),
                 code if code.starts_with(&decode::RDTSC) => {
                     Ok(Halt::Trapped(Trap::TimeStamp { with_cpu: false }))
@@ -266,9 +267,9 @@ impl<'a> Player<'a> {
                 Ok(Halt::Touched(stop.address.page()))
             }
             (libc::SIGILL, _) => {
-                let code = self.memory.read_code(rip, decode::MAX_INSTRUCTION_BYTES)?;
+                let code = self.memory.read_code(ip, decode::MAX_INSTRUCTION_BYTES)?;
                 let mut missing = cpu::names(
-                    decode::instructions(rip, &code).next().map_or(0, |i| cpu::needs(&i)),
+                    decode::instructions(ip, &code).next().map_or(0, |i| cpu::needs(&i)),
                 );
                 missing.retain(|feature| !cpu::has(feature));
                 Err(if missing.is_empty() {
@@ -281,18 +282,18 @@ impl<'a> Player<'a> {
         }
     }
 
-    fn explain_breakpoint(&mut self, rip: Address) -> Result<Option<Halt>> {
-        if let Some(counter) = self.run.counter.as_ref().filter(|counter| counter.after_trap == rip)
+    fn explain_breakpoint(&mut self, ip: Address) -> Result<Option<Halt>> {
+        if let Some(counter) = self.run.counter.as_ref().filter(|counter| counter.after_trap == ip)
         {
-            self.threads.registers().rip = counter.displaced.start.0;
+            self.threads.registers().jump_to(counter.displaced.start);
             return Ok(Some(Halt::Counted));
         }
-        let at = Address(rip.0.wrapping_sub(1));
+        let at = Address(ip.0.wrapping_sub(1));
         if !self.run.breakpoints.contains_key(&at) {
             return Ok(None);
         }
         self.remove_breakpoint(at)?;
-        self.threads.registers().rip = at.0;
+        self.threads.registers().jump_to(at);
         Ok(Some(Halt::Breakpoint(at)))
     }
 
@@ -332,7 +333,7 @@ impl<'a> Player<'a> {
                 Ok(())
             }
             Some(Trap::Yield) => {
-                registers.rip = registers.rip.wrapping_add(decode::YIELD.len() as u64);
+                registers.skip(decode::YIELD.len());
                 self.threads.switch(&mut self.memory.sandbox)
             }
             Some(Trap::TimeStamp { with_cpu }) => {
@@ -370,11 +371,11 @@ impl<'a> Player<'a> {
     pub fn plant_counter(&mut self, pass: &Pass) -> Result<()> {
         let mut original = self.read_code(pass.site, counter::MAX_DISPLACED)?;
         let displaced = Displaced::at(pass.site, &original).ok_or(ReplayError::MarkerMissed)?;
-        while displaced.splits(self.rip()) {
+        while displaced.splits(self.instruction_pointer()) {
             self.step()?;
         }
         let patch = counter::patch(&displaced, pass.pad, pass.registers.as_ref())
-            .filter(|_| !self.threads.resume_points().any(|rip| displaced.splits(rip)))
+            .filter(|_| !self.threads.resume_points().any(|ip| displaced.splits(ip)))
             .ok_or(ReplayError::MarkerMissed)?;
         Span::at(pass.pad, counter::PAD_BYTES)
             .pages()
@@ -399,7 +400,7 @@ impl<'a> Player<'a> {
 
     /// Makes the counter of `pass` stop at its next pass, and returns the number of that pass.
     pub fn stop_at_next_pass(&mut self, pass: &Pass) -> Result<u64> {
-        while Span::at(pass.pad, counter::PAD_BYTES).contains(self.rip()) {
+        while Span::at(pass.pad, counter::PAD_BYTES).contains(self.instruction_pointer()) {
             self.step()?;
         }
         let next = self.passes(pass)? + 1;
@@ -466,7 +467,7 @@ impl<'a> Player<'a> {
             match self.advance(next.min(deadline))? {
                 Halt::Timer if next >= deadline => return Err(ReplayError::MarkerMissed),
                 Halt::Timer => {
-                    addresses.push(self.rip());
+                    addresses.push(self.instruction_pointer());
                     next = next.max(self.run.seconds) + period;
                 }
                 halt if self.is_at(marker, halt) => return Ok(addresses),

@@ -238,12 +238,8 @@ impl Sandbox {
             0,
             vector_area,
         )?;
-        self.request(
-            protocol::SET_BASES,
-            Span::at(Address(registers.fs_base), 0),
-            registers.gs_base,
-            &[],
-        )
+        let [first, second] = registers.bases();
+        self.request(protocol::SET_BASES, Span::at(Address(first), 0), second, &[])
     }
 
     pub fn trap_time_stamps(&mut self, trap: bool) -> Result<()> {
@@ -252,16 +248,13 @@ impl Sandbox {
 
     /// Runs from `registers` until a signal, and updates them. `timer` replaces any that is still running.
     pub fn resume(&mut self, registers: &mut Registers, timer: Option<Duration>) -> Result<Stop> {
-        let mut words = [0; protocol::REGISTERS];
-        words[..16].copy_from_slice(&registers.general);
-        words[16..].copy_from_slice(&[registers.rip, registers.rflags]);
+        let words: [u64; protocol::REGISTERS] = registers.words();
         let microseconds = timer.map_or(0, |timer| (timer.as_micros() as u64).max(1));
         self.request(protocol::RESUME, Span::default(), microseconds, bytemuck::bytes_of(&words))?;
 
         let [signal, code, address, error, nanoseconds] =
             self.answer::<{ protocol::STOP_HEADER }>()?;
-        let [general @ .., rip, rflags] = self.answer::<{ protocol::REGISTERS }>()?;
-        *registers = Registers { general, rip, rflags, ..*registers };
+        registers.set_words(self.answer()?);
         let seconds = Duration::from_nanos(nanoseconds).as_secs_f64();
         Ok(Stop {
             signal: signal as i32,

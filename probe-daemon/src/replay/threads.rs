@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::sandbox::Sandbox;
 use super::{ReplayError, Result};
 use crate::arch::decode::SYSCALL;
+use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
 use crate::model::{Address, Call, WindowMetadata};
@@ -86,7 +87,7 @@ impl<'a> Threads<'a> {
 
     /// Where each thread will go on.
     pub fn resume_points(&self) -> impl Iterator<Item = Address> {
-        self.threads.iter().map(|thread| Address(thread.registers.rip))
+        self.threads.iter().map(|thread| thread.registers.instruction_pointer())
     }
 
     /// Takes the running thread's next logged call, if it `matches`.
@@ -132,7 +133,7 @@ impl<'a> Threads<'a> {
                 && woken < most
             {
                 if rewound {
-                    thread.registers.rip = thread.registers.rip.wrapping_add(SYSCALL.len() as u64);
+                    thread.registers.skip(SYSCALL.len());
                     thread.registers.finish_system_call(0);
                 }
                 thread.state = State::Ready;

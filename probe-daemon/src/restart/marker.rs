@@ -7,7 +7,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 use super::paths::FileId;
-use super::proc::{self, Stat};
+use super::proc;
 
 pub const VARIABLE: &str = "PROBE_JOB";
 /// How far a process's start time, and a file's birth time, may be off.
@@ -25,7 +25,7 @@ impl Marker {
     /// The value for a job that this process is about to become.
     pub fn for_this_process() -> Option<String> {
         let (pid, now) = (Pid::this(), SystemTime::UNIX_EPOCH.elapsed().ok()?.as_nanos());
-        let ticks = Stat::of(pid).ok()?.get(Stat::START_TIME);
+        let ticks = proc::stat(pid).ok()?.starttime;
         let streams = proc::streams(pid).map(|id| format!(".{}.{}", id.device, id.inode));
         Some(format!("{pid}.{ticks}.{now}{}", streams.concat()))
     }
@@ -44,14 +44,14 @@ impl Marker {
 
     /// Whether `pid` is the marked process itself: not a later one with its id, nor a restart of it.
     pub fn is_of(&self, pid: Pid) -> bool {
-        Stat::of(pid).is_ok_and(|stat| self.process == (pid, stat.get(Stat::START_TIME)))
+        proc::stat(pid).is_ok_and(|stat| self.process == (pid, stat.starttime as i64))
     }
 }
 
 /// The earliest and the latest that the job whose first process is `pid` can have started.
 pub fn start_of(pid: Pid) -> [SystemTime; 2] {
     let by_ticks = || {
-        let since_boot = TICK * u32::try_from(Stat::of(pid).ok()?.get(Stat::START_TIME)).ok()?;
+        let since_boot = TICK * u32::try_from(proc::stat(pid).ok()?.starttime).ok()?;
         let boot = SystemTime::now() - Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
         Some([boot + since_boot - TICK, boot + since_boot + TICK])
     };

@@ -1,15 +1,18 @@
 //! Reads `/proc` as bytes, since the names of programs and files need not be text.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::unistd::Pid;
+use procfs::FromRead;
+pub use procfs::process::Stat;
 
 use super::error::{Doing, Result};
 use super::paths::FileId;
+pub(crate) use crate::sys::fields::Fields;
 use crate::sys::ptrace::{PtraceError, threads_of};
 
 pub fn read(pid: Pid, name: &str) -> Result<Vec<u8>> {
@@ -85,84 +88,12 @@ pub fn numbers_in(folder: &str) -> Result<Vec<i32>> {
     Ok(numbers)
 }
 
-/// Lines of the form `key: value`, as in `status` and `fdinfo`. A number that is missing reads as 0.
-pub struct Fields(pub String);
-
-impl Fields {
-    pub fn status(tid: Pid) -> Result<Self> {
-        text(tid, "status").map(Self)
-    }
-
-    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        let value = move |line: &'a str| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim());
-        self.0.lines().filter_map(value)
-    }
-
-    pub fn get<'a>(&'a self, key: &'a str) -> &'a str {
-        self.all(key).next().unwrap_or_default()
-    }
-
-    pub fn number(&self, key: &str, radix: u32) -> u64 {
-        let word = self.get(key).split_whitespace().next().unwrap_or_default();
-        u64::from_str_radix(word, radix).unwrap_or(0)
-    }
-
-    /// An id in each of the nested PID namespaces, ours first.
-    pub fn ids(&self, key: &str) -> Vec<i32> {
-        self.get(key).split_whitespace().filter_map(|id| id.parse().ok()).collect()
-    }
-
-    /// An id as the process itself sees it.
-    pub fn own_id(&self, key: &str) -> i32 {
-        self.ids(key).last().copied().unwrap_or(0)
-    }
+pub fn status(tid: Pid) -> Result<Fields> {
+    text(tid, "status").map(Fields)
 }
 
-/// The fields of `stat`, by their numbers in proc(5).
-pub struct Stat(Vec<String>);
-
-impl Stat {
-    pub const PARENT: usize = 4;
-    pub const GROUP: usize = 5;
-    pub const SESSION: usize = 6;
-    pub const TERMINAL: usize = 7;
-    pub const FOREGROUND_GROUP: usize = 8;
-    pub const NICE: usize = 19;
-    pub const THREADS: usize = 20;
-    pub const START_TIME: usize = 22;
-    pub const EXIT_SIGNAL: usize = 38;
-    pub const REAL_TIME_PRIORITY: usize = 40;
-    pub const POLICY: usize = 41;
-    pub const EXIT_STATUS: usize = 52;
-    const FIRST: usize = 3;
-
-    pub fn of(pid: Pid) -> Result<Self> {
-        let text = text(pid, &format!("task/{pid}/stat"))?;
-        let after_name = text.rsplit_once(')').unwrap_or_default().1;
-        Ok(Self(after_name.split_whitespace().map(String::from).collect()))
-    }
-
-    pub fn get(&self, field: usize) -> i64 {
-        self.0.get(field - Self::FIRST).and_then(|word| word.parse().ok()).unwrap_or(0)
-    }
-
-    pub fn pid(&self, field: usize) -> Pid {
-        Pid::from_raw(self.get(field) as i32)
-    }
-
-    pub fn is_suspended(&self) -> bool {
-        self.0.first().is_some_and(|state| state == "T")
-    }
-
-    pub fn is_traced_and_stopped(&self) -> bool {
-        self.0.first().is_some_and(|state| state == "t")
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.0.first().is_some_and(|state| state == "R")
-    }
-
-    pub fn is_zombie(&self) -> bool {
-        self.0.first().is_some_and(|state| state == "Z")
-    }
+/// A thread's own `stat`, which takes no walk over the other threads.
+pub fn stat(tid: Pid) -> Result<Stat> {
+    let stat = Stat::from_read(text(tid, &format!("task/{tid}/stat"))?.as_bytes());
+    stat.map_err(io::Error::other).doing(format_args!("understand /proc/{tid}/stat"))
 }

@@ -1,17 +1,17 @@
 //! The fields of `/proc/TID/status`, which vary between kernels and need not be UTF-8.
 
-use std::fs;
-
 use nix::unistd::Pid;
 
+use super::fields::Fields;
+use super::task_stat::read;
+
 #[derive(Debug)]
-pub struct TaskStatus(String);
+pub struct TaskStatus(Fields);
 
 impl TaskStatus {
     /// `None` if there is no such thread.
     pub fn of(tid: Pid) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{tid}/status")).ok()?;
-        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+        Some(Self(Fields(read(format!("/proc/{tid}/status"))?)))
     }
 
     /// `None` too if the thread has ended, and only waits to be reaped.
@@ -36,8 +36,7 @@ impl TaskStatus {
 
     /// Empty if the field is missing.
     pub fn text(&self, field: &str) -> &str {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.unwrap_or_default().trim()
+        self.0.get(field)
     }
 
     pub fn numbers(&self, field: &str) -> impl Iterator<Item = u64> {
@@ -60,6 +59,6 @@ impl TaskStatus {
 
     /// A set of signals or capabilities.
     pub fn mask(&self, field: &str) -> u64 {
-        u64::from_str_radix(self.text(field), 16).unwrap_or(0)
+        self.0.number(field, 16)
     }
 }

@@ -159,6 +159,18 @@ pub fn time_stamp() -> u64 {
     unsafe { _rdtsc() }
 }
 
+/// The features by which libraries choose their routines, each with whether this CPU has it.
+pub(crate) fn dispatched() -> Vec<(&'static str, bool)> {
+    macro_rules! detected {
+    ($($name:tt)*) => { vec![$(($name, is_x86_feature_detected!($name))),*] };
+}
+
+    detected!("ssse3" "sse4.1" "sse4.2" "popcnt" "aes" "pclmulqdq" "xsave" "xsavec" "avx"
+        "f16c" "rdrand" "fma" "avx2" "bmi1" "bmi2" "lzcnt" "movbe" "adx" "sha" "gfni" "vaes" "vpclmulqdq"
+        "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni"
+        "avx512ifma" "avx512bf16" "avx512fp16")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
+pub(crate) use iced_x86::{FlowControl, Instruction};
 
 use super::registers::Registers;
 use crate::address::{Address, Span};

@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod clock_stubs;
+pub(crate) mod core_notes;
 pub mod counter;
 pub mod cpu;
 pub(crate) mod cpu_time_shim;
@@ -12,6 +13,7 @@ pub(crate) mod known_loop;
 pub(crate) mod lazy_binding;
 pub(crate) mod level;
 pub(crate) mod partial_transfer;
+pub(crate) mod pointers;
 pub mod registers;
 pub mod sharing;
 pub mod signal_frame;

@@ -44,6 +44,30 @@ impl Registers {
         self.rip = self.rip.wrapping_add(if with_cpu { 3 } else { 2 });
     }
 
+    /// A thread that is about to make this system call, and has no other state.
+    pub(crate) fn for_call(number: i64) -> Self {
+        let mut registers = Self::default();
+        registers.general[Self::RAX] = number.cast_unsigned();
+        registers
+    }
+
+    /// The registers that the replay runtime loads and stores each time that it resumes.
+    pub(crate) fn words(&self) -> [u64; 18] {
+        let mut words = [0; 18];
+        words[..16].copy_from_slice(&self.general);
+        words[16..].copy_from_slice(&[self.rip, self.rflags]);
+        words
+    }
+
+    pub(crate) fn set_words(&mut self, [general @ .., rip, rflags]: [u64; 18]) {
+        *self = Self { general, rip, rflags, ..*self };
+    }
+
+    /// The others, which it sets once for each thread.
+    pub(crate) fn bases(&self) -> [u64; 2] {
+        [self.fs_base, self.gs_base]
+    }
+
     /// These registers as ptrace takes them, with the segments of `base`.
     pub fn onto(&self, base: libc::user_regs_struct) -> libc::user_regs_struct {
         let mut r = base;

@@ -1,6 +1,5 @@
 //! Follows one thread from stop to stop, and keeps account of its time.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -9,9 +8,11 @@ use super::effects::Recorder;
 use super::table::{self, Treatment};
 use super::{LogEnd, SHORTEST_CHECK};
 use crate::arch::interrupted;
+use crate::arch::pointers::InCall;
 use crate::capture::sleepers::is_fragile;
 use crate::model::Thread;
 use crate::sys::ptrace::{Result, Running, Stop, Stopped};
+use crate::sys::task_stat::schedule_of;
 use crate::sys::task_status::TaskStatus;
 
 /// A thread that makes this many emulated calls is let go.
@@ -88,8 +89,7 @@ impl LoggedThread {
     }
 
     fn cpu_time(&self) -> Option<Duration> {
-        let text = fs::read_to_string(format!("/proc/{}/schedstat", self.tid)).ok()?;
-        Some(Duration::from_nanos(text.split(' ').next()?.parse().ok()?))
+        Some(Duration::from_secs_f64(schedule_of(self.tid, self.tid)?.run))
     }
 
     pub fn step(&mut self, running: Running, recorder: &mut Recorder) -> Result<Step> {
@@ -133,7 +133,7 @@ impl LoggedThread {
     fn leave(&mut self, stopped: &Stopped, recorder: &mut Recorder) -> Result<Option<LogEnd>> {
         let mut registers = stopped.registers()?;
         let Some((number, arguments)) = self.call.take() else { return Ok(None) };
-        let result = registers.rax as i64;
+        let result = registers.call_result();
         if interrupted::make_restartable(&mut registers) {
             // Only a traced thread is woken by a signal that it ignores. The next stop hides that.
             stopped.interrupt_again()?;

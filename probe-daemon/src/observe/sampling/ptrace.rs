@@ -5,6 +5,7 @@ use std::thread;
 use nix::unistd::Pid;
 use probe_common::sample::SAMPLE_WEIGHT;
 
+use crate::arch::pointers::{InCall, Pointers};
 use crate::model::Address;
 use crate::observe::usage::{Tree, is_running};
 use crate::sys::cpu_clock::monotonic_nanoseconds;
@@ -45,6 +46,6 @@ pub fn sample(tree: &Tree, records: &mut Vec<Record>) {
 fn user_address(thread: Pid) -> Option<Address> {
     let stopped = Running::seize(thread).and_then(Running::stop).ok()?;
     let registers = stopped.registers().ok()?;
-    let in_call = registers.orig_rax as i64 >= 0;
-    (stopped.reason() == Stop::Interrupt && !in_call).then_some(Address(registers.rip))
+    let in_call = registers.call_number() >= 0;
+    (stopped.reason() == Stop::Interrupt && !in_call).then_some(registers.instruction_pointer())
 }

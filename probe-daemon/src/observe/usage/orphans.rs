@@ -2,12 +2,13 @@
 //!
 //! Ours inherit a mark: an odd value of `RLIMIT_RSS`, which Linux does not enforce, and shows even for a zombie.
 
+use crate::sys::task_stat::stat_of;
 use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Pid, getpid};
 
-use super::readings::{children_of, stat_of};
+use super::readings::children_of;
 
 /// The children that this process had beforehand, such as those of a shell that it replaced.
 static EARLIER: OnceLock<Vec<Pid>> = OnceLock::new();

@@ -8,8 +8,9 @@ use std::time::Instant;
 
 use nix::unistd::Pid;
 
-use super::readings::{proportional_bytes, stat_of};
+use super::readings::proportional_bytes;
 use crate::model::PAGE_BYTES;
+use crate::sys::task_stat::stat_of;
 
 /// After a walk, the next waits for this many times as long as that one took.
 const REST_FACTOR: u32 = 200;

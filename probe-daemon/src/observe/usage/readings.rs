@@ -1,41 +1,24 @@
 //! The few files of `/proc` that are read many times a second. A process may vanish between any two reads.
 
-use std::io::Read;
 use std::path::Path;
 
 use nix::unistd::{Pid, getpid};
-use procfs::FromRead;
-use procfs::process::Stat;
 
+use crate::sys::fields::{Fields, kibibytes};
 use crate::sys::ptrace;
+use crate::sys::task_stat::{read, schedule_of, state_of};
 use crate::sys::task_status::TaskStatus;
-
-/// A process names itself, and the name need not be UTF-8.
-fn read(path: String) -> Option<String> {
-    let mut bytes = Vec::with_capacity(2048);
-    // `take` hides the file, whose own `read_to_end` first asks for a size that `/proc` does not know.
-    std::fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-pub fn stat_of(pid: Pid) -> Option<Stat> {
-    Stat::from_read(read(format!("/proc/{pid}/stat"))?.as_bytes()).ok()
-}
 
 /// The resident size, and the same with each shared page divided among the processes that map it.
 pub fn proportional_bytes(pid: Pid) -> Option<(u64, u64)> {
-    let text = read(format!("/proc/{pid}/smaps_rollup"))?;
-    let bytes = |name| {
-        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-    };
-    bytes("Rss:").zip(bytes("Pss:"))
+    let fields = Fields(read(format!("/proc/{pid}/smaps_rollup"))?);
+    let bytes = |name| fields.all(name).next().map(kibibytes);
+    bytes("Rss").zip(bytes("Pss"))
 }
 
 /// Whether the thread is on a core or waiting for one.
 pub fn is_running(pid: Pid, thread: Pid) -> bool {
-    read(format!("/proc/{pid}/task/{thread}/stat"))
-        .is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
+    state_of(pid, thread) == Some('R')
 }
 
 pub fn threads_of(pid: Pid) -> Vec<Pid> {
@@ -57,19 +40,6 @@ pub fn threads_in_tree(root: Pid) -> Vec<Pid> {
         }
     }
     found
-}
-
-/// Seconds that a thread has spent on a core, and waiting for one.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Schedule {
-    pub run: f64,
-    pub delay: f64,
-}
-
-pub fn schedule_of(pid: Pid, thread: Pid) -> Option<Schedule> {
-    let text = read(format!("/proc/{pid}/task/{thread}/schedstat"))?;
-    let mut seconds = text.split(' ').map(|field| Some(field.parse::<u64>().ok()? as f64 * 1e-9));
-    Some(Schedule { run: seconds.next()??, delay: seconds.next()?? })
 }
 
 pub fn run_seconds(pid: Pid, thread: Pid) -> Option<f64> {

@@ -11,9 +11,10 @@ use procfs::process::{Stat, StatFlags};
 use super::ledger::{Findings, Ledger, Times};
 use super::orphans;
 use super::peak::{Peak, Resident};
-use super::readings::{Schedule, children_of, is_snapshot, schedule_of, stat_of, threads_of};
+use super::readings::{children_of, is_snapshot, threads_of};
 use crate::model::PAGE_BYTES;
 use crate::sys::cpu_clock::CpuClock;
+use crate::sys::task_stat::{Schedule, schedule_of, stat_of};
 
 /// Longer than the longest rest between scans, unless a small budget has made polls rare.
 const LATELY: Duration = Duration::from_millis(250);

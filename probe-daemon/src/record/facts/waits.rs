@@ -6,6 +6,7 @@ use std::fs;
 use nix::unistd::Pid;
 
 use crate::model::Waits;
+use crate::sys::task_stat::state_of;
 
 /// Only so many threads are looked at: those that ran last.
 const MOST_THREADS: usize = 16;
@@ -57,11 +58,6 @@ fn call_and_wait(text: &str) -> (i64, Wait) {
     (number, wait)
 }
 
-fn state_of(tid: Pid) -> Option<char> {
-    let stat = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
-    Some(char::from(*stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?))
-}
-
 impl WaitMeter {
     /// Takes the threads that have lately been `active`, each with how often it blocked.
     pub fn follow(&mut self, active: &[(Pid, u64)]) {
@@ -78,7 +74,7 @@ impl WaitMeter {
         let seconds = elapsed - std::mem::replace(&mut self.last_sample, elapsed);
         let mut states = Vec::new();
         for &(tid, ..) in &self.threads {
-            match state_of(tid) {
+            match state_of(tid, tid) {
                 Some('R' | 't' | 'T') => return,
                 state => states.push(state),
             }

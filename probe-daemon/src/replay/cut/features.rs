@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use iced_x86::FlowControl;
-
 use super::libraries::Owners;
 use crate::arch::counter::{Displaced, MAX_DISPLACED};
+use crate::arch::decode::FlowControl;
 use crate::arch::{cpu, decode};
 use crate::model::{Address, Marker, PageNumber, Span, Window};
 use crate::replay::memory::Memory;

@@ -205,7 +205,7 @@ fn place_markers(
         // A variant runs other functions, which touch other code, and data in another order.
         let usable = |event: &Event| match (calls, &event.marker) {
             (Some(WholeCalls { ifuncs, .. }), Marker::Touch(page)) => {
-                !ifuncs.contains(event.rip) && !ifuncs.is_of_library(process, *page)
+                !ifuncs.contains(event.ip) && !ifuncs.is_of_library(process, *page)
             }
             _ => true,
         };

@@ -5,13 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use iced_x86::FlowControl;
-
 use super::CutError;
 use super::ifunc::WholeCalls;
 use super::source::Source;
 use crate::arch::counter::{Displaced, MAX_DISPLACED};
 use crate::arch::decode;
+use crate::arch::decode::FlowControl;
 use crate::model::{Address, Marker, Pass};
 use crate::replay::ReplayError;
 use crate::replay::player::{Halt, Player};
@@ -186,9 +185,9 @@ struct Explored {
 }
 
 impl Explored {
-    /// Puts breakpoints on the ways out of the block that starts at the player's rip.
+    /// Puts breakpoints on the ways out of the block that starts at the player's next instruction.
     fn enter(&mut self, player: &mut Player) -> Result<(), ReplayError> {
-        let start = player.rip();
+        let start = player.instruction_pointer();
         self.blocks.push(start);
         let code = player.read_code(start, MAX_BLOCK_BYTES)?;
         let mut instructions = decode::instructions(start, &code);
@@ -265,12 +264,14 @@ fn explore(
         let Some(at) = at else { break };
         rare |= player.seconds() - before > QUIET_SECONDS;
         if explored.indirect.remove(&at) {
-            while matches!(player.step()?, Halt::Touched(_) | Halt::Timer) && player.rip() == at {}
-            explored.targets.insert(player.rip());
+            while matches!(player.step()?, Halt::Touched(_) | Halt::Timer)
+                && player.instruction_pointer() == at
+            {}
+            explored.targets.insert(player.instruction_pointer());
         }
-        if !explored.blocks.contains(&player.rip()) {
+        if !explored.blocks.contains(&player.instruction_pointer()) {
             explored.enter(player)?;
-            let block = player.rip();
+            let block = player.instruction_pointer();
             if rare && allowed(block) && explored.site_in(player, block)?.is_some() {
                 break;
             }

@@ -10,6 +10,7 @@ use super::{CutError, Material};
 use crate::arch::clock_stubs::{self, CLOCKS};
 use crate::arch::counter::{PAD_BYTES, REACH};
 use crate::arch::jumps;
+use crate::arch::pointers::Pointers;
 use crate::arch::{cpu, decode};
 use crate::model::{
     Address, Effect, PAGE_SIZE, Page, PageNumber, Pages, Region, RegionKind, Span, zero_page,
@@ -138,7 +139,7 @@ impl<'a> Source<'a> {
                 .process
                 .threads
                 .iter()
-                .any(|thread| inside.contains(Address(thread.registers.rip)))
+                .any(|thread| inside.contains(thread.registers.instruction_pointer()))
             {
                 image
                     .get_mut(symbol.address() as usize..)?

@@ -71,7 +71,7 @@ fn patch(number: PageNumber, old: &Page, new: &Page) -> Vec<Patch> {
 #[derive(Debug, Clone, Copy)]
 struct Progress {
     /// `None` inside a function that glibc chose.
-    rip: Option<Address>,
+    ip: Option<Address>,
     traps: u32,
     /// Those that it has touched, without glibc's code and constants.
     pages: usize,
@@ -149,7 +149,7 @@ impl Maker<'_> {
                 .filter(|(page, _)| !ifuncs.is_of_library(process, *page));
             let pages = own.count();
             Ok(Progress {
-                rip: Some(player.rip()).filter(|&rip| !ifuncs.contains(rip)),
+                ip: Some(player.instruction_pointer()).filter(|&ip| !ifuncs.contains(ip)),
                 traps: player.traps(),
                 pages,
             })
@@ -173,7 +173,7 @@ impl Maker<'_> {
                 SLACK_PAGES + (SLACK_SHARE * own[1].pages.abs_diff(own[0].pages) as f64) as usize;
             let agree = |(own, other): (&Progress, &Progress)| {
                 own.traps == other.traps
-                    && own.rip.is_none_or(|_| own.rip == other.rip)
+                    && own.ip.is_none_or(|_| own.ip == other.ip)
                     && own.pages.abs_diff(other.pages) <= slack
             };
             if !own.iter().zip(&trace.progress).all(agree) {

@@ -12,7 +12,7 @@ use nix::unistd::{Pid, geteuid, gethostname};
 use crate::events::{Event, Subscriber};
 use crate::files::PendingFile;
 use crate::restart::error::{Doing, JobError, Result};
-use crate::restart::proc::Stat;
+use crate::restart::proc;
 use crate::restart::{
     CheckpointOptions, Destination, Existing, Policy, Scope, Taken, checkpoint_with,
 };
@@ -156,7 +156,7 @@ impl Store {
     }
 
     pub fn set_running(&self, pid: Pid) -> Result<()> {
-        self.write(RUNNING, format_args!("{pid} {}", Stat::of(pid)?.get(Stat::START_TIME)))
+        self.write(RUNNING, format_args!("{pid} {}", proc::stat(pid)?.starttime))
     }
 
     /// The process to checkpoint, if the job is running here.
@@ -164,8 +164,8 @@ impl Store {
         let text = self.read(RUNNING);
         let (pid, started) = text.trim().split_once(' ')?;
         let pid = Pid::from_raw(pid.parse().ok()?);
-        let stat = Stat::of(pid).ok().filter(|stat| !stat.is_zombie())?;
-        (stat.get(Stat::START_TIME) == started.parse::<i64>().ok()?).then_some(pid)
+        let stat = proc::stat(pid).ok().filter(|stat| stat.state != 'Z')?;
+        (stat.starttime == started.parse::<u64>().ok()?).then_some(pid)
     }
 
     /// Checkpoints the job into the older image. With `hold`, the image is proved to restart,

@@ -8,7 +8,7 @@ use crate::model::{Address, PAGE_BYTES, PAGE_SIZE};
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::ids::Ids;
 use crate::restart::job::Member;
-use crate::restart::proc::Stat;
+use crate::restart::proc;
 use crate::restart::state::identity::{Cloning, Role};
 use crate::restart::state::layout::Layout;
 use crate::sys::open_files::compare_resource;
@@ -22,8 +22,8 @@ pub fn find_sharing(pids: &[Pid], ids: &Ids) -> Result<Vec<Cloning>> {
     // The last process seen with each table or directory, in the kernel's order.
     let mut classes = [libc::CLONE_FILES, libc::CLONE_FS].map(|flag| (flag, Vec::<Pid>::new()));
     let cloning = |&pid: &Pid| {
-        let stat = Stat::of(pid)?;
-        let (parent, signal) = (stat.pid(Stat::PARENT), stat.get(Stat::EXIT_SIGNAL) as i32);
+        let stat = proc::stat(pid)?;
+        let (parent, signal) = (Pid::from_raw(stat.ppid), stat.exit_signal.unwrap_or(0));
         let mut cloning = Cloning {
             exit_signal: Some(signal).filter(|&it| it != libc::SIGCHLD),
             ..Cloning::default()

@@ -14,7 +14,7 @@ use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::ids::Ids;
 use crate::restart::job::{Job, Life, Member, Process};
 use crate::restart::marker::start_of;
-use crate::restart::proc::Fields;
+use crate::restart::proc::{self, Fields};
 use crate::restart::remote::Agent;
 use crate::restart::state::attributes::Attributes;
 use crate::restart::state::clocks::Clocks;
@@ -132,7 +132,7 @@ pub fn describe(
         let tids = member
             .frozen()
             .map_or(vec![pid], |it| it.process.threads.iter().map(|thread| thread.tid()).collect());
-        let own = tids.into_iter().map(Fields::status).collect::<Result<Vec<_>>>()?;
+        let own = tids.into_iter().map(proc::status).collect::<Result<Vec<_>>>()?;
         own.iter().for_each(|status| ids.add(status));
         if member.frozen().is_some() {
             pids.push(pid);

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use crate::restart::error::Result;
 use crate::restart::marker::Marker;
 use crate::restart::paths::FileId;
-use crate::restart::proc::{self, Fields, Stat};
+use crate::restart::proc::{self, Stat};
 use crate::restart::state::open::Links;
 use crate::sys::open_files::same_description;
 
@@ -28,11 +28,11 @@ impl Elders {
 
     /// The living processes that are not older than `root`.
     fn others(&mut self, root: Pid) -> Result<Vec<(Pid, Stat)>> {
-        let (started, mut others) = (Stat::of(root)?.get(Stat::START_TIME), Vec::new());
+        let (started, mut others) = (proc::stat(root)?.starttime, Vec::new());
         for pid in proc::numbers_in("/proc")?.into_iter().map(Pid::from_raw) {
-            match (!self.0.contains(&pid)).then(|| Stat::of(pid)) {
-                Some(Ok(stat)) if stat.get(Stat::START_TIME) < started => _ = self.0.insert(pid),
-                Some(Ok(stat)) if !stat.is_zombie() => others.push((pid, stat)),
+            match (!self.0.contains(&pid)).then(|| proc::stat(pid)) {
+                Some(Ok(stat)) if stat.starttime < started => _ = self.0.insert(pid),
+                Some(Ok(stat)) if stat.state != 'Z' => others.push((pid, stat)),
                 _ => {}
             }
         }
@@ -43,7 +43,7 @@ impl Elders {
 /// Whether it is a frozen copy that another Probe has made of some process.
 pub fn is_snapshot(pid: Pid) -> bool {
     let blockable = !(1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1));
-    Fields::status(pid)
+    proc::status(pid)
         .is_ok_and(|it| it.number("TracerPid", 10) != 0 && it.number("SigBlk", 16) == blockable)
 }
 
@@ -98,15 +98,15 @@ struct Job<'a> {
 }
 
 fn ties(stat: &Stat) -> [Pid; 2] {
-    [Stat::SESSION, Stat::GROUP].map(|field| stat.pid(field))
+    [stat.session, stat.pgrp].map(Pid::from_raw)
 }
 
 impl<'a> Job<'a> {
     fn new(root: Pid, pids: &'a HashSet<Pid>) -> Result<Self> {
-        let stat = Stat::of(root)?;
-        let (launcher, own) = (stat.pid(Stat::PARENT), ties(&stat));
+        let stat = proc::stat(root)?;
+        let (launcher, own) = (Pid::from_raw(stat.ppid), ties(&stat));
         let all: Vec<_> =
-            pids.iter().filter_map(|&pid| Stat::of(pid).ok()).map(|stat| ties(&stat)).collect();
+            pids.iter().filter_map(|&pid| proc::stat(pid).ok()).map(|stat| ties(&stat)).collect();
         let founded = [0, 1].map(|tie| {
             all.iter().map(|it| it[tie]).filter(|id| *id != own[tie] || pids.contains(id)).collect()
         });
@@ -154,7 +154,8 @@ impl<'a> Job<'a> {
 
     fn kinship(&self, pid: Pid, stat: &Stat, links: &mut Links) -> Kinship {
         // A shell puts the other commands of the job's pipeline in its group, and connects them to its streams.
-        let (is_sibling, [session, group]) = (stat.pid(Stat::PARENT) == self.launcher, ties(stat));
+        let (is_sibling, [session, group]) =
+            (Pid::from_raw(stat.ppid) == self.launcher, ties(stat));
         let is_marked = |marker: Marker| {
             self.pids.contains(&marker.process.0) && marker.is_of(marker.process.0)
         };
@@ -193,7 +194,7 @@ pub fn find(
     elders: &mut Elders,
     uncertain: &mut Vec<Pid>,
 ) -> Result<Vec<Pid>> {
-    let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.pid(Stat::PARENT));
+    let parent = |&pid: &Pid| proc::stat(pid).ok().map(|stat| Pid::from_raw(stat.ppid));
     let reapers: HashSet<Pid> =
         std::iter::successors(parent(&root), parent).chain([Pid::from_raw(1)]).collect();
     let mut candidates = elders.others(root)?;
@@ -201,7 +202,7 @@ pub fn find(
         !pids.contains(pid)
             && !reapers.contains(pid)
             && *pid != Pid::this()
-            && reapers.contains(&stat.pid(Stat::PARENT))
+            && reapers.contains(&Pid::from_raw(stat.ppid))
     });
     // Only the job's user, or root, may look at what they hold.
     candidates.retain(|&(pid, _)| proc::link(pid, "cwd").is_ok() && !is_snapshot(pid));

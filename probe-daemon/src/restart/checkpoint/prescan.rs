@@ -8,7 +8,7 @@ use super::orphans::Elders;
 use super::tree::Scope;
 use crate::capture::{Forker, Hazard, Injection};
 use crate::restart::error::Result;
-use crate::restart::proc::Stat;
+use crate::restart::proc;
 use crate::restart::state::maps::{self, Area};
 use crate::sys::headroom::Headroom;
 use crate::sys::ptrace::threads_of;
@@ -30,7 +30,7 @@ pub struct Prescan {
 
 fn running_threads(pid: Pid) -> impl Iterator<Item = Pid> {
     let threads = threads_of(pid).unwrap_or_default().into_iter();
-    threads.filter(|&tid| Stat::of(tid).is_ok_and(|stat| stat.is_running()))
+    threads.filter(|&tid| proc::stat(tid).is_ok_and(|stat| stat.state == 'R'))
 }
 
 /// Whether two listings show the same mapping, which may have grown or shrunk at one end.

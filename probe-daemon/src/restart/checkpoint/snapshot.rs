@@ -11,7 +11,7 @@ use super::prescan::Prescan;
 use crate::capture::{Forker, Hazard};
 use crate::model::Span;
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::Stat;
+use crate::restart::proc;
 use crate::restart::state::layout::Layout;
 use crate::restart::state::maps;
 use crate::sys::ptrace::{FrozenCopy, StoppedProcess};
@@ -132,8 +132,7 @@ impl Snapshot {
 
     /// Fails if the memory's owner has been killed, since some of what was read might then be blank.
     pub fn confirm(&self) -> Result<()> {
-        let stopped =
-            Stat::of(self.fork.unwrap_or(self.pid)).is_ok_and(|stat| stat.is_traced_and_stopped());
+        let stopped = proc::stat(self.fork.unwrap_or(self.pid)).is_ok_and(|stat| stat.state == 't');
         let why = "it, or Probe's copy of it, was killed, perhaps for lack of memory";
         if stopped { Ok(()) } else { Err(JobError::unsupported(self.pid, why)) }
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::{lending, transfers};
+use crate::arch::pointers::Pointers;
 use crate::capture::{Hazard, Injection, Site};
 use crate::model::{Address, Span};
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::Stat;
+use crate::restart::proc;
 use crate::restart::state::maps;
 use crate::sys::open_files::Loan;
 use crate::sys::ptrace::{Injector, PtraceError, Stop, Stopped, StoppedProcess};
@@ -55,7 +56,7 @@ fn settle(mut thread: Stopped, vdso: Span) -> Result<Stopped> {
             thread.interrupt_again()?;
             thread = thread.resume()?.wait()?;
         } else if thread.reason() == Stop::Interrupt
-            && vdso.contains(Address(thread.registers()?.rip))
+            && vdso.contains(thread.registers()?.instruction_pointer())
         {
             let running = thread.resume()?;
             std::thread::sleep(NUDGE);
@@ -71,7 +72,7 @@ fn settle(mut thread: Stopped, vdso: Span) -> Result<Stopped> {
 /// a write that the stop cut short could not be made to go on.
 pub fn seize(pid: Pid, injection: std::result::Result<Injection, Hazard>) -> Result<Frozen> {
     let mut injection = match injection {
-        Err(hazard @ (Hazard::Seccomp | Hazard::Guarded)) if !Stat::of(pid)?.is_zombie() => {
+        Err(hazard @ (Hazard::Seccomp | Hazard::Guarded)) if proc::stat(pid)?.state != 'Z' => {
             return Err(JobError::hazard(pid)(hazard));
         }
         prepared => prepared.ok(),
@@ -83,14 +84,18 @@ pub fn seize(pid: Pid, injection: std::result::Result<Injection, Hazard>) -> Res
         for thread in std::mem::take(&mut process.threads) {
             match settle(thread, vdso.span) {
                 Err(JobError::Ptrace(PtraceError::Gone(_))) => {}
-                Ok(thread) if thread.registers().is_ok_and(|it| it.rip == 0 && it.rsp == 0) => {
+                Ok(thread)
+                    if thread.registers().is_ok_and(|it| {
+                        [it.instruction_pointer(), it.stack_pointer()] == [Address(0); 2]
+                    }) =>
+                {
                     workers.push(thread)
                 }
                 settled => process.threads.push(settled?),
             }
         }
-        let stat = Stat::of(pid)?;
-        if stat.is_zombie() {
+        let stat = proc::stat(pid)?;
+        if stat.state == 'Z' {
             return Err(PtraceError::Gone(pid).into());
         }
         let entrance = Entrance::new(pid, injection).map_err(JobError::hazard(pid))?;
@@ -101,7 +106,7 @@ pub fn seize(pid: Pid, injection: std::result::Result<Injection, Hazard>) -> Res
             .iter_mut()
             .try_for_each(|thread| transfers::resume_if_cut_short(thread, &entrance))?;
         // A thread that ran on for a moment may have started another, or ended.
-        if stat.get(Stat::THREADS) == (process.threads.len() + workers.len()) as i64 {
+        if stat.num_threads == (process.threads.len() + workers.len()) as i64 {
             return Ok(Frozen { _loan: loan?, _workers: workers, process, entrance });
         }
         injection = Some(entrance.injection);

@@ -9,7 +9,7 @@ use super::orphans;
 use super::prescan::Prescan;
 use super::stop::{self, Frozen};
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::{self, Stat};
+use crate::restart::proc;
 use crate::restart::rebuilding::Rebuilding;
 use crate::restart::state::identity::Role;
 use crate::sys::namespace_init::is_keeper;
@@ -79,14 +79,11 @@ impl Scope {
     }
 
     fn holds(self, pid: Pid) -> bool {
-        let is = |field, id: Pid| {
-            Stat::of(pid).is_ok_and(|stat| stat.get(field) == i64::from(id.as_raw()))
-        };
         match self {
             Self::Tree(_) => true,
             Self::Process(only) => pid == only,
-            Self::Group(id) => is(Stat::GROUP, id),
-            Self::Session(id) => is(Stat::SESSION, id),
+            Self::Group(id) => proc::stat(pid).is_ok_and(|stat| stat.pgrp == id.as_raw()),
+            Self::Session(id) => proc::stat(pid).is_ok_and(|stat| stat.session == id.as_raw()),
         }
     }
 
@@ -96,8 +93,8 @@ impl Scope {
         let facts = all
             .filter(|&pid| self.holds(pid) && !is_omitted(pid) && !orphans::is_snapshot(pid))
             .filter_map(|pid| {
-                let stat = Stat::of(pid).ok().filter(|stat| !stat.is_zombie())?;
-                Some((pid != self.id(), stat.get(Stat::START_TIME), pid, stat.pid(Stat::PARENT)))
+                let stat = proc::stat(pid).ok().filter(|stat| stat.state != 'Z')?;
+                Some((pid != self.id(), stat.starttime, pid, Pid::from_raw(stat.ppid)))
             });
         let mut eldest: Vec<_> = facts.filter(|&(.., parent)| !self.holds(parent)).collect();
         eldest.sort();
@@ -145,10 +142,10 @@ fn stop(pid: Pid, prescan: &mut Prescan) -> Result<Option<Found>> {
     }
     let started = std::time::Instant::now();
     while started.elapsed() < EXIT_TIMEOUT {
-        match Stat::of(pid) {
+        match proc::stat(pid) {
             Err(_) => return Ok(None),
-            Ok(stat) if stat.is_zombie() && stat.get(Stat::THREADS) <= 1 => {
-                return Ok(Some(Found::Ended(stat.get(Stat::EXIT_STATUS) as i32)));
+            Ok(stat) if stat.state == 'Z' && stat.num_threads <= 1 => {
+                return Ok(Some(Found::Ended(stat.exit_code.unwrap_or(0))));
             }
             Ok(_) => std::thread::sleep(Duration::from_micros(200)),
         }

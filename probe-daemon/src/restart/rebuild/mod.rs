@@ -24,7 +24,7 @@ use super::error::{Doing, JobError, Result};
 use super::format::{Loader, Reader};
 use super::job::{Job, Member};
 use super::paths::Relocation;
-use super::proc::Stat;
+use super::proc;
 use super::rebuilding::Rebuilding;
 use super::remote::{Tasks, WorkArea};
 use super::state::contents::RestoredFiles;
@@ -301,7 +301,7 @@ impl Restarted {
 
     /// Whether job control has stopped its first process.
     pub(crate) fn is_suspended(&self) -> bool {
-        Stat::of(self.root).is_ok_and(|stat| stat.is_suspended())
+        proc::stat(self.root).is_ok_and(|stat| stat.state == 'T')
     }
 
     /// Leaves it to run on its own, even after this process has ended.

@@ -7,7 +7,7 @@ use nix::unistd::{Pid, geteuid};
 
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::job::Job;
-use crate::restart::proc::{self, Fields};
+use crate::restart::proc;
 use crate::restart::remote::{Channel, EmptyTask, Tasks};
 use crate::restart::state::Context;
 use crate::restart::state::identity::Role;
@@ -132,7 +132,7 @@ impl Namespaces {
         for (pid, in_order) in
             tasks_under(namespaces.init.pid())?.into_iter().zip(helper.into_iter().chain(roots))
         {
-            let id = if keeps_ids { Fields::status(pid)?.own_id("NSpid") } else { in_order };
+            let id = if keeps_ids { proc::status(pid)?.own_id("NSpid") } else { in_order };
             namespaces.tasks.add(id, EmptyTask::seize(pid, Some(channel.clone()))?);
         }
         network.prepare(namespaces.tasks.helper()?)?;

@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::rc::Rc;
 
-use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{NO_FILE, PRIVATE_ANONYMOUS, READ_WRITE, Remote, attempt, call};
+use crate::arch::pointers::{InCall, Pointers};
 use crate::arch::{interrupted, jumps};
 use crate::model::{Address, PAGE_BYTES, Span};
 use crate::restart::error::{Doing, JobError, Result};
@@ -124,7 +124,7 @@ impl EmptyTask {
 
     /// Gets a first workspace, by way of a `syscall` written over the next instruction.
     fn begin(&mut self) -> Result<()> {
-        self.workspace = Address(self.stopped()?.registers()?.rip);
+        self.workspace = self.stopped()?.registers()?.instruction_pointer();
         self.poke(self.workspace.0, &jumps::SYSCALL)?;
         self.map_workspace(Address(0), 0)
     }
@@ -184,8 +184,8 @@ impl EmptyTask {
     fn aim(&mut self, number: i64, arguments: &[u64]) -> Result<()> {
         let thread = self.stopped()?;
         let registers = interrupted::with_call(&thread.registers()?, number, arguments);
-        let (rip, rsp) = (self.workspace.0, self.scratch());
-        Ok(thread.set_registers(&user_regs_struct { rip, rsp, ..registers })?)
+        let (code, stack) = (self.workspace, Address(self.scratch()));
+        Ok(thread.set_registers(&registers.entering(code, stack))?)
     }
 
     /// Has the thread stop where it would take a signal, before it runs any instruction.
@@ -199,7 +199,7 @@ impl EmptyTask {
         self.aim(number, arguments)?;
         self.run_until(Stop::CallEntry)?;
         self.stop_as_for_signal()?;
-        Ok(self.stopped()?.registers()?.rax)
+        Ok(self.stopped()?.registers()?.call_result() as u64)
     }
 
     /// Places an argument in the task's memory, where it stays for the next few calls.
@@ -373,7 +373,7 @@ impl Remote for EmptyTask {
     fn raw_call(&mut self, number: i64, arguments: &[u64]) -> Result<i64> {
         self.aim(number, arguments)?;
         self.run_until(Stop::CallExit)?;
-        Ok(self.stopped()?.registers()?.rax as i64)
+        Ok(self.stopped()?.registers()?.call_result())
     }
 
     fn scratch(&self) -> u64 {

@@ -4,8 +4,8 @@ use clap::ValueEnum;
 use nix::unistd::Pid;
 
 use super::layout::Layout;
-use crate::arch::lazy_binding;
 use crate::arch::level::Level;
+use crate::arch::{cpu, lazy_binding};
 use crate::restart::error::{JobError, Result};
 use crate::restart::job::Job;
 use crate::restart::proc;
@@ -17,16 +17,9 @@ pub const LEVEL_VARIABLE: &str = "PROBE_JOB_LEVEL";
 /// What a signal takes on the stack beside the vector registers.
 const FRAME_BYTES: u64 = 1024;
 
-macro_rules! detected {
-    ($($name:tt)*) => { [$(($name, is_x86_feature_detected!($name))),*] };
-}
-
 pub fn save() -> Vec<String> {
-    let features = detected!("ssse3" "sse4.1" "sse4.2" "popcnt" "aes" "pclmulqdq" "xsave" "xsavec" "avx"
-        "f16c" "rdrand" "fma" "avx2" "bmi1" "bmi2" "lzcnt" "movbe" "adx" "sha" "gfni" "vaes" "vpclmulqdq"
-        "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni"
-        "avx512ifma" "avx512bf16" "avx512fp16");
-    let present = features.into_iter().filter(|(name, present)| *present && !fault::without(name));
+    let present =
+        cpu::dispatched().into_iter().filter(|(name, present)| *present && !fault::without(name));
     present.map(|(name, _)| name.into()).collect()
 }
 

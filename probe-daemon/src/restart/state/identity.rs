@@ -4,7 +4,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::Fields;
+use crate::restart::proc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,9 +35,9 @@ pub struct Leadership {
 
 impl Identity {
     pub fn save(pid: Pid, role: Role) -> Result<Self> {
-        let status = Fields::status(pid)?;
+        let status = proc::status(pid)?;
         let depth = status.ids("NSpid").len().saturating_sub(1);
-        let parent = Fields::status(Pid::from_raw(status.own_id("PPid"))).ok();
+        let parent = proc::status(Pid::from_raw(status.own_id("PPid"))).ok();
         let identity = Self {
             pid: status.own_id("NSpid"),
             parent: parent.and_then(|parent| parent.ids("NSpid").get(depth).copied()).unwrap_or(0),

@@ -8,7 +8,8 @@ use crate::model::Span;
 use crate::restart::error::Result;
 use crate::restart::paths::FileId;
 use crate::restart::proc;
-use crate::sys::maps::MapsLine;
+use crate::sys::fields::kibibytes;
+use crate::sys::maps::{MapsLine, entries};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Area {
@@ -59,24 +60,22 @@ impl Area {
         self.path == "[vdso]" || self.path_starts_with("[vvar")
     }
 
-    fn add_detail(&mut self, line: &str) {
-        let (key, value) = line.split_once(':').unwrap_or_default();
-        let number = || value.trim().trim_end_matches(" kB").parse().unwrap_or(0);
+    fn add_detail(&mut self, key: &str, value: &str) {
         match key {
             "VmFlags" => self.flags = value.trim().into(),
-            "Rss" | "Private_Hugetlb" | "Shared_Hugetlb" => self.populated |= number() > 0,
-            "Anonymous" => self.anonymous_bytes = number() << 10,
-            "Pss" => self.proportional_bytes = number() << 10,
-            "Swap" => self.swapped_bytes = number() << 10,
-            "ProtectionKey" => self.protection_key = number(),
+            "Rss" | "Private_Hugetlb" | "Shared_Hugetlb" => self.populated |= kibibytes(value) > 0,
+            "Anonymous" => self.anonymous_bytes = kibibytes(value),
+            "Pss" => self.proportional_bytes = kibibytes(value),
+            "Swap" => self.swapped_bytes = kibibytes(value),
+            "ProtectionKey" => self.protection_key = value.trim().parse().unwrap_or(0),
             _ => {}
         }
         // Guard pages are entries of the page tables, and count for nothing here.
         self.populated |= self.swapped_bytes > 0 || (key == "VmFlags" && self.has("gu"));
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
-        let MapsLine { span, access, offset, device, inode, path } = MapsLine::parse(line)?;
+    fn from_heading(heading: MapsLine) -> Option<Self> {
+        let MapsLine { span, access, offset, device, inode, path } = heading;
         let (major, minor) = device.split_once(':')?;
         let [major, minor] = [major, minor].map(|hex| u32::from_str_radix(hex, 16).unwrap_or(0));
         let rights = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
@@ -95,16 +94,12 @@ impl Area {
 }
 
 fn parse(text: &[u8]) -> Vec<Area> {
-    let mut areas: Vec<Area> = Vec::new();
-    for line in text.split(|&byte| byte == b'\n') {
-        if !line.first().is_some_and(u8::is_ascii_uppercase) {
-            areas.extend(Area::parse(line));
-        } else if let (Some(area), Ok(line)) = (areas.last_mut(), str::from_utf8(line)) {
-            area.add_detail(line);
-        }
-    }
-    areas.retain(|area| area.path != "[vsyscall]" && area.path != "[uprobes]");
-    areas
+    let areas = entries(text).filter_map(|(heading, details)| {
+        let mut area = Area::from_heading(heading)?;
+        details.into_iter().for_each(|(key, value)| area.add_detail(key, value));
+        Some(area)
+    });
+    areas.filter(|area| area.path != "[vsyscall]" && area.path != "[uprobes]").collect()
 }
 
 /// The mappings without their flags and sizes, which take a walk over every page to learn.

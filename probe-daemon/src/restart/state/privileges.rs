@@ -4,7 +4,7 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::Fields;
+use crate::restart::proc::{self, Fields};
 use crate::restart::remote::{EmptyTask, attempt, call};
 use crate::sys::namespace_init::CAPABILITY_VERSION;
 
@@ -106,7 +106,7 @@ impl Privileges {
 
     /// Drops, in one thread, what the task was given in order to rebuild the job.
     pub fn restore(&self, thread: &mut EmptyTask) -> Result<()> {
-        let now = Self::save(&Fields::status(thread.tid())?);
+        let now = Self::save(&proc::status(thread.tid())?);
         let credentials = self.credentials.as_ref().filter(|_| geteuid().is_root());
         if let Some((saved, now)) = credentials.zip(now.credentials.as_ref()) {
             saved.restore(thread, now)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::restart::error::Result;
-use crate::restart::proc::Fields;
+use crate::restart::proc::{self, Fields};
 use crate::restart::remote::{EmptyTask, Remote, call};
 use crate::sys::ptrace::SignalInfo;
 
@@ -47,7 +47,7 @@ impl Signals {
         // Setting the default discards the SIGCHLD that came of rebuilding ended children.
         call!(task, SYS_rt_sigaction, libc::SIGCHLD, task.put(&[0u64; 4])?, 0, MASK_BYTES);
         // Only what is ignored can have come down to a new task.
-        let ignored = Fields::status(task.tid())?.number("SigIgn", 16);
+        let ignored = proc::status(task.tid())?.number("SigIgn", 16);
         for signal in
             catchable().filter(|n| self.actions.contains_key(n) || ignored >> (n - 1) & 1 == 1)
         {

@@ -14,7 +14,7 @@ use super::contents::FileSaver;
 use super::maps::{self, Area};
 use crate::model::{Address, Span};
 use crate::restart::error::{Doing, JobError, Result};
-use crate::restart::proc::{self, Fields, Stat};
+use crate::restart::proc;
 use crate::restart::remote::{Agent, EmptyTask, Remote, WorkArea, attempt, call};
 use crate::sys::ptrace::RemoteMemory;
 
@@ -82,7 +82,7 @@ impl<'a> Saver<'a> {
         for attachment in areas.iter().flatten().filter_map(Attachment::of) {
             *attached.entry(attachment.id.into()).or_default() += 1;
         }
-        let owner = Fields::status(job[0])?.ids("Uid").get(1).map_or(0, |&uid| uid.into());
+        let owner = proc::status(job[0])?.ids("Uid").get(1).map_or(0, |&uid| uid.into());
         let own_namespace = !proc::shares_namespace(job[0], Pid::this(), "ipc");
         Ok(Self { job, agent: None, attached, owner, started, own_namespace })
     }
@@ -113,7 +113,7 @@ impl<'a> Saver<'a> {
     /// Whether an object is the job's: one of its `users` is in the job, or none lives and it is no older than the job.
     fn is_of_job(&self, row: &Row, users: &[i64]) -> bool {
         let users = users.iter().filter(|&&pid| pid > 0).map(|&pid| Pid::from_raw(pid as i32));
-        let living: Vec<Pid> = users.filter(|&pid| Stat::of(pid).is_ok()).collect();
+        let living: Vec<Pid> = users.filter(|&pid| proc::stat(pid).is_ok()).collect();
         living.iter().any(|pid| self.job.contains(pid))
             || (living.is_empty() && (self.own_namespace || row.get("ctime") >= self.started))
     }

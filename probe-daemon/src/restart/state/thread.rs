@@ -8,13 +8,14 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, cpu_time, rseq, signals};
+use crate::arch::pointers::{InCall, Pointers};
 use crate::arch::registers::Registers;
 use crate::arch::xsave::VectorState;
 use crate::arch::{interrupted, timed_wait};
 use crate::capture::rseq::abort_handler;
 use crate::model::Address;
 use crate::restart::error::{JobError, Result};
-use crate::restart::proc::{self, Fields, Stat};
+use crate::restart::proc::{self, Fields};
 use crate::restart::remote::{EmptyTask, Remote, attempt, call};
 use crate::sys::ptrace::{RemoteMemory, SignalInfo, Stopped};
 
@@ -25,7 +26,7 @@ pub struct Thread {
     name: OsString,
     nice: i64,
     registers: Registers,
-    /// The system call that it is in. `rax` then says how the kernel is to restart it.
+    /// The system call that it is in. Its result then says how the kernel is to restart it.
     call: Option<u64>,
     vector: VectorState,
     mask: u64,
@@ -55,20 +56,23 @@ pub struct Thread {
 /// The registers of a thread in a stop, in a form that means the same in another process.
 fn portable(thread: &Stopped, memory: &RemoteMemory) -> Result<user_regs_struct> {
     let mut registers = thread.registers()?;
-    if registers.orig_rax as i64 == libc::SYS_restart_syscall
-        && interrupted::will_restart(&registers)
+    if registers.call_number() == libc::SYS_restart_syscall && interrupted::will_restart(&registers)
     {
-        let start = Address(registers.rip.wrapping_sub(timed_wait::LOOK_BACK_BYTES as u64));
+        let start = Address(
+            registers.instruction_pointer().0.wrapping_sub(timed_wait::LOOK_BACK_BYTES as u64),
+        );
         let code = memory.read_vec(start, timed_wait::LOOK_BACK_BYTES).unwrap_or_default();
-        registers.orig_rax = timed_wait::original_call(&registers, &code) as u64;
+        registers.set_call_number(timed_wait::original_call(&registers, &code));
     }
     Ok(registers)
 }
 
 /// Sends a thread that is within a restartable sequence to its abort handler, as the kernel is about to.
 pub fn leave_restartable_sequence(thread: &Stopped, memory: &RemoteMemory) -> Result<()> {
-    if let Some(rip) = abort_handler(thread, memory)? {
-        thread.set_registers(&user_regs_struct { rip, ..thread.registers()? })?;
+    if let Some(handler) = abort_handler(thread, memory)? {
+        let mut registers = thread.registers()?;
+        registers.jump_to(Address(handler));
+        thread.set_registers(&registers)?;
     }
     Ok(())
 }
@@ -77,13 +81,13 @@ impl Thread {
     /// Saves what shows from outside. This comes first, since making calls in a thread changes it.
     pub fn save(thread: &Stopped, status: &Fields, memory: &RemoteMemory) -> Result<Self> {
         let (tid, registers) = (thread.tid(), portable(thread, memory)?);
-        let stat = Stat::of(tid)?;
+        let stat = proc::stat(tid)?;
         Ok(Self {
             tid: status.own_id("NSpid"),
             name: proc::name(tid)?,
-            nice: stat.get(Stat::NICE),
+            nice: stat.nice,
             registers: Registers::from(&registers),
-            call: interrupted::will_restart(&registers).then_some(registers.orig_rax),
+            call: interrupted::will_restart(&registers).then_some(registers.call_number() as u64),
             vector: VectorState::from_area(&thread.xsave()?),
             mask: thread.signal_mask()?,
             pending: Vec::new(),
@@ -93,7 +97,7 @@ impl Thread {
             clear_at_exit: 0,
             robust_list: [0; 2],
             parent_death_signal: 0,
-            policy: [Stat::POLICY, Stat::REAL_TIME_PRIORITY].map(|field| stat.get(field)),
+            policy: [stat.policy, stat.rt_priority].map(|field| field.unwrap_or(0).into()),
             timer_slack: None,
             cpu_time: Duration::ZERO,
         })
@@ -112,7 +116,7 @@ impl Thread {
         self.parent_death_signal = signal as u32;
         self.timer_slack = Some(call!(thread, SYS_prctl, libc::PR_GET_TIMERSLACK));
         if let Some(tid) = self.hides_rseq {
-            self.rseq = rseq::find(thread, tid, self.registers.fs_base)?;
+            self.rseq = rseq::find(thread, tid, self.registers.thread_pointer())?;
         }
         self.cpu_time = cpu_time::read(thread, libc::CLOCK_THREAD_CPUTIME_ID)?;
         Ok(())
@@ -165,14 +169,15 @@ impl Thread {
     /// so that the kernel's own note of it is there.
     pub fn prepare_registers(&self, thread: &mut EmptyTask) -> Result<user_regs_struct> {
         let mut registers = self.registers.onto(thread.stopped()?.registers()?);
-        registers.orig_rax = self.call.unwrap_or(u64::MAX);
+        registers.set_call_number(self.call.map_or(-1, u64::cast_signed));
         if timed_wait::is_timed_wait(&registers) {
-            registers.rax = match timed_wait::for_time_left(&registers) {
+            let result = match timed_wait::for_time_left(&registers) {
                 Some(rest) => {
-                    thread.interrupted_call(rest.orig_rax as i64, &interrupted::arguments(&rest))?
+                    thread.interrupted_call(rest.call_number(), &interrupted::arguments(&rest))?
                 }
                 None => interrupted::ERESTARTNOHAND as u64,
             };
+            registers.set_call_result(result.cast_signed());
         }
         Ok(registers)
     }

@@ -42,7 +42,7 @@ impl Timer {
         let (signal, value) = fields.get("signal").split_once('/')?;
         let (manner, target) = fields.get("notify").split_once('/')?;
         let thread = target.strip_prefix("tid.").and_then(|tid| tid.parse().ok());
-        let thread = thread.map(|tid| Fields::status(Pid::from_raw(tid)).ok());
+        let thread = thread.map(|tid| proc::status(Pid::from_raw(tid)).ok());
         Some(Self {
             id: fields.get("ID").parse().ok()?,
             clock: fields.get("ClockID").parse().ok()?,

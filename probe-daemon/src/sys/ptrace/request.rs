@@ -8,12 +8,8 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::{PtraceError, Result};
+use crate::arch::core_notes::{MOST_VECTOR_BYTES, vector_set};
 use crate::sys::fault;
-
-const NT_PRFPREG: usize = 2;
-const NT_X86_XSTATE: usize = 0x202;
-/// More than any CPU's XSAVE area, which is 11,008 bytes with AMX.
-const XSAVE_LIMIT: usize = 16 << 10;
 
 /// A request's name and number. The numbers' types differ between C libraries.
 #[derive(Clone, Copy)]
@@ -124,12 +120,8 @@ pub fn user_dispatch(tid: Pid) -> Result<[u64; 4]> {
     unsafe { get(request, tid, size_of::<[u64; 4]>()) }
 }
 
-fn vector_set() -> usize {
-    if is_x86_feature_detected!("xsave") { NT_X86_XSTATE } else { NT_PRFPREG }
-}
-
 pub fn xsave(tid: Pid) -> Result<Vec<u8>> {
-    let mut area = vec![0u8; XSAVE_LIMIT];
+    let mut area = vec![0u8; MOST_VECTOR_BYTES];
     let mut vector = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
     let request = Request("PTRACE_GETREGSET", 0x4204);
     // SAFETY: the iovec describes `area`; the kernel writes within it and shortens `iov_len`.

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use super::request::{self, Control, Queue, SignalInfo};
 use super::{PtraceError, Result, wait};
 use crate::arch::interrupted;
+use crate::arch::pointers::InCall;
 use crate::model::Address;
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD;
@@ -93,7 +94,7 @@ impl Tracee {
         }
         // Detaching wakes the thread as a signal would, so a call that it is entering would fail at once.
         if self.stop == Some(Stop::CallEntry)
-            && interrupted::fails_when_stopped(request::registers(self.tid)?.orig_rax)
+            && interrupted::fails_when_stopped(request::registers(self.tid)?.call_number() as u64)
         {
             request::control(Control::Interrupt, self.tid, 0)?;
             self.resume(Control::Syscall)?;
@@ -284,7 +285,7 @@ impl Stopped {
                     registers if interrupted::will_restart(&registers) => {
                         self.set_registers(calling)?
                     }
-                    registers => return Ok((registers.rax as i64, child)),
+                    registers => return Ok((registers.call_result(), child)),
                 },
                 _ => {}
             }

@@ -1,6 +1,7 @@
 //! Runs a snapshot on until no thread is inside a function that glibc chose, so that another can take its place.
 
 use super::{Ifuncs, with_scratch};
+use crate::arch::pointers::Pointers;
 use crate::arch::xsave::VectorState;
 use crate::model::{Address, Pages, Thread, WindowMetadata};
 use crate::replay::cut::source::Source;
@@ -38,7 +39,7 @@ pub fn leave<'a>(
     let (first, mut calls) = (script.course.first_thread, WholeCalls { ifuncs, pages: FEW_PAGES });
     for index in 0..script.process.threads.len() {
         let thread = &script.process.threads[index];
-        if !thread.running || !ifuncs.contains(Address(thread.registers.rip)) {
+        if !thread.running || !ifuncs.contains(thread.registers.instruction_pointer()) {
             continue;
         }
         script.course.first_thread = index as u32;
@@ -69,7 +70,7 @@ impl WholeCalls<'_> {
         let (deadline, most_pages) =
             (player.seconds() + LIMIT_SECONDS, player.memory.order().len() + self.pages);
         for stops in 0..MAX_EXITS {
-            let Some(function) = self.ifuncs.function_at(player.rip()) else {
+            let Some(function) = self.ifuncs.function_at(player.instruction_pointer()) else {
                 return Ok(stops > 0);
             };
             function.exits.iter().try_for_each(|&exit| plant(player, exit))?;
@@ -128,7 +129,7 @@ fn soon_inside_again(ifuncs: &Ifuncs, player: &mut Player) -> Result<bool> {
     let mut deadline = player.seconds() + AGAIN_SECONDS;
     while inside < LONG_CALL_PAGES && outside < LONG_CALL_PAGES {
         match player.advance(deadline) {
-            Ok(Halt::Touched(_)) if ifuncs.contains(player.rip()) => inside += 1,
+            Ok(Halt::Touched(_)) if ifuncs.contains(player.instruction_pointer()) => inside += 1,
             Ok(Halt::Touched(_)) => outside += 1,
             Ok(Halt::Trapped(_)) => {}
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::Lost(_))) => return Err(error),

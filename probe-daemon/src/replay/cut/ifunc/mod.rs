@@ -10,10 +10,9 @@ mod resolver;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use iced_x86::{FlowControl, Instruction};
-
 use super::source::Source;
 use crate::arch::decode::{self, Calls};
+use crate::arch::decode::{FlowControl, Instruction};
 use crate::arch::level::Level;
 use crate::arch::{cpu, jumps};
 use crate::model::{Address, Page, PageNumber, Process, RegionKind, Span, WindowMetadata};

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::arch::decode;
 use crate::arch::level::Level;
+use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
 use crate::model::{Address, PAGE_BYTES, Span, WindowMetadata};
 use crate::replay::player::{Halt, Player};
@@ -37,7 +38,7 @@ fn enter(player: &mut Player, script: &WindowMetadata, function: Address) -> Res
     player.memory.write(stack, &end.0.to_le_bytes())?;
     player.plant_breakpoint(end, 0)?;
     let registers = player.threads.registers();
-    (registers.rip, registers.general[Registers::RSP]) = (function.0, stack.0);
+    *registers = registers.entering(function, stack);
     Ok(end)
 }
 
@@ -73,12 +74,12 @@ pub fn call(
 fn bits_read(player: &mut Player, script: &WindowMetadata, resolver: Address) -> Result<Vec<Bit>> {
     let (end, mut bits) = (enter(player, script, resolver)?, Vec::new());
     for _ in 0..MAX_STEPS {
-        let rip = player.rip();
-        if rip == end {
+        let ip = player.instruction_pointer();
+        if ip == end {
             break;
         }
-        let code = player.memory.read(Span::at(rip, decode::MAX_INSTRUCTION_BYTES))?;
-        let operand = decode::instructions(rip, &code)
+        let code = player.memory.read(Span::at(ip, decode::MAX_INSTRUCTION_BYTES))?;
+        let operand = decode::instructions(ip, &code)
             .next()
             .and_then(|instruction| decode::data_operand(&instruction, player.threads.registers()));
         if let Some(span) = operand {

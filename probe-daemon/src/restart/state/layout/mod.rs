@@ -19,7 +19,7 @@ use super::{aio, cpu_time, system_v};
 use crate::model::{Address, PAGE_BYTES, Span};
 use crate::restart::error::{JobError, Result};
 use crate::restart::paths::Stamp;
-use crate::restart::proc::{self, Stat};
+use crate::restart::proc;
 use crate::restart::remote::{NO_FILE, PRIVATE_ANONYMOUS, Remote, attempt, call};
 
 /// A mapping of data larger than this stays in its file, which a restart then needs.
@@ -38,10 +38,8 @@ const ADVICE: [(&str, i32); 8] = [
 ];
 const MAP_FLAGS: [(&str, i32); 2] = [("gd", libc::MAP_GROWSDOWN), ("nr", libc::MAP_NORESERVE)];
 
-/// The fields of `stat` in the order of `prctl_mm_map`; the break, which `stat` lacks, is sixth.
-const BOUNDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
+/// Places among the bounds, which are in the order of `prctl_mm_map`.
 const START_OF_CODE: usize = 0;
-const BREAK: usize = 5;
 const START_OF_STACK: usize = 6;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -288,9 +286,21 @@ impl Layout {
             areas.iter().filter(|area| !area.is_vdso_part() && !shim.contains(area.span.start));
         let mappings =
             own.map(|area| Mapping::save(pid, area, saver, thread)).collect::<Result<_>>()?;
-        let stat = Stat::of(pid)?;
-        let mut bounds = BOUNDS.map(|field| stat.get(field) as u64);
-        bounds[BREAK] = call!(thread, SYS_brk, 0);
+        let stat = proc::stat(pid)?;
+        let bounds = [
+            Some(stat.startcode),
+            Some(stat.endcode),
+            stat.start_data,
+            stat.end_data,
+            stat.start_brk,
+            Some(call!(thread, SYS_brk, 0)),
+            Some(stat.startstack),
+            stat.arg_start,
+            stat.arg_end,
+            stat.env_start,
+            stat.env_end,
+        ]
+        .map(Option::unwrap_or_default);
         let auxiliary_vector = proc::read(pid, "auxv")?.into();
         Ok(Self {
             mappings,

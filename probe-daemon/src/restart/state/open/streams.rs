@@ -14,7 +14,7 @@ use super::{Description, is_writable};
 use crate::restart::error::{Doing, Result};
 use crate::restart::marker::Marker;
 use crate::restart::paths::FileId;
-use crate::restart::proc::{self, Stat};
+use crate::restart::proc;
 use crate::restart::state::descriptors::Descriptor;
 use crate::sys::namespace_init::is_keeper;
 use crate::sys::open_files::same_description;
@@ -37,7 +37,7 @@ pub(super) fn own(number: usize) -> Result<File> {
 
 /// The streams that the job was started with, as far as `cr_run` has noted them or its launcher still has them.
 fn launched_with(root: Pid) -> [FileId; 3] {
-    let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.pid(Stat::PARENT));
+    let parent = |&pid: &Pid| proc::stat(pid).ok().map(|stat| Pid::from_raw(stat.ppid));
     let launcher = std::iter::successors(parent(&root), parent).find(|&pid| !is_keeper(pid));
     let marked = Marker::of(root).filter(|marker| marker.is_of(root));
     marked.map_or_else(|| launcher.map(proc::streams).unwrap_or_default(), |marker| marker.streams)
@@ -53,7 +53,7 @@ fn can_be(held: &Held, number: usize) -> bool {
 
 /// The holder's parent, or this process, has the same description under the same number.
 fn is_inherited(held: &Held) -> bool {
-    let parent = Stat::of(held.pid).map_or(Pid::this(), |stat| stat.pid(Stat::PARENT));
+    let parent = proc::stat(held.pid).map_or(Pid::this(), |stat| Pid::from_raw(stat.ppid));
     let shares = |other| same_description((held.pid, held.fd), (other, held.fd)).unwrap_or(false);
     [parent, Pid::this()].into_iter().any(shares)
 }

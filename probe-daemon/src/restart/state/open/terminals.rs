@@ -18,7 +18,7 @@ use super::{Description, OpenFiles, files, with_flags};
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::ids::Ids;
 use crate::restart::paths::FileId;
-use crate::restart::proc::Stat;
+use crate::restart::proc::{self, Stat};
 use crate::restart::remote::{EmptyTask, Tasks, attempt, call};
 use crate::restart::state::Context;
 use crate::sys::open_files::unread_bytes;
@@ -79,12 +79,13 @@ impl Saver {
             let slave = slave.doing("examine a terminal")?;
             let device = slave.rdev() as i64;
             let leads = |stat: &(Pid, Stat)| {
-                stat.1.pid(Stat::SESSION) == stat.0 && stat.1.get(Stat::TERMINAL) == device
+                Pid::from_raw(stat.1.session) == stat.0 && i64::from(stat.1.tty_nr) == device
             };
-            let leader = job.iter().filter_map(|&pid| Some((pid, Stat::of(pid).ok()?))).find(leads);
+            let leader =
+                job.iter().filter_map(|&pid| Some((pid, proc::stat(pid).ok()?))).find(leads);
             let control = leader.as_ref().and_then(|(pid, stat)| {
                 let session = ids.of_task(*pid)?;
-                Some([session, ids.of_group(stat.pid(Stat::FOREGROUND_GROUP)).unwrap_or(session)])
+                Some([session, ids.of_group(Pid::from_raw(stat.tpgid)).unwrap_or(session)])
             });
             saver.masters.insert((held.pid, held.fd), saver.found.len());
             let session = leader.map(|(pid, _)| pid.as_raw().into());
@@ -94,9 +95,8 @@ impl Saver {
     }
 
     fn of_slave(&self, held: &Held) -> Option<usize> {
-        let stat = Stat::of(held.pid).ok().filter(|_| held.metadata.rdev() == CONTROLLING);
-        let controlling =
-            stat.map(|stat| (stat.get(Stat::TERMINAL), Some(stat.get(Stat::SESSION))));
+        let stat = proc::stat(held.pid).ok().filter(|_| held.metadata.rdev() == CONTROLLING);
+        let controlling = stat.map(|stat| (stat.tty_nr.into(), Some(stat.session.into())));
         self.found
             .iter()
             .position(|it| it.slave == held.id() || controlling == Some((it.device, it.session)))
