@@ -15,7 +15,7 @@ const BUDGETS: [u32; 2] = [2, 5];
 
 #[derive(Serialize, Deserialize)]
 struct Trial {
-    noise: f64,
+    slowdown: f64,
     /// The recorder's own figure for the overhead, and the probe's quality, if there is a probe.
     reported: Option<(f64, f64)>,
 }
@@ -35,14 +35,14 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
 
     let mut table =
-        Table::new(&["workload", "budget", "noise ± s.e. (pairs)", "reported", "quality"]);
+        Table::new(&["workload", "budget", "slowdown ± s.e. (pairs)", "reported", "quality"]);
     let (mut used, mut kept, mut usable) = (Vec::new(), 0, 0);
     for (job, budget) in cases() {
         let (trials, allowed) = (trials(job, budget), f64::from(budget) / 100.0);
         if trials.is_empty() {
             continue;
         }
-        let noise = Ratio::of(trials.iter().map(|trial| trial.noise));
+        let slowdown = Ratio::of(trials.iter().map(|trial| trial.slowdown));
         let reports = || trials.iter().filter_map(|trial| trial.reported);
         let reported = stats::mean(&reports().map(|(overhead, _)| overhead).collect::<Vec<_>>());
         let qualities =
@@ -50,11 +50,11 @@ pub fn run(bench: &Bench) -> Result<()> {
         let quality = stats::mean(&qualities.collect::<Vec<_>>());
         let [budget, reported_text, quality_text] =
             [allowed, reported, quality].map(|share| Unit::Share.show(share));
-        table.row([job.name().into(), budget, noise.to_string(), reported_text, quality_text]);
+        table.row([job.name().into(), budget, slowdown.to_string(), reported_text, quality_text]);
         // One pair has no standard error.
-        kept += usize::from(noise.value - 1.0 <= allowed + 2.0 * noise.error.max(0.0));
+        kept += usize::from(slowdown.value - 1.0 <= allowed + 2.0 * slowdown.error.max(0.0));
         usable += usize::from(quality >= 0.5);
-        used.push((noise.value - 1.0) / allowed);
+        used.push((slowdown.value - 1.0) / allowed);
     }
     let mut figures = Figures::default();
     figures.all("budgets kept, to within twice the standard error", kept, used.len());
@@ -70,13 +70,13 @@ fn trial(bench: &Bench, job: &Job, budget: u32) -> Result<Trial> {
     let (file, mut watcher) = (folder.path().join("probe"), bench.probe());
     watcher.args(["record", "--max-overhead", &budget.to_string(), "-o"]).arg(&file).arg("--");
     let [plain, watched] = turns::time_under(job, &twin, watcher)?;
-    let noise = watched.seconds / job.check(plain)?.seconds;
+    let slowdown = watched.seconds / job.check(plain)?.seconds;
     if twin.last_words().contains("no probe written") {
-        return Ok(Trial { noise, reported: None });
+        return Ok(Trial { slowdown, reported: None });
     }
     twin.check(watched)?;
     let facts: Value = shell::json(bench.probe().args(["inspect", "--json"]).arg(&file))?;
     let number = |path| facts.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN);
     let overhead = number("/overhead/seconds") / number("/origin_seconds");
-    Ok(Trial { noise, reported: Some((overhead, number("/quality") / 100.0)) })
+    Ok(Trial { slowdown, reported: Some((overhead, number("/quality") / 100.0)) })
 }

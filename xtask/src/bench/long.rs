@@ -1,4 +1,4 @@
-//! Long runs: the noise must fall, and neither the recorder's memory nor `probe run` may grow.
+//! Long runs: the slowdown must fall, and neither the recorder's memory nor `probe run` may grow.
 
 use anyhow::Result;
 
@@ -33,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         for job in &jobs {
             if pairs::extend(bench, job, &[Treatment::Recorded], round)? {
                 let row = Row::measure(bench, job)?;
-                eprintln!("{:14} noise {}", row.name, row.series.ratio());
+                eprintln!("{:14} slowdown {}", row.name, row.series.ratio());
             }
         }
     }
@@ -79,7 +79,7 @@ fn table(rows: &[Row]) -> Table {
     let mut table = Table::new(&[
         "workload",
         "plain",
-        "noise ± s.e. (pairs)",
+        "slowdown ± s.e. (pairs)",
         "recorder's memory",
         "for a tenth of the run",
         "`run`",
@@ -107,8 +107,8 @@ fn figures(rows: &[Row]) -> Figures {
 
     let mut f = Figures::default();
     f.all("same result, and a probe that runs", rows.iter().filter(sound).count(), rows.len());
-    let noise = format!("worst noise, runs of {}", Unit::Seconds.show(length));
-    f.at_most(&noise, Unit::Ratio, worst(|row| row.series.ratio().value), 1.01);
+    let slowdown = format!("worst slowdown, runs of {}", Unit::Seconds.show(length));
+    f.at_most(&slowdown, Unit::Ratio, worst(|row| row.series.ratio().value), 1.01);
     f.at_most("recorder's memory", Unit::Megabytes, worst(|r| r.long_bytes), MOST_RECORDER_BYTES);
     let growth = worst(|row| row.long_bytes / row.short_bytes);
     let figure = "its growth for a run ten times as long (none, within a tenth)";

@@ -27,7 +27,7 @@ mod in_place;
 mod interval;
 mod levels;
 mod long;
-mod noise;
+mod overhead;
 mod pause;
 mod phases;
 mod plain;
@@ -63,21 +63,24 @@ const SUITES: &[Suite] = &[
     Suite { name: "growth", about: "`advise` at ten times the largest of three recorded inputs", run: advice::growth::run },
     Suite { name: "whole-job", about: "A whole job from the first tenth of it", run: advice::whole_job::run },
     Suite { name: "compare", about: "The false alarms of `compare`, and planted slowdowns", run: advice::compare::run },
-    Suite { name: "noise", about: "The noise of `record`, from runs that take turns", run: noise::run },
+    Suite { name: "overhead", about: "The overhead of `record`, from runs that take turns", run: overhead::run },
     Suite { name: "budget", about: "What programs really lose under `--max-overhead`", run: budget::run },
     Suite { name: "in-place", about: "The speed of memory-bound code in replay, over its speed in place", run: in_place::run },
     Suite { name: "size", about: "Size against error at each quality, and the memory of `run`", run: size::run },
-    Suite { name: "long", about: "Noise and memory over runs six times as long", run: long::run },
+    Suite { name: "long", about: "Overhead and memory over runs six times as long", run: long::run },
     Suite { name: "pause", about: "The longest pause, as the watched program sees it", run: pause::run },
     Suite { name: "daemon", about: "The daemon: idle cost, event delivery, leaks and SIGKILLs", run: daemon::run },
     Suite { name: "fleet", about: "Surveys over ssh: ranking, `select`, and bytes over a slow link", run: fleet::run },
     Suite { name: "checkpoint", about: "Checkpoints and restarts, beside the CRIU that $CRIU names", run: checkpoint::run },
     Suite { name: "cycles", about: "Whether workloads print the same after many checkpoints and restarts", run: checkpoint::cycles::run },
-    Suite { name: "rewriting", about: "The noise of programs that keep rewriting their memory", run: rewriting::run },
+    Suite { name: "rewriting", about: "The overhead of programs that keep rewriting their memory", run: rewriting::run },
     Suite { name: "valgrind", about: "The slowdown of valgrind --tool=exp-bbv", run: valgrind::run },
-    Suite { name: "profile", about: "`profile` beside exp-bbv: its noise, and whether the phases agree", run: profile::run },
+    Suite { name: "profile", about: "`profile` beside exp-bbv: its overhead, and whether the phases agree", run: profile::run },
     Suite { name: "phases", about: "probe phases, beside the SimPoint 3.2 that $SIMPOINT names", run: phases::run },
 ];
+
+/// The names under which suites were released, and their names now.
+const RENAMED: [(&str, &str); 1] = [("noise", "overhead")];
 
 /// Measure Probe's figures, and print them as Markdown beside their targets
 #[derive(clap::Args)]
@@ -113,7 +116,11 @@ pub struct Options {
 }
 
 fn suite_names() -> PossibleValuesParser {
-    SUITES.iter().map(|suite| PossibleValue::new(suite.name).help(suite.about)).into()
+    let value = |suite: &Suite| {
+        let released = RENAMED.iter().filter(|names| names.1 == suite.name).map(|names| names.0);
+        PossibleValue::new(suite.name).help(suite.about).aliases(released)
+    };
+    SUITES.iter().map(value).into()
 }
 
 fn positive(text: &str) -> Result<f64> {
@@ -123,7 +130,10 @@ fn positive(text: &str) -> Result<f64> {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let wanted = |name| options.suites.is_empty() || options.suites.iter().any(|s| s == name);
+    let wanted = |name| {
+        let is_it = |given: &String| given == name || RENAMED.contains(&(given, name));
+        options.suites.is_empty() || options.suites.iter().any(is_it)
+    };
     let suites: Vec<_> = SUITES.iter().filter(|suite| wanted(suite.name)).collect();
     let mut bench = Bench::new(options)?;
     let mut failed = Vec::new();

@@ -7,11 +7,11 @@ use super::stats::{self, Ratio};
 use super::table::{Figures, Table, Unit};
 use super::{Bench, pairs, turns};
 
-const MOST_RECORD_NOISE: f64 = 1.05;
+const MOST_RECORD_SLOWDOWN: f64 = 1.03;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
-    measure(bench, "record", MOST_RECORD_NOISE, &mut figures)?;
+    measure(bench, "record", MOST_RECORD_SLOWDOWN, &mut figures)?;
     bench.report(figures)
 }
 
@@ -29,7 +29,7 @@ pub fn measure(bench: &Bench, command: &str, target: f64, figures: &mut Figures)
         }
     }
     let (mut table, mut values) =
-        (Table::new(&["workload", "noise", "standard error", "pairs"]), Vec::new());
+        (Table::new(&["workload", "slowdown", "standard error", "pairs"]), Vec::new());
     for (job, ratio) in
         jobs.iter().map(|job| (job, ratio(job))).filter(|(_, ratio)| ratio.pairs > 0)
     {
@@ -38,7 +38,7 @@ pub fn measure(bench: &Bench, command: &str, target: f64, figures: &mut Figures)
         values.push(ratio.value);
     }
     figures.at_most(
-        &format!("noise of `{command}`, median"),
+        &format!("slowdown of `{command}`, median"),
         Unit::Ratio,
         stats::median(&values),
         target,

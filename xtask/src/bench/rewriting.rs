@@ -1,4 +1,4 @@
-//! The noise of programs that keep rewriting all their memory, at sizes that call for each kind of snapshot.
+//! The overhead of programs that keep rewriting all their memory, at sizes that call for each kind of snapshot.
 
 use anyhow::Result;
 
@@ -19,7 +19,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
     for job in &jobs {
         let (figure, series) =
-            (format!("noise, {}", job.name()), Series::load(bench, job, Treatment::Recorded));
+            (format!("slowdown, {}", job.name()), Series::load(bench, job, Treatment::Recorded));
         let target = if job.workload.rewrites_little { 1.03 } else { 1.05 };
         // A recording that took too few snapshots to make a probe would be quiet for nothing.
         if let Some(why) = series.failure() {

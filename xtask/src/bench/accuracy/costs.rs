@@ -31,7 +31,7 @@ impl Cost {
         })
     }
 
-    fn noise(&self) -> f64 {
+    fn slowdown(&self) -> f64 {
         self.series.ratio().value
     }
 
@@ -100,7 +100,7 @@ impl Cost {
             |why| format!("failed: {why}"),
         );
         format!(
-            "{:14} {:14} noise {}, {outcome}",
+            "{:14} {:14} slowdown {}, {outcome}",
             self.workload.name,
             "recorded",
             self.series.ratio()
@@ -139,7 +139,7 @@ pub fn table(costs: &[Cost]) -> Table {
         "workload",
         "group",
         "plain",
-        "noise ± s.e. (pairs)",
+        "slowdown ± s.e. (pairs)",
         "origin's time / plain",
         "same result",
         "pause / allowed",
@@ -172,10 +172,10 @@ pub fn figures(costs: &[Cost]) -> Figures {
     f.all("same output and status under `record`", count(|c| c.is_unharmed()), total);
     let good = count(|cost| cost.quality() >= cost.workload.least_quality);
     f.all("quality of at least 90 % (hpcc: 50 %)", good, total);
-    f.at_most("median noise, one thread", Unit::Ratio, median(one_thread, Cost::noise), 1.05);
-    let little = worst(|workload| workload.rewrites_little, Cost::noise);
-    f.at_most("worst noise, rewriting up to 64 MB", Unit::Ratio, little, 1.03);
-    f.at_most("worst noise, any workload", Unit::Ratio, worst(any, Cost::noise), 1.05);
+    f.at_most("median slowdown, one thread", Unit::Ratio, median(one_thread, Cost::slowdown), 1.05);
+    let little = worst(|workload| workload.rewrites_little, Cost::slowdown);
+    f.at_most("worst slowdown, rewriting up to 64 MB", Unit::Ratio, little, 1.03);
+    f.at_most("worst slowdown, any workload", Unit::Ratio, worst(any, Cost::slowdown), 1.05);
     let origin = median(any, Cost::origin_ratio);
     f.note("origin's time in the probe over the plain run's, median", Unit::Ratio, origin);
     let brief = count(|cost| cost.pause() <= cost.allowed_pause());

@@ -57,7 +57,7 @@ fn run_on(bench: &Bench, jobs: Vec<Job>, suite: &str) -> Result<()> {
 
 /// Fills the journal, and returns the jobs that run here.
 fn measure(bench: &Bench, mut jobs: Vec<Job>, machines: &[Machine]) -> Result<Vec<Job>> {
-    // Noise and the other core design come first in each round: they cost least and tell most.
+    // Overhead and the other core design come first in each round: they cost least and tell most.
     let (mut first, rest): (Vec<_>, Vec<_>) = (machines.iter().map(|&on| Treatment::On(on)))
         .partition(|&treatment| treatment == Treatment::On(Machine::StoreBypass));
     first.insert(0, Treatment::Recorded);

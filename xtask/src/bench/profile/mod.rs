@@ -5,10 +5,10 @@ mod agreement;
 use anyhow::Result;
 
 use super::table::Figures;
-use super::{Bench, noise, valgrind};
+use super::{Bench, overhead, valgrind};
 use crate::shell;
 
-const MOST_NOISE: f64 = 1.02;
+const MOST_SLOWDOWN: f64 = 1.02;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
@@ -16,6 +16,6 @@ pub fn run(bench: &Bench) -> Result<()> {
         agreement::measure(bench, &mut figures)?;
     }
     valgrind::run(bench)?;
-    noise::measure(bench, "profile", MOST_NOISE, &mut figures)?;
+    overhead::measure(bench, "profile", MOST_SLOWDOWN, &mut figures)?;
     bench.report(figures)
 }

@@ -100,7 +100,7 @@ pub struct Workload {
     pub result_file: Option<&'static str>,
     /// How the lines that hold results start, if other lines hold timings.
     pub result_lines: Option<&'static str>,
-    /// It rewrites at most 64 MB, so the tighter targets for noise apply.
+    /// It rewrites at most 64 MB, so the tighter targets for overhead apply.
     pub rewrites_little: bool,
     /// The share of its run that a probe must cover.
     pub least_quality: f64,
