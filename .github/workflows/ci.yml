@@ -26,7 +26,7 @@ jobs:
       - run: git config --global --add safe.directory '*'
       - run: rustup component add clippy rustfmt rust-src
       - run: bash .ci/run
-      - run: bash .ci/run ebpf vm advisories
+      - run: bash .ci/run dist install ebpf vm advisories
       - uses: actions/upload-artifact@v4
         with:
           name: probe

@@ -33,9 +33,13 @@ const COPIES: [(&str, &str); 4] = [
 /// Build static binaries, a tarball, a Debian package and a Python wheel, in target/dist
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask dist && target/dist/bin/probe doctor")]
-pub struct Options {}
+pub struct Options {
+    /// Pack unoptimised binaries, which is quick after the tests, to try the packaging itself
+    #[arg(long)]
+    debug: bool,
+}
 
-pub fn run(_: Options) -> Result<()> {
+pub fn run(Options { debug }: Options) -> Result<()> {
     // What is packed must be readable by everyone who installs it.
     umask(Mode::from_bits_truncate(0o022));
     let dist = workspace::target().join("dist");
@@ -45,7 +49,7 @@ pub fn run(_: Options) -> Result<()> {
     fs::create_dir_all(&dist)?;
     let root = tempfile::tempdir_in(&dist)?;
     let prefix = root.path().join("usr");
-    stage(&prefix)?;
+    stage(&prefix, debug)?;
 
     let mut products = vec![tarball(root.path(), &dist)?];
     match shell::find("dpkg-deb") {
@@ -61,7 +65,7 @@ pub fn run(_: Options) -> Result<()> {
     for product in products.iter().chain([&probe]) {
         println!("{:5.1} MB  {}", product.metadata()?.len() as f64 / 1e6, product.display());
     }
-    ensure!(probe.metadata()?.len() <= MOST_BYTES, "probe is over its {MOST_BYTES} bytes");
+    ensure!(debug || probe.metadata()?.len() <= MOST_BYTES, "probe is over its {MOST_BYTES} bytes");
     Ok(())
 }
 
@@ -80,20 +84,23 @@ fn wheel(prefix: &Path, dist: &Path) -> Result<PathBuf> {
 }
 
 /// Only the last link is made static, so procedural macros still build.
-fn build_static(name: &str) -> Result<PathBuf> {
-    // The profile's usual folder is the one that the products go to.
-    let folder = workspace::target().join("static");
+fn build_static(name: &str, debug: bool) -> Result<PathBuf> {
+    let (profile, folder, products) = match debug {
+        true => ("--profile=dev", workspace::target(), "debug"),
+        // The profile's usual folder is the one that the packages go to.
+        false => ("--profile=dist", workspace::target().join("static"), "dist"),
+    };
     let mut cargo = workspace::cargo();
-    cargo.args(["rustc", "--profile=dist", "--locked", "--package=probe-daemon", "--bin", name]);
+    cargo.args(["rustc", profile, "--locked", "--package=probe-daemon", "--bin", name]);
     cargo.arg("--target-dir").arg(&folder);
-    shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static"]))?;
-    Ok(folder.join("dist").join(name))
+    shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]))?;
+    Ok(folder.join(products).join(name))
 }
 
 /// Lays the files out as they are installed under a prefix such as `/usr`.
-fn stage(prefix: &Path) -> Result<()> {
+fn stage(prefix: &Path, debug: bool) -> Result<()> {
     for name in BINARIES {
-        let binary = read(&build_static(name)?)?;
+        let binary = read(&build_static(name, debug)?)?;
         ensure!(
             !binary.windows(NSS_SETTINGS.len()).any(|bytes| bytes == NSS_SETTINGS),
             "{name} would load the host's NSS modules, which can crash a static binary; \
