@@ -17,10 +17,11 @@ const LOSS_PER_GROWTH_SECONDS: f64 = 0.09;
 const WIDEST_GAP_SHARE: f64 = 0.25;
 /// unless they would then cost more than this share of the time between them.
 const HIGHEST_RATE: f64 = 0.04;
-/// They also wait while the run has lost more than this in all,
+/// They also wait while the run has lost more than this in all.
 const USUAL_BUDGET: f64 = 0.027;
-/// or than this, while they are fewer than it takes to judge their scatter.
-const EARLY_BUDGET: f64 = 0.045;
+/// While they are fewer than it takes to judge their scatter, this is the limit of both. Watching alone takes up to
+/// half of it from a program that leaves no core free.
+const EARLY_BUDGET: f64 = VITAL_BUDGET;
 const FEWEST_SNAPSHOTS: u32 = 8;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
 const GRACE_SECONDS: f64 = 0.06;
@@ -134,7 +135,12 @@ impl Schedule {
         let (cost, length) = (counted(estimate) * self.correction, self.length(now));
         let lost = counted(self.lost.total()) + cost;
         let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * length;
-        let mut gap = growing.max(cost / self.budget.unwrap_or(HIGHEST_RATE));
+        let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();
+        let [rate, usual_budget] = match taken < FEWEST_SNAPSHOTS {
+            true => [EARLY_BUDGET; 2],
+            false => [HIGHEST_RATE, USUAL_BUDGET],
+        };
+        let mut gap = growing.max(cost / self.budget.unwrap_or(rate));
         if lost <= GRACE_SECONDS {
             gap = gap.min(length / 2.0);
         }
@@ -148,9 +154,7 @@ impl Schedule {
                 (spaced || new_phase) && most <= budget * certain
             }
             None => {
-                let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();
-                let budget = if taken < FEWEST_SNAPSHOTS { EARLY_BUDGET } else { USUAL_BUDGET };
-                (spaced && lost <= GRACE_SECONDS.max(budget * length))
+                (spaced && lost <= GRACE_SECONDS.max(usual_budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
                     || (self.is_vital(now)
                         && lost <= VITAL_BUDGET * length.max(EXPECTED_RUN_SECONDS / 2.0))
@@ -225,6 +229,12 @@ mod tests {
         assert!(simulate(None, 10, 0.015).1 < 0.03);
         assert!(simulate(None, 60, 0.015).1 < 0.008);
         assert!(simulate(None, 60, 0.2).1 < 0.04);
+    }
+
+    #[test]
+    fn dear_snapshots_are_still_enough_to_show_their_scatter() {
+        let (times, overhead) = simulate(None, 10, 0.06);
+        assert!(times.len() >= 8 && overhead <= EARLY_BUDGET, "{times:?}");
     }
 
     #[test]

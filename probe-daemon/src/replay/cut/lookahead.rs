@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::scout::{LEAST_SHARE, LOAD_SECONDS, MAX_TRAPS, PAGES_PER_SECOND};
+use super::scout::{LEAST_SHARE, MAX_TRAPS, PAGES_PER_SECOND};
 use super::source::Source;
 use super::{CutError, Material, Options};
 use crate::model::{Address, PAGE_BYTES, PageNumber, Span};
@@ -25,7 +25,9 @@ const MOST_PAGES_AHEAD: u64 = 64;
 /// With less than this share of a window, the snapshot is of no use.
 const USEFUL_SHARE: f64 = 0.1;
 /// Where faults hide how far it has come, it has come far enough once it has had so many.
-const USEFUL_FAULTS: usize = 1500;
+const USEFUL_FAULTS: usize = 1200;
+/// About the most that a fault adds to the clock. A copy that wrongly seems useful fails only when it is too late for another.
+const FAULT_SECONDS: f64 = 8e-6;
 /// Streams are extended once they have brought so many pages, and this share of all.
 const STREAMED_PAGES: u64 = 384;
 const STREAMED_SHARE: f64 = 0.6;
@@ -99,7 +101,7 @@ impl Lookahead {
             if now >= if reach.needs_overtime { latest } else { deadline } {
                 break;
             }
-            let lost_to_faults = faults as f64 * LOAD_SECONDS;
+            let lost_to_faults = faults as f64 * FAULT_SECONDS;
             let halt = player.advance(self.seconds + lost_to_faults);
             let progress = (player.seconds() - lost_to_faults) / self.seconds;
             reach.is_useful |= progress >= USEFUL_SHARE || faults >= USEFUL_FAULTS;

@@ -15,7 +15,7 @@ const MAX_ROUNDS: usize = 12;
 /// A round that loads no more pages than this has trustworthy times.
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
-pub const LOAD_SECONDS: f64 = 3e-6;
+const LOAD_SECONDS: f64 = 3e-6;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 pub const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
