@@ -30,6 +30,8 @@ pub enum ErrorSource {
     CoreChange,
     /// A machine whose timings scatter also drifts.
     Drift,
+    /// Neighbours that share a core also load its caches and memory, by more or less from minute to minute.
+    Neighbours,
     /// What the trials of cores, kernel, disk and load make of the time.
     Trials,
     /// Time that nothing measures on the target.

@@ -87,6 +87,7 @@ impl ErrorModel {
             (ErrorSource::Method, busy),
             (ErrorSource::CoreChange, busy * evidence.weighted(|it| it.ratio.ln().powi(2))),
             (ErrorSource::Drift, busy * (ends.drift + of_recorded_run) + passing_drift),
+            (ErrorSource::Neighbours, busy * (ends.origin.disturbance + ends.target.disturbance)),
             (ErrorSource::Trials, sum_of_squares(trials)),
             (ErrorSource::Unmeasured, sum_of_squares(unmeasured) / seconds.powi(2)),
             (ErrorSource::Run, 1.0),
@@ -96,7 +97,7 @@ impl ErrorModel {
             measured: busy * (sampling + among_all * evidence.unseen().powi(2) + of_trials),
             exposures: exposures.into(),
             passing_drift,
-            below: estimate.busy * case.fit.gain,
+            below: estimate.busy * case.fit.gain + waiting.most_saved,
             // Threads that spin at their barriers lose about as much again as threads that sleep.
             above: estimate.busy * case.fit.lacking * LACKING_SLOWDOWN
                 + estimate.at_barriers

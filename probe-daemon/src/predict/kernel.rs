@@ -26,17 +26,22 @@ impl KernelTime {
         // `/proc` counts only reads and writes, but windows show every call.
         let rate = |window: usize| target.call_rates.get(window).copied().map_or(0.0, f64::from);
         let in_windows = split.user * evidence.weighted(|it| rate(it.window) * it.ratio);
-        let (mut there, mut here) = (0.0, 0.0);
+        let (mut there, mut here, mut dearer_calls) = (0.0, 0.0, 0.0);
         for (kind, price) in &target.kernel_prices {
             let Some(origin_price) = origin.kernel_prices.get(kind) else { continue };
             let count = origin.kernel_counts.get(kind).copied().unwrap_or(0.0);
             let count = if *kind == KernelWork::SystemCall { count.max(in_windows) } else { count };
             there += count * origin_price;
             here += count * price;
+            if *kind == KernelWork::SystemCall {
+                dearer_calls = count * (price - origin_price * speed);
+            }
         }
         // The counts also hold the faults that snapshots caused, whose time has been taken out.
         let own = (split.kernel / f64::max(there, f64::MIN_POSITIVE)).min(1.0);
         let unpriced = (scaled - own * there * speed).max(0.0);
-        Self { seconds: (unpriced + own * here).max(LEAST_SHARE * scaled), unpriced }
+        // Part of a call's price is booked as user time, and changes all the same.
+        let seconds = unpriced + own * here + (1.0 - own) * dearer_calls;
+        Self { seconds: seconds.max(LEAST_SHARE * scaled), unpriced }
     }
 }

@@ -17,6 +17,8 @@ pub struct Waiting {
     pub untried: f64,
     /// How much longer it is if the program waits for all of its traffic.
     pub most_further: f64,
+    /// How much shorter it is if the disk is fast, but held to an average speed, as by a cgroup or a cloud.
+    pub most_saved: f64,
 }
 
 impl Waiting {
@@ -29,7 +31,7 @@ impl Waiting {
             storage,
             other: seconds - sleep - storage,
             untried: storage,
-            most_further: 0.0,
+            ..Self::default()
         }
     }
 
@@ -53,7 +55,9 @@ impl Waiting {
             // Its waits may have been for seeks or for metadata, which the trial says nothing of.
             (beyond_computing(reading + uncached).max(there.storage), there.storage)
         };
-        Self { storage, untried, most_further: (reading + writing - storage).max(0.0), ..there }
+        let most_further = (reading + writing - storage).max(0.0);
+        let most_saved = if traffic.syncs > 0 { writing - beyond_computing(writing) } else { 0.0 };
+        Self { storage, untried, most_further, most_saved, ..there }
     }
 
     pub fn seconds(&self) -> f64 {

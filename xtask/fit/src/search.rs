@@ -9,12 +9,13 @@ use probe_daemon::predict::{Constants, ErrorModel, ErrorSource};
 use crate::store::Stored;
 
 const SENSITIVITIES: [f64; 3] = [0.3, 0.6, 0.9];
-const PERSISTENCES: [f64; 4] = [0.3, 1.0, 3.0, 10.0];
-const PRIORS: [(ErrorSource, f64); 7] = [
+const PERSISTENCES: [f64; 4] = [1.0, 3.0, 10.0, 30.0];
+const PRIORS: [(ErrorSource, f64); 8] = [
     (ErrorSource::Windows, 0.05),
     (ErrorSource::Method, 0.015),
     (ErrorSource::CoreChange, 0.1),
     (ErrorSource::Drift, 0.7),
+    (ErrorSource::Neighbours, 0.1),
     (ErrorSource::Trials, 0.15),
     (ErrorSource::Unmeasured, 0.2),
     (ErrorSource::Run, 0.015),

@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 
 use super::Bench;
 use super::prediction::Replay;
+use super::stats::Ratio;
+
+/// A true ratio with a larger standard error tells of the host's noise, and the fit would blame that on the model.
+const MOST_ERROR: f64 = 0.1;
 
 /// The cases of one suite.
 #[derive(Default)]
@@ -34,6 +38,9 @@ impl Evidence {
         };
         let true_seconds = match truth {
             Truth::Seconds(seconds) => seconds.to_vec(),
+            Truth::Ratios(ratios) if Ratio::of(ratios.iter().copied()).error > MOST_ERROR => {
+                Vec::new()
+            }
             Truth::Ratios(ratios) => {
                 ratios.iter().map(|it| it * prediction.origin_seconds).collect()
             }

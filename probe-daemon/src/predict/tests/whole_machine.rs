@@ -116,6 +116,10 @@ fn kernel_time_goes_by_its_counts_and_prices() {
     assert_close(seconds(&case), 17.0);
     target(&mut case).call_rates = vec![250_000.0; 4];
     assert_close(forecast(&case).outlook.causes.unwrap().kernel, 7.0 + 1.5 * 2.0);
+
+    // The calls cost more than all the kernel time that was booked.
+    origin(&mut case).kernel_counts = [(call, 8e6)].into();
+    assert_close(seconds(&case), 10.0 + 8.0 * 2.0);
 }
 
 #[test]
@@ -129,6 +133,8 @@ fn storage_waits_follow_a_disk_that_was_tried_and_are_warned_of_otherwise() {
     let slow = Disk { read_bytes_per_second: 2e7, write_bytes_per_second: 2e7, sync_seconds: 0.01 };
     target(&mut case).disk = Some(slow);
     assert_close(seconds(&case), 8.0 + 1.5 + 10.0 + 1.0);
+    // A limit on the average speed would let it write while it computes.
+    assert!(forecast(&case).prediction.interval_seconds[0] < 11.0);
     assert!(!warns(&case, WarningCode::SlowDisk));
 
     // The page cache takes what is never synced, but the interval allows that it is.

@@ -121,7 +121,11 @@ impl Findings<'_> {
     }
 
     fn unsteady_host(&self) -> Option<Weighed> {
-        let deviation = self.errors.variance_from(ErrorSource::Drift, Constants::fitted()).sqrt();
+        let deviation = [ErrorSource::Drift, ErrorSource::Neighbours]
+            .map(|source| self.errors.variance_from(source, Constants::fitted()))
+            .iter()
+            .sum::<f64>()
+            .sqrt();
         let ends = &self.evidence.ends;
         let (place, remedy) = if ends.target.unsteadiness() >= ends.origin.unsteadiness() {
             ("this machine", "a longer --budget narrows it")
