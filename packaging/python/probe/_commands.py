@@ -12,9 +12,10 @@ from typing import IO, Any, Union, cast
 
 from probe._documents import Advice, Prediction, ProbeError
 
+# Python 3.9 cannot join types with `|` outside an annotation.
 PathLike = Union[str, "os.PathLike[str]"]
-Option = Union[PathLike, float, bool, None]
-Stream = Union[IO[Any], int, None]
+Option = Union[PathLike, float, bool, None]  # noqa: UP007
+Stream = Union[IO[Any], int, None]  # noqa: UP007
 
 
 def command_line(name: str, options: Mapping[str, Option]) -> list[str]:
@@ -34,8 +35,12 @@ def failure(stderr: str) -> ProbeError:
     return ProbeError(stderr.strip().removeprefix("probe: "))
 
 
+def _words(paths: Iterable[PathLike]) -> list[str]:
+    return [os.fspath(path) for path in paths]
+
+
 def _document(name: str, files: Iterable[PathLike], options: Mapping[str, Option]) -> Any:
-    words = [*command_line(name, {**options, "json": True}), "--", *map(os.fspath, files)]
+    words = [*command_line(name, {**options, "json": True}), "--", *_words(files)]
     done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise failure(done.stderr)
@@ -64,7 +69,7 @@ def record(
     path = Path(output)
     before = _identity(path)
     words = command_line("record", {**options, "output": path})
-    words += ["--", *map(os.fspath, command)] if command else []
+    words += ["--", *_words(command)] if command else []
     done = subprocess.run(words, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, check=False)
     if _identity(path) == before:
         raise failure(done.stderr.decode(errors="replace"))
