@@ -136,7 +136,7 @@ impl Planned {
         lookahead: impl FnOnce(&Process, &dyn Memory, &dyn Fn(Span)),
     ) -> Result<Snapshot, CaptureError> {
         let (pid, [lender, borrower]) = (self.0.pid, Loan::ends());
-        self.0.loan = Some(lender);
+        self.0.loan = Some(lender.into());
         let borrow = move || {
             let Ok((process, mut memory)) = borrower.receive.recv() else { return };
             lookahead(&process, &memory, &|span| memory.partial.iter().for_each(|p| p.fetch(span)));

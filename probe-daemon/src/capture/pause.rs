@@ -69,7 +69,7 @@ pub fn pause(
     let memory = copy_memory(&mut plan, &mappings)?;
     let regions = mappings.iter().map(|mapping| mapping.region.clone()).collect();
     let process = Process { regions, threads, environment: environment(&stat) };
-    let (process, mut memory) = match plan.loan.take() {
+    let (process, mut memory) = match plan.loan.take().and_then(|it| it.into_inner().ok()) {
         Some(Loan { send, receive }) => {
             let returned = send.send((process, memory)).ok().and_then(|()| receive.recv().ok());
             returned.ok_or(Obstacle::Busy)?

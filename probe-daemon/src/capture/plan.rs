@@ -1,5 +1,7 @@
 //! Everything that can be learnt, checked and allocated before the program is stopped.
 
+use std::sync::Mutex;
+
 use nix::unistd::Pid;
 
 use super::backing::MappedFiles;
@@ -44,8 +46,8 @@ pub struct Plan {
     pub in_pid_namespace: bool,
     /// For what is copied during the pause, and for what is copied from the fork.
     pub buffers: [Option<Buffer>; 2],
-    /// With one, the copy is partial.
-    pub loan: Option<Loan>,
+    /// With one, the copy is partial. The lock only keeps a plan `Sync`, as it was released.
+    pub loan: Option<Mutex<Loan>>,
 }
 
 impl Plan {
