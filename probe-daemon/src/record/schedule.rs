@@ -154,10 +154,11 @@ impl Schedule {
                 (spaced || new_phase) && most <= budget * certain
             }
             None => {
+                // A recording without any window is lost altogether.
+                let credit = EXPECTED_RUN_SECONDS / if taken == 0 { 1.0 } else { 2.0 };
                 (spaced && lost <= GRACE_SECONDS.max(usual_budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
-                    || (self.is_vital(now)
-                        && lost <= VITAL_BUDGET * length.max(EXPECTED_RUN_SECONDS / 2.0))
+                    || (self.is_vital(now) && lost <= VITAL_BUDGET * length.max(credit))
             }
         }
     }
@@ -233,8 +234,10 @@ mod tests {
 
     #[test]
     fn dear_snapshots_are_still_enough_to_show_their_scatter() {
-        let (times, overhead) = simulate(None, 10, 0.06);
-        assert!(times.len() >= 8 && overhead <= EARLY_BUDGET, "{times:?}");
+        for (seconds, cost) in [(5, 0.025), (10, 0.04)] {
+            let (times, overhead) = simulate(None, seconds, cost);
+            assert!(times.len() >= 8 && overhead <= EARLY_BUDGET, "{times:?}");
+        }
     }
 
     #[test]
@@ -246,6 +249,7 @@ mod tests {
 
     #[test]
     fn a_costly_program_gets_a_snapshot_only_once_it_has_earned_one() {
+        assert_eq!(simulate(None, 2, 0.4).0.len(), 1);
         assert!(simulate(None, 10, 1.0).0.is_empty());
         assert_eq!(simulate(None, 15, 1.0).0, [12.5]);
     }

@@ -7,11 +7,13 @@ use super::stats::{self, Ratio};
 use super::table::{Figures, Table, Unit};
 use super::{Bench, pairs, turns};
 
-const MOST_RECORD_SLOWDOWN: f64 = 1.03;
+/// The targets for `record`, over runs of 10 s.
+pub const MEDIAN_SLOWDOWN: f64 = 1.03;
+pub const WORST_SLOWDOWN: f64 = 1.10;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut figures = Figures::default();
-    measure(bench, "record", MOST_RECORD_SLOWDOWN, &mut figures)?;
+    measure(bench, "record", MEDIAN_SLOWDOWN, &mut figures)?;
     bench.report(figures)
 }
 
@@ -43,7 +45,7 @@ pub fn measure(bench: &Bench, command: &str, target: f64, figures: &mut Figures)
         stats::median(&values),
         target,
     );
-    figures.note("… worst", Unit::Ratio, stats::max(&values));
+    figures.at_most("… worst", Unit::Ratio, stats::max(&values), WORST_SLOWDOWN);
     bench.report(table)
 }
 

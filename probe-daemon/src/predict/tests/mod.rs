@@ -269,13 +269,14 @@ fn simulate(random: &mut fastrand::Rng, windows: f64, scatter: f64) -> (Example,
 }
 
 /// The share of simulated programs whose interval holds the truth, and the median half-width.
-fn coverage(windows: f64, scatter: f64) -> (f64, f64) {
+fn coverage(windows: f64, scatter: f64, constants: &Constants) -> (f64, f64) {
     const PROGRAMS: usize = 500;
     let mut random = fastrand::Rng::with_seed(7);
     let (mut inside, mut half_widths) = (0.0, Vec::new());
     for _ in 0..PROGRAMS {
-        let (case, truth) = simulate(&mut random, windows, scatter);
-        let [low, high] = case.predict().interval_seconds;
+        let (Example(manifest, measurement), truth) = simulate(&mut random, windows, scatter);
+        let case = Case { manifest, measurement, ..Case::default() };
+        let [low, high] = case.errors(constants).unwrap().interval(constants);
         inside += f64::from((low..=high).contains(&truth));
         half_widths.push((high - low) / 2.0 / truth);
     }
@@ -285,7 +286,7 @@ fn coverage(windows: f64, scatter: f64) -> (f64, f64) {
 
 #[test]
 fn the_interval_is_narrow_for_a_typical_probe_on_a_like_machine() {
-    let (inside, half_width) = coverage(24.0, 0.06);
+    let (inside, half_width) = coverage(24.0, 0.06, Constants::fitted());
     assert!(inside >= 0.95 && half_width <= 0.08, "{inside} within {half_width}");
 }
 
@@ -298,8 +299,11 @@ fn a_large_change_in_speed_is_less_certain_than_none() {
 
 #[test]
 fn the_interval_holds_where_scatter_dwarfs_the_floor() {
+    // The simulated programs have no other source of error.
+    let mut constants = Constants::fitted().clone();
+    constants.deviations.retain(|&source, _| source == ErrorSource::Windows);
     for windows in [6.0, 12.0, 24.0] {
-        let (inside, _) = coverage(windows, 0.25);
+        let (inside, _) = coverage(windows, 0.25, &constants);
         assert!((0.92..0.995).contains(&inside), "{inside} with {windows} windows");
     }
 }

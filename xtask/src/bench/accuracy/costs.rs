@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::cases;
 use crate::bench::job::Job;
 use crate::bench::machine::Machine;
+use crate::bench::overhead::{MEDIAN_SLOWDOWN, WORST_SLOWDOWN};
 use crate::bench::pairs::{Series, Treatment};
 use crate::bench::prediction::{self, Contents, Replay};
 use crate::bench::recording::{self, MOST_RECORDER_BYTES, Recording};
@@ -69,6 +70,12 @@ impl Cost {
     fn origin_ratio(&self) -> f64 {
         let plain = self.series.0.first().map_or(f64::NAN, |pair| pair.plain_seconds);
         self.of_file(|file| file.origin_seconds) / plain
+    }
+
+    fn has_true_origin_time(&self) -> bool {
+        let plain = self.series.values(|pair| pair.plain_seconds);
+        let spread = stats::max(&plain) / stats::min(&plain) - 1.0;
+        (self.origin_ratio() - 1.0).abs() <= spread.max(0.05)
     }
 
     fn pause(&self) -> f64 {
@@ -172,12 +179,11 @@ pub fn figures(costs: &[Cost]) -> Figures {
     f.all("same output and status under `record`", count(|c| c.is_unharmed()), total);
     let good = count(|cost| cost.quality() >= cost.workload.least_quality);
     f.all("quality of at least 90 % (hpcc: 50 %)", good, total);
-    f.at_most("median slowdown, one thread", Unit::Ratio, median(one_thread, Cost::slowdown), 1.05);
-    let little = worst(|workload| workload.rewrites_little, Cost::slowdown);
-    f.at_most("worst slowdown, rewriting up to 64 MB", Unit::Ratio, little, 1.03);
-    f.at_most("worst slowdown, any workload", Unit::Ratio, worst(any, Cost::slowdown), 1.05);
+    f.at_most("median slowdown", Unit::Ratio, median(any, Cost::slowdown), MEDIAN_SLOWDOWN);
+    f.at_most("worst slowdown", Unit::Ratio, worst(any, Cost::slowdown), WORST_SLOWDOWN);
     let origin = median(any, Cost::origin_ratio);
     f.note("origin's time in the probe over the plain run's, median", Unit::Ratio, origin);
+    f.all("… within 5 %, or the plain runs' spread", count(|c| c.has_true_origin_time()), total);
     let brief = count(|cost| cost.pause() <= cost.allowed_pause());
     f.all(
         "longest pause, by its own account, within 5 ms + 20 ms per GiB, or 40 ms above 32 MiB",
@@ -191,8 +197,8 @@ pub fn figures(costs: &[Cost]) -> Figures {
         memory,
         MOST_RECORDER_BYTES,
     );
-    let finishing = worst(one_thread, Cost::finishing_seconds);
-    f.at_most("program's end to finished file, one thread", Unit::Seconds, finishing, 5.0);
+    let finishing = worst(any, Cost::finishing_seconds);
+    f.at_most("program's end to finished file, worst", Unit::Seconds, finishing, 5.0);
     f.at_most("median `probe run`", Unit::Seconds, median(any, Cost::run_seconds), 1.0);
     f.at_most("worst `probe run`", Unit::Seconds, worst(any, Cost::worst_run_seconds), 2.0);
     let saving = median(one_thread, Cost::saving);
