@@ -101,8 +101,9 @@ fn build_static(name: &str, debug: bool) -> Result<PathBuf> {
 fn stage(prefix: &Path, debug: bool) -> Result<()> {
     for name in BINARIES {
         let binary = read(&build_static(name, debug)?)?;
+        // Only link-time optimisation removes the standard library's own, unused lookups.
         ensure!(
-            !binary.windows(NSS_SETTINGS.len()).any(|bytes| bytes == NSS_SETTINGS),
+            debug || !binary.windows(NSS_SETTINGS.len()).any(|bytes| bytes == NSS_SETTINGS),
             "{name} would load the host's NSS modules, which can crash a static binary; \
              look users up with sys/accounts.rs, and leave host names to ssh"
         );

@@ -7,7 +7,7 @@ mod old_kernel;
 use std::io::Write;
 use std::process::Command;
 
-use crate::support::{program, text};
+use crate::support::{PROBE, installed, program, succeed, text};
 
 /// Runs other tests of this suite under the filter of `tests/programs/hosts/as_on.c`.
 #[track_caller]
@@ -23,4 +23,16 @@ fn pass_as_on(host: &str, tests: &[&str]) {
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     assert!(report.contains(&format!("ok. {} passed", tests.len())), "{report}{said}");
+}
+
+/// The C library answers these through the host's NSS modules, which can crash a static binary.
+#[test]
+fn probe_asks_the_c_library_for_no_user_group_or_host() {
+    require!(installed("nm"), "nm");
+    let listing = text(&succeed(Command::new("nm").args(["--undefined-only", PROBE])).stdout);
+    assert!(listing.contains(" U malloc"), "{listing}");
+    let lookups = ["getpw", "getgrnam", "getgrgid", "getgrouplist", "initgroups", "getaddrinfo"];
+    let used =
+        Vec::from_iter(lookups.iter().filter(|name| listing.contains(&format!(" U {name}"))));
+    assert!(used.is_empty(), "{used:?}");
 }
