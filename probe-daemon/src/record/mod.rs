@@ -67,7 +67,7 @@ pub struct Options {
     pub output: PathBuf,
     /// How long to watch. A launched program runs on afterwards.
     pub duration: Option<Duration>,
-    /// The share of its time that the program may lose. Without one, the aim is 3 %, or up to 8 % for a long phase that has no snapshot.
+    /// The share of its time that the program may lose. Without one, the aim is 3 %, or up to 16 % while most of the run has no snapshot.
     pub max_overhead: Option<f64>,
     pub cut: cut::Options,
     pub size: reduce::Options,
@@ -178,7 +178,7 @@ pub(crate) fn record_with(
         target.end();
     }
     if watched.refused && attempts.is_empty() {
-        let budget = options.max_overhead.unwrap_or(schedule::VITAL_BUDGET);
+        let budget = options.max_overhead.unwrap_or(schedule::HIGHEST_BUDGET);
         // Rounded, to undo the division that made it a share.
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
     }

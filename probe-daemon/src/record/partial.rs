@@ -1,6 +1,6 @@
 //! Takes a snapshot as a partial copy, and remembers in which phases that works.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
@@ -25,14 +25,21 @@ pub struct PartialCopier {
     pub is_forced: bool,
     /// For each phase, its failures less its successes.
     failures: HashMap<usize, i32>,
-    /// The phases in which looking ahead last needed overtime.
-    slow: HashSet<usize>,
+    /// Whether looking ahead last needed overtime: in each phase, and in any, which stands in for a new phase.
+    slow: HashMap<usize, bool>,
+    lately_slow: bool,
 }
 
 impl PartialCopier {
     pub fn new(options: cut::Options) -> Self {
         let is_forced = std::env::var_os("PROBE_SNAPSHOT").is_some_and(|name| name == "partial");
-        Self { options, is_forced, failures: HashMap::new(), slow: HashSet::new() }
+        Self {
+            options,
+            is_forced,
+            failures: HashMap::new(),
+            slow: HashMap::new(),
+            lately_slow: false,
+        }
     }
 
     /// It does not where the program reads input all the time, or touches memory at random faster than it can be copied.
@@ -41,7 +48,7 @@ impl PartialCopier {
     }
 
     pub fn needs_overtime(&self, phase: usize) -> bool {
-        self.slow.contains(&phase)
+        self.slow.get(&phase).copied().unwrap_or(self.lately_slow)
     }
 
     pub fn estimate(&self, private_bytes: u64, with_overtime: bool) -> Estimate {
@@ -74,11 +81,8 @@ impl PartialCopier {
             partial = reach.is_useful.then_some(Partial { clocks, turn });
             is_slow = reach.needs_overtime;
         })?;
-        if is_slow {
-            self.slow.insert(phase);
-        } else {
-            self.slow.remove(&phase);
-        }
+        self.slow.insert(phase, is_slow);
+        self.lately_slow = is_slow;
         if snapshot.process.threads.iter().any(|it| it.running) && (with_overtime || !is_slow) {
             *self.failures.entry(phase).or_default() += if partial.is_some() { -1 } else { 1 };
         }

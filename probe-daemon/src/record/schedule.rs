@@ -19,9 +19,9 @@ const WIDEST_GAP_SHARE: f64 = 0.25;
 const HIGHEST_RATE: f64 = 0.04;
 /// They also wait while the run has lost more than this in all.
 const USUAL_BUDGET: f64 = 0.027;
-/// While they are fewer than it takes to judge their scatter, this is the limit of both. Watching alone takes up to
-/// half of it from a program that leaves no core free.
-const EARLY_BUDGET: f64 = VITAL_BUDGET;
+/// While they are fewer than it takes to judge their scatter, this is the limit of both. It leaves some of
+/// [`VITAL_BUDGET`] for phases that are yet to come.
+const EARLY_BUDGET: f64 = 0.065;
 const FEWEST_SNAPSHOTS: u32 = 8;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
 const GRACE_SECONDS: f64 = 0.06;
@@ -36,8 +36,10 @@ const EXPECTED_RUN_SECONDS: f64 = 6.0;
 /// The probe would be poor without one once it has taken this long and, with others that have none, this share of the run.
 const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
-/// Then the overhead may reach this.
-pub const VITAL_BUDGET: f64 = 0.08;
+/// Then the overhead may reach this,
+const VITAL_BUDGET: f64 = 0.08;
+/// and more as more of the run has no snapshot, up to this. Under half of a run gives no prediction at all.
+pub const HIGHEST_BUDGET: f64 = 0.16;
 
 /// Under a user's limit, a snapshot must fit even if it costs this much more than expected.
 const RESERVE: f64 = 1.15;
@@ -117,10 +119,12 @@ impl Schedule {
         phase.snapshots == 0 && phase.cpu_seconds > seconds.max(share * now.cpu_seconds)
     }
 
-    fn is_vital(&self, now: Now) -> bool {
+    /// The overhead that a snapshot is worth now, if the probe would be poor without it.
+    fn vital_budget(&self, now: Now) -> Option<f64> {
         let unseen = self.phases.values().filter(|phase| phase.snapshots == 0);
-        self.lacks_snapshot(now, VITAL_SHARE / 2.0, VITAL_SECONDS)
-            && unseen.map(|phase| phase.cpu_seconds).sum::<f64>() > VITAL_SHARE * now.cpu_seconds
+        let unseen = unseen.map(|phase| phase.cpu_seconds).sum::<f64>() / now.cpu_seconds;
+        (self.lacks_snapshot(now, VITAL_SHARE / 2.0, VITAL_SECONDS) && unseen > VITAL_SHARE)
+            .then(|| VITAL_BUDGET + (HIGHEST_BUDGET - VITAL_BUDGET) * unseen.min(1.0))
     }
 
     /// Whether a snapshot is wanted, if it is cheap.
@@ -154,11 +158,11 @@ impl Schedule {
                 (spaced || new_phase) && most <= budget * certain
             }
             None => {
-                // A recording without any window is lost altogether.
-                let credit = EXPECTED_RUN_SECONDS / if taken == 0 { 1.0 } else { 2.0 };
                 (spaced && lost <= GRACE_SECONDS.max(usual_budget * length))
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
-                    || (self.is_vital(now) && lost <= VITAL_BUDGET * length.max(credit))
+                    || self.vital_budget(now).is_some_and(|budget| {
+                        lost <= budget * length.max(EXPECTED_RUN_SECONDS / 2.0)
+                    })
             }
         }
     }
@@ -234,7 +238,7 @@ mod tests {
 
     #[test]
     fn dear_snapshots_are_still_enough_to_show_their_scatter() {
-        for (seconds, cost) in [(5, 0.025), (10, 0.04)] {
+        for (seconds, cost) in [(5, 0.02), (10, 0.04)] {
             let (times, overhead) = simulate(None, seconds, cost);
             assert!(times.len() >= 8 && overhead <= EARLY_BUDGET, "{times:?}");
         }
@@ -250,7 +254,21 @@ mod tests {
     #[test]
     fn a_costly_program_gets_a_snapshot_only_once_it_has_earned_one() {
         assert_eq!(simulate(None, 2, 0.4).0.len(), 1);
-        assert!(simulate(None, 10, 1.0).0.is_empty());
-        assert_eq!(simulate(None, 15, 1.0).0, [12.5]);
+        assert!(simulate(None, 6, 1.0).0.is_empty());
+        assert_eq!(simulate(None, 15, 1.0).0, [6.25]);
+    }
+
+    #[test]
+    fn a_late_phase_gets_a_snapshot_after_early_ones_have_spent_their_budget() {
+        let mut schedule = Schedule::new(None, fastrand::Rng::with_seed(1));
+        let (now, loss) =
+            (Now { elapsed: 4.0, cpu_seconds: 4.0 }, Crowding::default().loss(0.15, 0.0));
+        schedule.note_interval(3.0);
+        schedule.lost.note_snapshot(0.0, EARLY_BUDGET * 3.0);
+        schedule.taken(Now { elapsed: 3.0, cpu_seconds: 3.0 });
+        assert!(!schedule.can_afford(loss, now));
+        schedule.phase = 1;
+        schedule.note_interval(1.0);
+        assert!(schedule.can_afford(loss, now));
     }
 }

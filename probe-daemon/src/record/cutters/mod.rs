@@ -18,6 +18,7 @@ use crate::arch::level::Level;
 use crate::capture::{Method, Snapshot};
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowCode, WindowEntry};
+use crate::replay::ReplayError;
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
@@ -323,7 +324,14 @@ impl<'a> Cutters<'a> {
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
                 Err(error) => {
                     tracing::debug!(at = moment.elapsed, %error, "no window");
-                    let hides_work = !matches!(error, CutError::Asleep | CutError::Spinning);
+                    let hides_work = match error {
+                        CutError::Asleep | CutError::Spinning => false,
+                        // A partial copy that lacks a page is no sign of other work than the phase's.
+                        CutError::Replay(ReplayError::Stray(_) | ReplayError::StrayUnseen) => {
+                            turn.is_none()
+                        }
+                        _ => true,
+                    };
                     return Ok(Err(Miss { reason: error.to_string(), hides_work }));
                 }
             };

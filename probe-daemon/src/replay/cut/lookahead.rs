@@ -28,9 +28,10 @@ const USEFUL_SHARE: f64 = 0.1;
 const USEFUL_FAULTS: usize = 1200;
 /// About the most that a fault adds to the clock. A copy that wrongly seems useful fails only when it is too late for another.
 const FAULT_SECONDS: f64 = 8e-6;
-/// Streams are extended once they have brought so many pages, and this share of all.
+/// Streams are extended once they have brought so many pages, and so many of the last sixteen touches continued one.
+/// A window that also touches pages at random would end at the first of those that was not copied.
 const STREAMED_PAGES: u64 = 384;
-const STREAMED_SHARE: f64 = 0.6;
+const STREAMED_TOUCHES: u32 = 14;
 /// Faults make the clock run fast, so a stream is taken to go this much further in a window than it seems to.
 const STREAM_MARGIN: f64 = 3.0;
 
@@ -141,12 +142,12 @@ impl Lookahead {
         Ok(())
     }
 
-    /// Copies what the streams will reach within the window, if they bring most of its pages.
+    /// Copies what the streams will reach within the window, if they bring nearly all of its pages.
     fn extend_streams(&self, streams: &Streams, player: &Player, fetch: &dyn Fn(Span)) -> bool {
-        let (streamed, all) = (streams.streamed as f64, player.memory.order().len() as f64);
-        if streams.streamed < STREAMED_PAGES || streamed < STREAMED_SHARE * all {
+        if !streams.bring_all() {
             return false;
         }
+        let streamed = streams.streamed as f64;
         let at_this_pace = STREAM_MARGIN * streamed * self.seconds / player.seconds();
         for span in streams.continuations(at_this_pace.min(self.seconds * PAGES_PER_SECOND)) {
             // A stream that runs downwards is found by its upper end.
@@ -186,6 +187,8 @@ struct Streams {
     /// By the page that would continue each.
     by_next: HashMap<u64, Stream>,
     streamed: u64,
+    /// A bit for each of the last touches, set if it continued a stream.
+    recent: u16,
 }
 
 fn pages_from(first: u64, end: u64) -> Span {
@@ -195,7 +198,9 @@ fn pages_from(first: u64, end: u64) -> Span {
 impl Streams {
     /// The pages to load once `page` has been touched. Their number doubles while the touches go on in order.
     fn after(&mut self, PageNumber(page): PageNumber) -> Option<Span> {
-        let Some(last) = self.by_next.remove(&page) else {
+        let last = self.by_next.remove(&page);
+        self.recent = self.recent << 1 | u16::from(last.is_some());
+        let Some(last) = last else {
             let start = |step| (page.saturating_add_signed(step), Stream { step, length: 0 });
             self.by_next.extend([1, -1].map(start));
             return None;
@@ -205,6 +210,10 @@ impl Streams {
         self.by_next.insert(next, Stream { step, length: last.length + step.unsigned_abs() });
         self.streamed += step.unsigned_abs();
         Some(if step > 0 { pages_from(page + 1, next) } else { pages_from(next + 1, page) })
+    }
+
+    fn bring_all(&self) -> bool {
+        self.streamed >= STREAMED_PAGES && self.recent.count_ones() >= STREAMED_TOUCHES
     }
 
     /// So many further `pages`, shared among the streams that are under way as their lengths are.
@@ -239,4 +248,18 @@ fn streams_are_continued_in_proportion_to_their_lengths() {
     }
     let further = BTreeSet::from_iter(streams.continuations(920.0));
     assert_eq!(further, [pages_from(1031, 1331), pages_from(8318, 8938)].into());
+}
+
+#[test]
+fn a_long_stream_is_not_all_of_a_window_that_also_touches_pages_at_random() {
+    for with_lone_touches in [false, true] {
+        let (mut streams, mut page) = (Streams::default(), PageNumber(1000));
+        for turn in 1..20 {
+            page = streams.after(page).map_or(PageNumber(page.0 + 1), |span| span.end.page());
+            if with_lone_touches {
+                streams.after(PageNumber(100_000 * turn));
+            }
+        }
+        assert_eq!(streams.bring_all(), !with_lone_touches);
+    }
 }
