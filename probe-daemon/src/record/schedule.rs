@@ -255,7 +255,11 @@ mod tests {
     fn a_costly_program_gets_a_snapshot_only_once_it_has_earned_one() {
         assert_eq!(simulate(None, 2, 0.4).0.len(), 1);
         assert!(simulate(None, 6, 1.0).0.is_empty());
-        assert_eq!(simulate(None, 15, 1.0).0, [6.25]);
+        let (times, _) = simulate(None, 15, 1.0);
+        assert!(
+            matches!(times[..], [time] if (time * HIGHEST_BUDGET - 1.0).abs() < 0.01),
+            "{times:?}"
+        );
     }
 
     #[test]

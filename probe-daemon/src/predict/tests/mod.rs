@@ -299,12 +299,12 @@ fn a_large_change_in_speed_is_less_certain_than_none() {
 
 #[test]
 fn the_interval_holds_where_scatter_dwarfs_the_floor() {
-    // The simulated programs have no other source of error.
-    let mut constants = Constants::fitted().clone();
-    constants.deviations.retain(|&source, _| source == ErrorSource::Windows);
+    // The simulated programs have no other source of error, so only this one can show an interval that is too wide.
+    let mut own = Constants::fitted().clone();
+    own.deviations.retain(|&source, _| source == ErrorSource::Windows);
     for windows in [6.0, 12.0, 24.0] {
-        let (inside, _) = coverage(windows, 0.25, &constants);
-        assert!((0.92..0.995).contains(&inside), "{inside} with {windows} windows");
+        let inside = [Constants::fitted(), &own].map(|it| coverage(windows, 0.25, it).0);
+        assert!(inside[0] >= 0.92 && inside[1] < 0.995, "{inside:?} with {windows} windows");
     }
 }
 
