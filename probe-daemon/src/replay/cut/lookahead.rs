@@ -1,14 +1,15 @@
 //! Runs a stopped program's next window in a sandbox, so that a partial copy gets the pages that it will touch.
 //!
 //! The program waits meanwhile, so this is one quick round, which reads ahead wherever pages are touched in order.
-//! Once most pages come in such streams, the rest of each is copied without being run, at a fraction of the cost.
+//! Once nearly all pages come in such streams, the rest of each is copied without being run, at a fraction of the cost.
+//! Otherwise a second run checks that the pages suffice, while there is still time for another snapshot.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::scout::{LEAST_SHARE, MAX_TRAPS, PAGES_PER_SECOND};
 use super::source::Source;
-use super::{CutError, Material, Options};
+use super::{CutError, Material, Options, SHORTEST_SECONDS};
 use crate::model::{Address, PAGE_BYTES, PageNumber, Span};
 use crate::replay::ReplayError;
 use crate::replay::memory::Memory;
@@ -22,11 +23,11 @@ const LOADING: Duration = Duration::from_millis(25);
 /// A sandbox that is silent for this long is given up, so that the program runs on.
 const SILENCE_LIMIT: Duration = Duration::from_millis(250);
 const MOST_PAGES_AHEAD: u64 = 64;
-/// With less than this share of a window, the snapshot is of no use.
-const USEFUL_SHARE: f64 = 0.1;
-/// Where faults hide how far it has come, it has come far enough once it has had so many.
-const USEFUL_FAULTS: usize = 1200;
-/// About the most that a fault adds to the clock. A copy that wrongly seems useful fails only when it is too late for another.
+/// With pages for less of the program's work than this, the snapshot is of no use.
+const USEFUL_SECONDS: f64 = 3.0 * SHORTEST_SECONDS;
+/// With less than this share of that in the usual time, overtime would not be enough either.
+const HOPELESS_SHARE: f64 = 0.125;
+/// About the most that a fault adds to the clock.
 const FAULT_SECONDS: f64 = 8e-6;
 /// Streams are extended once they have brought so many pages, and so many of the last sixteen touches continued one.
 /// A window that also touches pages at random would end at the first of those that was not copied.
@@ -42,6 +43,14 @@ pub(crate) struct Reach {
     pub is_useful: bool,
     /// The usual time was not enough for that.
     pub needs_overtime: bool,
+}
+
+#[derive(PartialEq)]
+enum Stop {
+    Late,
+    /// The rest of its streams has been copied.
+    Streaming,
+    Ended,
 }
 
 /// A sandbox that is started before the pause, and ended after it.
@@ -79,11 +88,35 @@ impl Lookahead {
         let serve = |page, access| source.page(page, access);
         let mut player = Player::new(Memory::on_demand_in(sandbox, &serve), &script)?;
         let deadline = started + LOADING + Duration::from_secs_f64(self.seconds);
-        let mut reach = Reach::default();
-        let end = self.advance(&mut player, fetch, [deadline, deadline + overtime], &mut reach);
+        let reach = self.reach(&mut player, fetch, deadline, overtime);
         let (seconds, pages) = (player.seconds(), player.memory.order().len());
-        tracing::debug!(seconds, pages, took = ?started.elapsed(), ?reach, ?end, "looked ahead");
+        tracing::debug!(seconds, pages, took = ?started.elapsed(), ?reach, "looked ahead");
         self.sandbox = Some(player.memory.sandbox);
+        Ok(reach?)
+    }
+
+    fn reach(
+        &self,
+        player: &mut Player,
+        fetch: &dyn Fn(Span),
+        mut deadline: Instant,
+        overtime: Duration,
+    ) -> Result<Reach, ReplayError> {
+        let (mut reach, useful) = (Reach::default(), USEFUL_SECONDS.min(self.seconds));
+        for further in [overtime / 2, overtime / 2, Duration::ZERO] {
+            // A replay that can go no further may have come far enough.
+            let stop = self.advance(player, fetch, deadline).unwrap_or(Stop::Ended);
+            let reached = if stop == Stop::Streaming { useful } else { run_again(player, useful)? };
+            reach.is_useful = reached >= useful;
+            if reach.is_useful || stop == Stop::Ended || reached < HOPELESS_SHARE * useful {
+                break;
+            }
+            reach.needs_overtime = true;
+            if further.is_zero() {
+                break;
+            }
+            deadline += further;
+        }
         Ok(reach)
     }
 
@@ -91,25 +124,15 @@ impl Lookahead {
         &self,
         player: &mut Player,
         fetch: &dyn Fn(Span),
-        [deadline, latest]: [Instant; 2],
-        reach: &mut Reach,
-    ) -> Result<(), ReplayError> {
+        deadline: Instant,
+    ) -> Result<Stop, ReplayError> {
         let mut streams = Streams::default();
         let (mut time_stamps, mut faults) = (0, 0);
         while player.traps() < MAX_TRAPS + time_stamps {
-            let now = Instant::now();
-            reach.needs_overtime |= now >= deadline && !reach.is_useful;
-            if now >= if reach.needs_overtime { latest } else { deadline } {
-                break;
+            if Instant::now() >= deadline {
+                return Ok(Stop::Late);
             }
-            let lost_to_faults = faults as f64 * FAULT_SECONDS;
-            let halt = player.advance(self.seconds + lost_to_faults);
-            let progress = (player.seconds() - lost_to_faults) / self.seconds;
-            reach.is_useful |= progress >= USEFUL_SHARE || faults >= USEFUL_FAULTS;
-            if reach.needs_overtime && progress >= LEAST_SHARE {
-                break;
-            }
-            match halt? {
+            match player.advance(self.seconds + f64::from(faults) * FAULT_SECONDS)? {
                 Halt::Touched(page) => {
                     faults += 1;
                     let region = player.script().process.region_at(page.address());
@@ -123,8 +146,9 @@ impl Lookahead {
                     let is_full = player.memory.order().len() as f64
                         >= self.seconds * PAGES_PER_SECOND
                         && player.seconds() >= self.seconds * LEAST_SHARE;
-                    if self.extend_streams(&streams, player, fetch) || is_full {
-                        reach.is_useful = true;
+                    if self.extend_streams(&streams, player, fetch) {
+                        return Ok(Stop::Streaming);
+                    } else if is_full {
                         break;
                     }
                 }
@@ -139,7 +163,7 @@ impl Lookahead {
                 _ => break,
             }
         }
-        Ok(())
+        Ok(Stop::Ended)
     }
 
     /// Copies what the streams will reach within the window, if they bring nearly all of its pages.
@@ -158,6 +182,20 @@ impl Lookahead {
         }
         true
     }
+}
+
+/// How long the loaded pages last, up to `enough` seconds. Only a run without faults has a clock that tells.
+fn run_again(player: &mut Player, enough: f64) -> Result<f64, ReplayError> {
+    player.rewind()?;
+    while player.traps() < MAX_TRAPS {
+        match player.advance(enough) {
+            Ok(Halt::Timer) => return Ok(enough),
+            Ok(Halt::Trapped(Trap::SystemCall)) => guess_answer(player)?,
+            Ok(Halt::Trapped(_)) => {}
+            _ => break,
+        }
+    }
+    Ok(player.seconds())
 }
 
 /// The program has yet to make its calls. These few nearly always succeed, and tell it nothing.

@@ -11,7 +11,7 @@ use crate::replay::ReplayError;
 use crate::replay::memory::Access;
 use crate::replay::player::{Halt, Player, Trap};
 
-const MAX_ROUNDS: usize = 12;
+const MAX_ROUNDS: usize = 20;
 /// A round that loads no more pages than this has trustworthy times.
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
