@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The reading of a core that has a busy sibling, over that of one that has none, as a logarithm.
-/// It stands in where only "shared or not" was kept.
+/// The disturbance of a core whose sibling is busy all the time.
 pub(crate) const SHARED_DISTURBANCE: f64 = 0.6;
+/// The logarithm of a reading over the baseline, from which the sibling is taken to be busy all the time.
+/// A higher one tells what kind of code the sibling runs, and little of what that costs a program.
+const SATURATION: f64 = 0.25;
 /// This share of a machine's readings is taken to be undisturbed, so that one lucky reading changes nothing.
 const UNDISTURBED_QUANTILE: f64 = 0.1;
 
@@ -41,7 +43,7 @@ impl Repeat {
         self.copies == 1
     }
 
-    /// The logarithm of its readings over `baseline`.
+    /// From 0 on a core of its own, to [`SHARED_DISTURBANCE`].
     pub fn disturbance(&self, baseline: f64) -> f64 {
         let [before, after] = self.readings.map(|reading| disturbance(reading, baseline));
         before.midpoint(after)
@@ -49,7 +51,7 @@ impl Repeat {
 }
 
 pub(crate) fn disturbance(reading: f32, baseline: f64) -> f64 {
-    (f64::from(reading) / baseline).ln().max(0.0)
+    SHARED_DISTURBANCE * ((f64::from(reading) / baseline).ln() / SATURATION).clamp(0.0, 1.0)
 }
 
 /// The reading of an undisturbed core.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Constants {
-    /// Until timings show otherwise, a window's time goes as this power of the sharing detector's reading.
+    /// Until timings show otherwise, the logarithm of a window's time grows by this much for each unit of disturbance.
     pub sensitivity: f64,
     /// About how long a host's disturbance lasts.
     pub persistence_seconds: f64,

@@ -8,8 +8,9 @@ use statrs::statistics::Statistics;
 use super::{Case, Constants};
 use crate::model::{Repeat, SHARED_DISTURBANCE, Timings, disturbance};
 
-/// The variance of a timing's noise over that of the sensitivity, which says how firmly that is drawn.
-const SHRINKAGE: f64 = 0.05;
+/// How firmly a sensitivity is drawn: as by three pairs of a calm and a shared timing. Readings beside a timing
+/// miss some of what happens during it, which flattens the slope that a few timings show.
+const SHRINKAGE: f64 = 0.5;
 /// A timing that exceeds its window's lower quartile by more than this, for no reason that was read, is left out.
 const OUTLIER: f64 = 0.22;
 /// Timings by the instruction counter are used if they agree with the markers' so closely at both ends.

@@ -5,10 +5,12 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::core::cycles_alone;
-use crate::model::{Repeat, Timings, Verification, WindowEntry, Work, baseline};
+use crate::model::{
+    Repeat, SHARED_DISTURBANCE, Timings, Verification, WindowEntry, Work, baseline,
+};
 
 /// From this disturbance on, a timing counts as one on a shared core.
-const SHARED: f64 = 0.18;
+const SHARED: f64 = SHARED_DISTURBANCE / 2.0;
 /// Timings within this factor of the lower quartile are kept. A tighter limit, or one on the shortest,
 /// would make the mean fall as timings are added.
 const OUTLIER_FACTOR: f64 = 1.25;

@@ -119,3 +119,15 @@ fn a_case_reads_back_and_keeps_no_names_on_request() {
     assert!(!text.contains("secret"));
     assert_close(ratio(&serde_json::from_str(&text).unwrap()), before);
 }
+
+#[test]
+fn readings_that_differ_among_shared_timings_do_not_flatten_the_sensitivity() {
+    let predicted = |readings: [f32; 2]| {
+        let shared = |reading| Repeat { readings: [reading; 2], ..repeat(1.0, SHARED, 1) };
+        let mut case = timed(&readings.map(shared).repeat(5), &mixed(1.0, 0));
+        case.origin.as_mut().unwrap().readings = vec![CALM; 250];
+        ratio(&case)
+    };
+    assert_close(predicted([2.7, 4.0]), predicted([4.0, 4.0]));
+    assert!((predicted([2.7, 4.0]) - 1.0).abs() < 0.15);
+}
