@@ -87,23 +87,25 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
 /// Times a tight loop without a counter in it: runs it freely for nearly as long as it will take, counts the passes
 /// that are left, and scales up. A first, short attempt finds out how long that is.
 fn time_unpatched(player: &mut Player, course: &ReplayPlan, pass: &Pass) -> Result<f64> {
-    const ATTEMPTS: usize = 6;
+    const ATTEMPTS: usize = 12;
     const FIRST_SHARE: f64 = 0.25;
     const AIM: f64 = 0.9;
     const LEAST_BELIEVED: f64 = 0.1;
     const ENOUGH: f64 = 0.6;
-    /// The last attempt may be scaled up from this share of the passes. From less, it would be a guess.
+    /// The later half of the attempts may be scaled up from this share of the passes. From less, it would be a guess.
     const LEAST_SCALED: f64 = 0.25;
     let mut free_seconds = (course.expected_seconds * FIRST_SHARE).max(0.0).min(time_limit(course));
     let mut overshot = f64::INFINITY;
     for attempt in 1..=ATTEMPTS {
         match run_freely(player, course, pass, free_seconds) {
             Ok((seconds, done))
-                if done >= ENOUGH || (attempt == ATTEMPTS && done >= LEAST_SCALED) =>
+                if done >= ENOUGH || (attempt >= ATTEMPTS / 2 && done >= LEAST_SCALED) =>
             {
                 return Ok(seconds / done);
             }
             Ok((seconds, done)) => {
+                // The machine may have slowed down since an attempt went too far.
+                overshot = overshot.max(seconds * ENOUGH / done.max(LEAST_BELIEVED));
                 let aimed = AIM * seconds / done.max(LEAST_BELIEVED);
                 free_seconds = aimed.min((seconds + overshot) / 2.0).min(time_limit(course));
             }

@@ -4,16 +4,19 @@
 //! but take a walk of the page tables. So those are read rarely, and follow the resident sizes in between.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use super::readings::proportional_bytes;
 use crate::model::PAGE_BYTES;
+use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::task_stat::stat_of;
 
-/// After a walk, the next waits for this many times as long as that one took.
-const REST_FACTOR: u32 = 200;
+/// After a walk, the next waits for this many times its CPU time,
+const REST_FACTOR: f64 = 200.0;
+/// but for so many that a new fork brings forward. What it has taken before it is first seen shows only in a walk.
+const EARLY_WALKS: u32 = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Resident {
@@ -29,6 +32,7 @@ pub struct Peak {
     /// How much of each process's resident size is counted elsewhere, until it ends or starts another program.
     duplicated: HashMap<(Pid, bool), u64>,
     next_walk: Option<Instant>,
+    early_walks: u32,
 }
 
 impl Peak {
@@ -39,6 +43,9 @@ impl Peak {
     pub fn note(&mut self, processes: &[Resident]) {
         let sizes = || processes.iter().map(|process| process.bytes);
         self.bytes = sizes().fold(self.bytes, u64::max);
+        let is_new_fork =
+            |it: &Resident| it.forked && !self.duplicated.contains_key(&(it.pid, true));
+        let may_be_early = self.early_walks < EARLY_WALKS && processes.iter().any(is_new_fork);
         // A new fork has nothing of its own yet.
         let duplicated = |&Resident { pid, bytes, forked }: &Resident| {
             let known = self.duplicated.get(&(pid, forked)).copied();
@@ -49,9 +56,15 @@ impl Peak {
             return;
         }
         let started = Instant::now();
-        if self.next_walk.is_none_or(|next| started >= next) {
+        let is_due = self.next_walk.is_none_or(|next| started >= next);
+        if is_due || may_be_early {
+            self.early_walks += u32::from(!is_due);
+            let before = thread_seconds();
             self.duplicated.extend(walk(processes).unwrap_or_default());
-            self.next_walk = Some(started + started.elapsed() * REST_FACTOR);
+            self.next_walk = Some(
+                started
+                    + Duration::from_secs_f64((thread_seconds() - before).max(0.0) * REST_FACTOR),
+            );
         }
         let own = |p: &Resident| p.bytes.saturating_sub(self.duplicated[&(p.pid, p.forked)]);
         self.bytes = self.bytes.max(processes.iter().map(own).sum());
