@@ -59,9 +59,10 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
     player.memory.sandbox.settle()?;
     look();
+    let mut went_too_far = false;
     let seconds = match &course.end {
         Marker::Pass(pass) if pass.registers.is_some() => {
-            time_unpatched(&mut player, course, pass)?
+            time_unpatched(&mut player, course, pass, &mut went_too_far)?
         }
         end => {
             player.run_to(&course.start, time_limit(course))?;
@@ -71,7 +72,10 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
         }
     };
     look();
-    player.memory.check_no_strays()?;
+    // An attempt that ran past the window's end may have touched any page.
+    if !went_too_far {
+        player.memory.check_no_strays()?;
+    }
     Ok(Outcome {
         seconds,
         registers: player.threads.registers().general,
@@ -86,7 +90,12 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
 
 /// Times a tight loop without a counter in it: runs it freely for nearly as long as it will take, counts the passes
 /// that are left, and scales up. A first, short attempt finds out how long that is.
-fn time_unpatched(player: &mut Player, course: &ReplayPlan, pass: &Pass) -> Result<f64> {
+fn time_unpatched(
+    player: &mut Player,
+    course: &ReplayPlan,
+    pass: &Pass,
+    went_too_far: &mut bool,
+) -> Result<f64> {
     const ATTEMPTS: usize = 12;
     const FIRST_SHARE: f64 = 0.25;
     const AIM: f64 = 0.9;
@@ -114,7 +123,9 @@ fn time_unpatched(player: &mut Player, course: &ReplayPlan, pass: &Pass) -> Resu
             }
             Err(error) if attempt == ATTEMPTS => return Err(error),
             // Past its end, a window can go wrong in any way.
-            Err(_) => (overshot, free_seconds) = (free_seconds, free_seconds / 2.0),
+            Err(_) => {
+                (*went_too_far, overshot, free_seconds) = (true, free_seconds, free_seconds / 2.0)
+            }
         }
         player.rewind()?;
     }
