@@ -51,7 +51,8 @@ pub fn time_at_origin(
                 Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
                 Err(error) => {
                     let reason = format!("its replay {error}");
-                    attempt.outcome = Err(Miss { reason, hides_work: true });
+                    let hides_work = !matches!(error, ReplayError::StrayUnseen);
+                    attempt.outcome = Err(Miss { reason, hides_work });
                     continue;
                 }
             }

@@ -326,10 +326,10 @@ impl<'a> Cutters<'a> {
                     tracing::debug!(at = moment.elapsed, %error, "no window");
                     let hides_work = match error {
                         CutError::Asleep | CutError::Spinning => false,
+                        // A window that ran to its end but lacked a page did the phase's work.
+                        CutError::Replay(ReplayError::StrayUnseen) => false,
                         // A partial copy that lacks a page is no sign of other work than the phase's.
-                        CutError::Replay(ReplayError::Stray(_) | ReplayError::StrayUnseen) => {
-                            turn.is_none()
-                        }
+                        CutError::Replay(ReplayError::Stray(_)) => turn.is_none(),
                         _ => true,
                     };
                     return Ok(Err(Miss { reason: error.to_string(), hides_work }));
