@@ -38,19 +38,22 @@ pub(crate) fn cycles_alone() -> Option<f32> {
     Some(DETECTOR.cycles_alone as f32).filter(|cycles| cycles.is_finite())
 }
 
+/// Five timings of a round of `work` in seconds, the shortest first.
+fn timings(work: fn(u64), rounds: u64) -> [f64; 5] {
+    let mut timings = std::array::from_fn(|_| {
+        let started = Instant::now();
+        work(rounds);
+        started.elapsed().max(Duration::from_nanos(1)).as_secs_f64() / rounds as f64
+    });
+    timings.sort_by(f64::total_cmp);
+    timings
+}
+
 /// The cycles that a round of the sharing detector takes on this core now.
 pub(crate) fn reading() -> f32 {
-    let timings = |work: fn(u64)| {
-        let mut timings: [_; 5] = std::array::from_fn(|_| {
-            let started = Instant::now();
-            work(DETECTOR_ROUNDS);
-            started.elapsed().max(Duration::from_nanos(1))
-        });
-        timings.sort_unstable();
-        timings
-    };
     // The middle one is free of interrupts.
-    let ([_, _, work, ..], [clock, ..]) =
-        (timings(DETECTOR.run), timings(sharing::multiply_in_turn));
-    (CYCLES_PER_MULTIPLICATION * work.div_duration_f64(clock)) as f32
+    let [_, _, work, ..] = timings(DETECTOR.run, DETECTOR_ROUNDS);
+    let cycle = timings(sharing::multiply_in_turn, DETECTOR_ROUNDS)[0] / CYCLES_PER_MULTIPLICATION;
+    let dispatch = || timings(sharing::dispatch, DETECTOR_ROUNDS / 2)[2] / cycle;
+    DETECTOR.without_throttling(work / cycle, dispatch) as f32
 }

@@ -8,6 +8,8 @@ use crate::replay::core::{OneCore, reading};
 
 /// A long run keeps every other reading, and halves its rate, each time that it has so many.
 const MOST_READINGS: usize = 256;
+/// Only the busiest threads are looked at.
+const MOST_THREADS: usize = 8;
 /// A reading takes the core for about 0.2 ms.
 const FIRST_PERIOD_SECONDS: f64 = 0.15;
 
@@ -32,14 +34,14 @@ fn core_of_running(tid: Pid) -> Option<usize> {
 }
 
 impl DisturbanceMeter {
-    /// Only while one of the `active` threads runs: another could be on the sibling, which replays measure apart.
+    /// Only while the `active` threads run on one core: another could be its sibling, which replays measure apart.
     pub fn look(&mut self, elapsed: f64, active: impl Iterator<Item = Pid>) {
         if elapsed < self.next {
             return;
         }
         self.next = elapsed + self.period;
-        let cores = Vec::from_iter(active.filter_map(core_of_running).take(2));
-        if let [core] = cores[..] {
+        let mut cores = active.take(MOST_THREADS).filter_map(core_of_running);
+        if let Some(core) = cores.next().filter(|&first| cores.all(|core| core == first)) {
             self.readings.extend(OneCore::move_to(core).map(|_there| reading()));
         }
         if self.readings.len() == MOST_READINGS {
