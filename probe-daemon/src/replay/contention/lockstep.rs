@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::PERIOD;
+use super::{PERIOD, on_spread_threads};
 use crate::sys::cpu_clock::thread_seconds;
-use crate::sys::threads::on_threads;
 
 /// With less work between barriers, the spinners would mostly time their own waking.
 const FINEST_SECONDS: f64 = 250e-6;
@@ -37,7 +36,7 @@ pub fn factor(threads: u32, work_seconds: Option<f64>, periods: u32) -> Option<f
             }
         }
     };
-    if on_threads(threads as usize, spinner).len() < threads as usize
+    if on_spread_threads(threads, spinner).len() < threads as usize
         || arrivals.into_inner().unwrap_or(0) < FEWEST_ROUNDS * u64::from(threads)
     {
         return None;

@@ -3,15 +3,16 @@
 mod lockstep;
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::core::OneCore;
 use crate::model::{Concurrency, Contention, mean_over_time};
 use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::threads::on_threads;
-use crate::sys::topology;
+use crate::sys::{affinity, topology};
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -93,6 +94,17 @@ fn spin(threads: u32, periods: u32) -> Contention {
     Contention { threads, factor, error: (variance / count).sqrt() }
 }
 
+/// Runs `work` on threads that start where the scheduler would have them in the end, and are free to move from there.
+/// It can leave new threads together on one core for longer than they are measured.
+fn on_spread_threads<T: Send>(threads: u32, work: impl Fn() -> T + Sync) -> Vec<T> {
+    let (cores, started) = (topology::spread(&affinity::allowed()), AtomicUsize::new(0));
+    on_threads(threads as usize, || {
+        let core = cores.get(started.fetch_add(1, Relaxed) % cores.len().max(1));
+        drop(core.filter(|_| threads > 1).and_then(|&core| OneCore::move_to(core)));
+        work()
+    })
+}
+
 /// For each of `periods` after `settling` ones, the share of a core that the average spinner got.
 /// There is only the first, if that found a core for each.
 fn core_shares(threads: u32, settling: u32, periods: u32) -> Vec<f64> {
@@ -110,7 +122,7 @@ fn core_shares(threads: u32, settling: u32, periods: u32) -> Vec<f64> {
         readings.extend(further.map(|period| spin_through(period.into())));
         readings
     };
-    let readings = on_threads(threads as usize, spinner);
+    let readings = on_spread_threads(threads, spinner);
     let share = |period: usize| {
         let used =
             readings.iter().map(|reading| reading[period] - reading[period - 1]).sum::<f64>();
