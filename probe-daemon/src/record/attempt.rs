@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use crate::image::SpoolId;
 use crate::model::{Place, WindowEntry};
+use crate::replay::ReplayError;
+use crate::replay::cut::CutError;
 use crate::sys::shortage;
 
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +37,19 @@ pub struct Miss {
 }
 
 impl Miss {
+    /// For a snapshot that `is_partial` or whole.
+    pub fn of(error: &CutError, is_partial: bool) -> Self {
+        let hides_work = match error {
+            CutError::Asleep | CutError::Spinning => false,
+            // A window that ran to its end but lacked a page did the phase's work.
+            CutError::Replay(ReplayError::StrayUnseen) => false,
+            // A partial copy that lacks a page is no sign of other work than the phase's.
+            CutError::Replay(ReplayError::Stray(_)) => !is_partial,
+            _ => true,
+        };
+        Self { reason: error.to_string(), hides_work }
+    }
+
     pub fn for_lack_of_memory() -> Self {
         Self { reason: shortage::REASON.into(), hides_work: true }
     }

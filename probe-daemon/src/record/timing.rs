@@ -50,9 +50,7 @@ pub fn time_at_origin(
                 Ok(()) => samples.fill_in(&mut kept.entry),
                 Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
                 Err(error) => {
-                    let reason = format!("its replay {error}");
-                    let hides_work = !matches!(error, ReplayError::StrayUnseen);
-                    attempt.outcome = Err(Miss { reason, hides_work });
+                    attempt.outcome = Err(Miss::of(&error.into(), false));
                     continue;
                 }
             }

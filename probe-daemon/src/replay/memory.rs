@@ -211,6 +211,10 @@ impl<'a> Memory<'a> {
         self.sandbox.protect(page, false)
     }
 
+    pub(super) fn is_hidden(&self, page: PageNumber) -> bool {
+        self.hidden.contains(&page)
+    }
+
     pub fn hide_all(&mut self) -> Result<()> {
         Vec::from_iter(self.pages.keys().copied()).into_iter().try_for_each(|page| self.hide(page))
     }
@@ -371,6 +375,11 @@ impl<'a> Memory<'a> {
             .into_iter()
             .try_for_each(|page| self.sandbox.protect(page, true))?;
         self.sandbox.hash_pages(&self.pages.keys().copied().collect::<Vec<_>>())
+    }
+
+    /// Drops the pages in the gaps, and the window's own with them until the next [`reset`](Self::reset).
+    pub(super) fn forget_strays(&mut self) -> Result<()> {
+        self.mappings.iter().try_for_each(|&span| self.sandbox.map(span, protocol::MAP_SMALL))
     }
 
     /// Checks the gaps inside mappings, where a touch raises no signal.

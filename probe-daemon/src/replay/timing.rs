@@ -59,10 +59,9 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
     let mut player = Player::new(Memory::of_window(window)?, &window.script)?;
     player.memory.sandbox.settle()?;
     look();
-    let mut went_too_far = false;
     let seconds = match &course.end {
         Marker::Pass(pass) if pass.registers.is_some() => {
-            time_unpatched(&mut player, course, pass, &mut went_too_far)?
+            time_unpatched(&mut player, course, pass)?
         }
         end => {
             player.run_to(&course.start, time_limit(course))?;
@@ -72,10 +71,7 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
         }
     };
     look();
-    // An attempt that ran past the window's end may have touched any page.
-    if !went_too_far {
-        player.memory.check_no_strays()?;
-    }
+    player.memory.check_no_strays()?;
     Ok(Outcome {
         seconds,
         registers: player.threads.registers().general,
@@ -90,12 +86,7 @@ pub(super) fn replay_between(window: &Window, mut look: impl FnMut()) -> Result<
 
 /// Times a tight loop without a counter in it: runs it freely for nearly as long as it will take, counts the passes
 /// that are left, and scales up. A first, short attempt finds out how long that is.
-fn time_unpatched(
-    player: &mut Player,
-    course: &ReplayPlan,
-    pass: &Pass,
-    went_too_far: &mut bool,
-) -> Result<f64> {
+fn time_unpatched(player: &mut Player, course: &ReplayPlan, pass: &Pass) -> Result<f64> {
     const ATTEMPTS: usize = 12;
     const FIRST_SHARE: f64 = 0.25;
     const AIM: f64 = 0.9;
@@ -122,9 +113,10 @@ fn time_unpatched(
                 return Err(error);
             }
             Err(error) if attempt == ATTEMPTS => return Err(error),
-            // Past its end, a window can go wrong in any way.
+            // Past its end, a window can go wrong in any way, and touch any page.
             Err(_) => {
-                (*went_too_far, overshot, free_seconds) = (true, free_seconds, free_seconds / 2.0)
+                player.memory.forget_strays()?;
+                (overshot, free_seconds) = (free_seconds, free_seconds / 2.0);
             }
         }
         player.rewind()?;

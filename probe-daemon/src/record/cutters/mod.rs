@@ -18,7 +18,6 @@ use crate::arch::level::Level;
 use crate::capture::{Method, Snapshot};
 use crate::image::Spool;
 use crate::model::{PAGE_BYTES, WindowCode, WindowEntry};
-use crate::replay::ReplayError;
 use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
@@ -324,15 +323,7 @@ impl<'a> Cutters<'a> {
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
                 Err(error) => {
                     tracing::debug!(at = moment.elapsed, %error, "no window");
-                    let hides_work = match error {
-                        CutError::Asleep | CutError::Spinning => false,
-                        // A window that ran to its end but lacked a page did the phase's work.
-                        CutError::Replay(ReplayError::StrayUnseen) => false,
-                        // A partial copy that lacks a page is no sign of other work than the phase's.
-                        CutError::Replay(ReplayError::Stray(_)) => turn.is_none(),
-                        _ => true,
-                    };
-                    return Ok(Err(Miss { reason: error.to_string(), hides_work }));
+                    return Ok(Err(Miss::of(&error, turn.is_some())));
                 }
             };
         let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;

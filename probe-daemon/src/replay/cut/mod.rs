@@ -216,7 +216,14 @@ fn place_markers(
             None => sites::find_start(player, source, calls, warmup)?,
         };
         let earliest = started + 0.6 * (length - started).max(SHORTEST_SECONDS);
-        let (end, ended, pages) = match timeline.nearest(length, earliest..f64::INFINITY, usable) {
+        let mut event = timeline.nearest(length, earliest..f64::INFINITY, usable);
+        // A stall of the core counts as the scout's time, and makes early events look late.
+        if let Some(Event { marker, .. }) = event
+            && !sites::comes_after(player, marker, &start, (earliest - started) / 4.0)?
+        {
+            event = None;
+        }
+        let (end, ended, pages) = match event {
             Some(event) => (event.marker.clone(), event.seconds, Some(timeline.pages_until(event))),
             None => {
                 let (end, ended) = sites::find_end(

@@ -110,6 +110,29 @@ fn go_to(player: &mut Player, marker: &Marker) -> Result<f64, ReplayError> {
     Ok(player.seconds())
 }
 
+/// Whether the `event` is still to come so many `seconds` after `start`.
+/// A window whose end lies before its start would end at the page's next touch, or never.
+pub fn comes_after(
+    player: &mut Player,
+    event: &Marker,
+    start: &Marker,
+    seconds: f64,
+) -> Result<bool, ReplayError> {
+    player.rewind()?;
+    if let Marker::Touch(page) = event {
+        player.memory.hide(*page)?;
+    }
+    player.run_to(start, LIMIT_SECONDS)?;
+    let is_to_come = |player: &Player| match *event {
+        Marker::Touch(page) => player.memory.is_hidden(page),
+        Marker::Trap(count) => player.traps() < count,
+        Marker::Snapshot | Marker::Pass(_) => false,
+    };
+    let deadline = player.seconds() + seconds;
+    while is_to_come(player) && player.advance(deadline)? != Halt::Timer {}
+    Ok(is_to_come(player))
+}
+
 /// Counts the passes of a site in `seconds`, and runs on to the next, so that the last one is known to lie there.
 fn count(
     player: &mut Player,
@@ -294,4 +317,32 @@ fn explore(
         .collect();
     chosen.dedup();
     Ok(chosen)
+}
+
+#[test]
+fn an_event_before_the_start_or_just_after_it_does_not_end_a_window() {
+    use crate::arch::pointers::Pointers;
+    use crate::arch::{VectorState, registers::Registers};
+    use crate::model::{Page, PageNumber, Process, ReplayPlan, Thread, WindowMetadata, zero_page};
+    use crate::replay::memory::Memory;
+
+    let [entry, first, second] = [0x40_0000, 0x40_1000, 0x40_2000].map(Address);
+    // mov cl, [first]; mov cl, [second]; jmp back to the first
+    let code = [0x8a, 0x0c, 0x25, 0, 0x10, 0x40, 0, 0x8a, 0x0c, 0x25, 0, 0x20, 0x40, 0, 0xeb, 0xf0];
+    let serve = |number: PageNumber, _| match number.address() == entry {
+        true => Some(Page::new(std::array::from_fn(|at| code.get(at).copied().unwrap_or(0)))),
+        false => Some(zero_page()),
+    };
+    let registers = Registers::default().entering(entry, Address(0x60_0000));
+    let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
+    let script = WindowMetadata {
+        process: Process { threads: vec![thread], ..Process::default() },
+        course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
+        ..WindowMetadata::default()
+    };
+    let mut player = Player::new(Memory::on_demand(&serve).unwrap(), &script).unwrap();
+    let [first, second] = [first, second].map(|address| Marker::Touch(address.page()));
+    assert!(comes_after(&mut player, &second, &first, 0.0).unwrap());
+    assert!(!comes_after(&mut player, &second, &first, 1.0).unwrap());
+    assert!(!comes_after(&mut player, &first, &second, 0.0).unwrap());
 }
