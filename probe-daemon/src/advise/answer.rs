@@ -72,9 +72,16 @@ impl Plan<'_> {
         let prediction = |index: usize| timings.predictions[index].as_ref();
         let nearest = self.by_size.iter().rev().find_map(|&index| prediction(index))?;
         let shared_clock = same_origin(self.probes);
+        let met = Vec::from_iter(self.probes.iter().map(Probe::disturbance));
+        let sensitivity = met.iter().map(|it| it.sensitivity).sum::<f64>() / met.len() as f64;
         let profile = |index: usize| {
             let on_target = if shared_clock { None } else { Some(prediction(index)?) };
-            Some(Profile::of(&self.probes[index], self.base(), on_target))
+            // Runs on one machine still met other neighbours.
+            let neighbours = if shared_clock { sensitivity * met[index].disturbance } else { 0.0 };
+            Some(
+                Profile::of(&self.probes[index], self.base(), on_target)
+                    .slowed((-neighbours).exp()),
+            )
         };
         let run = |&index: &usize| {
             let probe = &self.probes[index];
@@ -82,7 +89,9 @@ impl Plan<'_> {
                 size: self.sizes[index],
                 profile: profile(index)?,
                 on_target: prediction(index).map(|it| Profile::of(probe, self.base(), Some(it))),
+                error: met[index].error,
                 memory_bytes: probe.manifest.peak_memory_bytes as f64,
+                allocated_bytes: probe.allocated_bytes(),
             })
         };
         let runs: Vec<_> = self.by_size.iter().map(run).collect::<Option<_>>()?;

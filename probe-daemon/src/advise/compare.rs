@@ -5,12 +5,12 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Probe;
 use super::plan::Measure;
 use super::profile::Profile;
 use super::range::Range;
 use super::text::{NAMES_WIDTH, duration};
 use super::whole_job::{Length, NoEvidence};
+use super::{Probe, drift};
 use crate::image::Size;
 use crate::model::is_about_ending;
 use crate::predict::Prediction;
@@ -129,8 +129,8 @@ impl<'a> Pair<'a> {
         let median = rounds[rounds.len() / 2];
         let scatter = (ratio(rounds[rounds.len() - 1]) / ratio(rounds[0])).ln() / 2.0;
 
-        let profiles = profiles(median);
-        let [old, new] = [0, 1].map(|side| {
+        let mut profiles = profiles(median);
+        let [old, mut new] = [0, 1].map(|side| {
             let Prediction { predicted_seconds, interval_seconds, .. } = median[side];
             let spreads = Range::holding(predicted_seconds, interval_seconds)
                 .spreads()
@@ -138,8 +138,22 @@ impl<'a> Pair<'a> {
             Range::exactly(profiles[side].seconds()).widened(spreads).times(self.lengths[side])
         });
         let [old_down, old_up] = old.spreads();
-        let ratio = new.scaled(old.value.recip()).widened([old_up, old_down]).widened([scatter; 2]);
-        let [down, up] = ratio.spreads();
+        let mut ratio =
+            new.scaled(old.value.recip()).widened([old_up, old_down]).widened([scatter; 2]);
+        let error = ratio.spreads().iter().sum::<f64>() / (2.0 * NORMAL);
+        let mut least_spread = 0.0;
+        let are_whole = self.older().is_none() && !self.probes.iter().any(|it| it.is_watched());
+        if let Some(drift) = drift::between(&profiles, error).filter(|_| are_whole) {
+            let without = |drift: f64| profiles[1].clone().slowed(drift.recip());
+            let [value, low, high] =
+                [drift.value, drift.high, drift.low].map(|it| without(it).seconds());
+            (new, profiles[1]) = (Range { value, low, high }, without(drift.value));
+            least_spread = NORMAL * drift::scatter(error);
+            // The functions that changed felt the drift in their own way.
+            let changed = (new.value - old.value).abs() / new.value.max(old.value);
+            ratio = new.scaled(old.value.recip()).widened([changed * least_spread; 2]);
+        }
+        let [down, up] = ratio.spreads().map(|spread| spread.max(least_spread));
         let change = |name: String, seconds: [f64; 2]| {
             let errors =
                 [0, 1].map(|it| profiles[it].sampling_error(seconds[it]) * self.lengths[it].value);

@@ -11,7 +11,7 @@ use super::law::{Candidates, Point};
 use super::profile::Profile;
 use super::range::Range;
 
-/// The standard error of one run's time, as a share of it.
+/// The standard error of one run's time on a calm machine, as a share of it.
 const RUN_ERROR: f64 = 0.05;
 /// Kernel time and waiting vary more, and the recorder's own part in them is only estimated.
 const UNSAMPLED_ERROR: f64 = 0.2;
@@ -26,8 +26,9 @@ const SHARE_ERROR: f64 = 0.08;
 /// For each doubling beyond the recorded sizes, down and up: data leaves the caches, and new phases may start.
 const TIME_SPREAD: [f64; 2] = [0.04, 0.05];
 const MEMORY_SPREAD: [f64; 2] = [0.01, 0.02];
+const LEAST_MEMORY_SPREAD: f64 = 0.04;
 /// The standard error of a peak of memory: a share of it, and bytes.
-const MEMORY_ERROR: (f64, f64) = (0.02, 300e3);
+const MEMORY_ERROR: (f64, f64) = (0.01, 200e3);
 
 /// One recording.
 pub struct Run {
@@ -36,7 +37,10 @@ pub struct Run {
     pub profile: Profile,
     /// On the target, where this probe has been replayed there.
     pub on_target: Option<Profile>,
+    /// The standard error that other tenants add to its time, as a share of it.
+    pub error: f64,
     pub memory_bytes: f64,
+    pub allocated_bytes: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -163,10 +167,13 @@ pub fn time(runs: &[Run], size: f64) -> (Range, Vec<PartGrowth>) {
 
     let candidates = Candidates::for_time(largest.size);
     let fit = |part: &Part| {
-        let point = |Run { size, profile, .. }: &Run| Point {
+        let point = |Run { size, profile, error, .. }: &Run| Point {
             size: size / largest.size,
             value: part.seconds(profile),
-            error: part.error(profile).hypot(RUN_ERROR * part.seconds(profile)).max(1e-6),
+            error: part
+                .error(profile)
+                .hypot(RUN_ERROR.hypot(*error) * part.seconds(profile))
+                .max(1e-6),
         };
         let points = Vec::from_iter(runs.iter().map(point));
         let (range, law) = candidates.fit(&points, size / largest.size);
@@ -188,21 +195,28 @@ pub fn time(runs: &[Run], size: f64) -> (Range, Vec<PartGrowth>) {
 
 /// The peak memory at `size`, and its law.
 pub fn memory(runs: &[Run], size: f64) -> (Range, String) {
-    let largest = &runs[runs.len() - 1];
-    let error = |bytes: f64| (MEMORY_ERROR.0 * bytes).hypot(MEMORY_ERROR.1);
-    let point = |run: &Run| Point {
-        size: run.size / largest.size,
-        value: run.memory_bytes,
-        error: error(run.memory_bytes),
+    let largest = runs[runs.len() - 1].size;
+    let fit = |bytes: Vec<f64>| {
+        let point = |(run, value): (&Run, f64)| {
+            let error = (MEMORY_ERROR.0 * value).hypot(MEMORY_ERROR.1);
+            Point { size: run.size / largest, value, error }
+        };
+        let points = Vec::from_iter(runs.iter().zip(bytes).map(point));
+        Candidates::for_memory().fit(&points, size / largest)
     };
-    let points = Vec::from_iter(runs.iter().map(point));
-    let (range, law) = Candidates::for_memory().fit(&points, size / largest.size);
+    let (range, law) = fit(runs.iter().map(|run| run.memory_bytes).collect());
     // No run that was no larger may have needed more than is advised.
     let no_larger = runs.iter().filter(|run| run.size <= size);
     let seen = no_larger.map(|run| run.memory_bytes).reduce(f64::max);
     let spreads =
-        MEMORY_SPREAD.map(|spread| (spread * reach(runs, size)).hypot(2.0 * MEMORY_ERROR.0));
+        MEMORY_SPREAD.map(|spread| (spread * reach(runs, size)).hypot(LEAST_MEMORY_SPREAD));
     let range = range.widened(spreads);
+    // A program that fills buffers of a fixed size stops when they are full. The interval allows that it enlarges them.
+    let allocated = runs.iter().map(|run| run.allocated_bytes).collect::<Option<_>>().map(fit);
+    let (value, law) = match allocated.filter(|(most, _)| most.value < range.value) {
+        Some((most, _)) => (most.value, format!("{law}, up to what it allocates")),
+        None => (range.value, law.to_string()),
+    };
     // A buffer or a heap can stop growing at any size beyond those recorded.
-    (Range::holding(range.value, range.ends().into_iter().chain(seen)), law.to_string())
+    (Range::holding(value, range.ends().into_iter().chain(seen)), law)
 }

@@ -94,19 +94,23 @@ impl Candidates {
             .with_any_power(0.22)
     }
 
-    /// For the peak memory, which nearly always has a fixed part.
+    /// For the peak memory, which nearly always has a fixed part. Tables of distinct things grow slower than the input.
     pub fn for_memory() -> Self {
         let tenths = || (0..20).map(|step| f64::from(step) / 20.0);
         let levelled = tenths()
             .skip(1)
             .flat_map(|knee| tenths().map(move |fixed| (Law::Levelled { fixed, knee }, 1.0)));
+        let slower = (15..50).flat_map(|step| {
+            let power = f64::from(step) / 50.0;
+            (0..50).map(move |fixed| (Law::Power { fixed: f64::from(fixed) / 50.0, power }, 1.0))
+        });
         Self(vec![(power(0.0), 0.3), (power(1.0), 0.02)])
-            .with_fixed_part(0.4, 1.0, |_| 1.0)
-            .with_fixed_part(0.02, 0.5, |_| 1.0)
+            .with_fixed_part(0.33, 1.0, |_| 1.0)
+            .with(0.17, slower)
             .with_fixed_part(0.015, 2.0, |_| 1.0)
             .with_fixed_part(0.005, 3.0, |_| 1.0)
             .with(0.1, levelled)
-            .with_any_power(0.14)
+            .with_any_power(0.06)
     }
 
     /// The figure at `size`, and the law that gives it.

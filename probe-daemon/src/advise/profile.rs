@@ -72,6 +72,14 @@ impl Profile {
         Self { phases, user, kernel: kernel * speed, waiting, sample_seconds }
     }
 
+    /// With the time in which it ran multiplied by `factor`.
+    pub fn slowed(mut self, factor: f64) -> Self {
+        let in_functions = self.phases.iter_mut().flat_map(BTreeMap::values_mut);
+        let others = [&mut self.user, &mut self.kernel, &mut self.sample_seconds];
+        in_functions.chain(others).for_each(|seconds| *seconds *= factor);
+        self
+    }
+
     pub fn seconds(&self) -> f64 {
         self.user + self.kernel + self.waiting
     }

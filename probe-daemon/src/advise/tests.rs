@@ -322,3 +322,76 @@ fn a_slower_origin_or_an_unsteady_machine_is_no_slowdown() {
     let older = compare(&Probe { run: None, ..old.clone() }, &old, [[1.0; 2]; 3]);
     assert!(older.functions.is_empty() && older.warnings[0].contains("older Probe"));
 }
+
+/// The same, where each prediction is uncertain by a third.
+fn compare_on_a_shared_host(old: &Probe, new: &Probe, drift: f64) -> Comparison {
+    let vague = |probe, ratio| {
+        let prediction = predicted(probe, ratio, 1.0);
+        let interval_seconds = [0.75, 1.33].map(|end| end * prediction.predicted_seconds);
+        Prediction { interval_seconds, ..prediction }
+    };
+    Pair::new([old, new]).unwrap().compare(&[[vague(old, 1.0), vague(new, drift)]])
+}
+
+#[test]
+fn functions_that_did_not_change_show_the_machines_drift() {
+    let with_hash = |seconds| {
+        let others = [("a", 3.0), ("b", 2.0), ("c", 2.0), ("d", 1.0), ("e", 1.0)];
+        probe(1e6, 1.0, &[&others, &[("hash", seconds)]])
+    };
+    let (old, slower) = (with_hash(1.0), with_hash(3.5));
+    for drift in [0.87, 1.0, 1.15] {
+        let found = compare_on_a_shared_host(&old, &slower, drift);
+        assert!(found.exceeds(10.0) && (found.change_percent - 25.0).abs() < 3.0, "{found}");
+        assert_eq!(found.functions[0].name, "hash");
+        assert_eq!(compare_on_a_shared_host(&slower, &old, drift).verdict, Verdict::Faster);
+        // Where all the functions change alike, nothing tells the program from the machine.
+        let alike = compare_on_a_shared_host(&old, &old, drift);
+        assert!((alike.change_percent - 100.0 * (drift - 1.0)).abs() < 1e-3);
+        assert_eq!(alike.verdict, Verdict::Unclear);
+    }
+    // One function is slower, and yet the whole is far too fast for the others to be as they were.
+    assert_eq!(compare_on_a_shared_host(&old, &slower, 0.4).verdict, Verdict::Faster);
+}
+
+#[test]
+fn memory_stops_at_buffers_of_a_fixed_size_and_the_request_does_not() {
+    let advice = |allocated: fn(f64) -> f64| {
+        let probes = [1e6, 2e6, 4e6].map(|size| {
+            let mut probe = linear(size);
+            probe.run.as_mut().unwrap().peak_data_bytes = allocated(size) as u64;
+            probe
+        });
+        advise(&probes, at_size(4e7)).unwrap()
+    };
+    let fixed = advice(|_| 90e6);
+    assert_near(fixed.memory_bytes as f64, 90e6);
+    assert!(fixed.request.memory_bytes > 410_000_000);
+    assert_near(advice(|size| 90e6 + 10.0 * size).memory_bytes as f64, 410e6);
+}
+
+#[test]
+fn a_run_that_met_a_neighbour_does_not_bend_the_law() {
+    let probes = [(1e6, false), (2e6, false), (4e6, true)].map(|(size, is_shared)| {
+        let (reading, slowdown) = if is_shared { (3.0, 1.5) } else { (2.0, 1.0) };
+        let mut probe = probe(size, 1.0, &[&[("work", slowdown * size / 1e6)]]);
+        let repeat = |seconds, reading| Repeat {
+            seconds,
+            counted_seconds: None,
+            at: 0.0,
+            readings: [reading; 2],
+            copies: 1,
+        };
+        let windows = vec![[repeat(0.010, 2.0), repeat(0.015, 3.0)].repeat(8)];
+        let timings = Timings { windows, ..Timings::default() };
+        let origin = OriginFacts { readings: vec![reading; 200], timings, ..Default::default() };
+        probe.run.as_mut().unwrap().origin = Some(origin);
+        probe
+    });
+    let ratios = [1.0, 1.0, 1.0 / 1.5];
+    let predictions = probes.iter().zip(ratios).map(|(it, ratio)| Some(predicted(it, ratio, 1.0)));
+    let replays = Replays { predictions: predictions.collect(), turn_seconds: None };
+    let advice = Plan::new(&probes, at_size(4e7)).unwrap().answer(&replays).unwrap();
+    assert_eq!(advice.growth[0].law, "n");
+    assert!((advice.seconds / 40.0 - 1.0).abs() < 0.05, "{advice:?}");
+}

@@ -13,6 +13,7 @@ use crate::cli::args::parse_time;
 use crate::cli::input::open_probe;
 use crate::cli::output;
 use crate::events::Subscriber;
+use crate::predict::Case;
 use crate::replay::Request;
 use crate::run::{head_of, measure};
 
@@ -71,8 +72,9 @@ impl Args {
         let predict = |path: &Path| {
             let request =
                 Request { budget: Some(self.budget / (2 * ROUNDS)), ..Request::default() };
-            let predicted =
-                measure(&mut open_probe(path)?, &request, events).and_then(|it| Ok(it.predict()?));
+            // Both are moved to the same conditions, since the two runs met different ones.
+            let predicted = measure(&mut open_probe(path)?, &request, events)
+                .and_then(|case| Ok(Case { undisturbed: true, ..case }.predict()?));
             predicted.with_context(|| format!("cannot run {}", path.display()))
         };
         let mut rounds = Vec::new();

@@ -35,6 +35,7 @@ pub(crate) use forecast::{Causes, Forecast, Outlook};
 pub use interval::ErrorModel;
 pub(crate) use portability::Portability;
 pub use prediction::{PhasePrediction, PredictedSplit, Prediction};
+pub(crate) use regression::RunDisturbance;
 pub(crate) use warnings::{Warning, WarningCode, trivial_gaps};
 
 use crate::model::{Manifest, Measurement};

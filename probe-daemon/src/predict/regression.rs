@@ -5,8 +5,8 @@
 
 use statrs::statistics::Statistics;
 
-use super::{Case, Constants};
-use crate::model::{Repeat, SHARED_DISTURBANCE, Timings, disturbance};
+use super::{Case, Constants, ErrorSource};
+use crate::model::{OriginFacts, Repeat, SHARED_DISTURBANCE, Timings, disturbance};
 
 /// How firmly a sensitivity is drawn: as by three pairs of a calm and a shared timing. Readings beside a timing
 /// miss some of what happens during it, which flattens the slope that a few timings show.
@@ -16,7 +16,7 @@ const OUTLIER: f64 = 0.22;
 /// Timings by the instruction counter are used if they agree with the markers' so closely at both ends.
 const COUNTER_TOLERANCE: f64 = 0.2;
 /// The timings that follow a run say as much about it as this many readings during it.
-const READINGS_IN_TIMINGS: f64 = 8.0;
+const READINGS_IN_TIMINGS: f64 = 2.0;
 /// About how long the origin's timings went on, for a probe that does not say.
 const USUAL_ORIGIN_SECONDS: f64 = 2.0;
 
@@ -140,9 +140,40 @@ impl End {
         }
     }
 
+    /// For the origin: the disturbance that the run met, and the share of it that rests on the timings after the run.
+    fn during_run(&self, facts: Option<&OriginFacts>) -> (f64, f64) {
+        let readings = facts.into_iter().flat_map(|facts| {
+            let baseline = facts.timings.baseline();
+            facts.readings.iter().map(move |&reading| disturbance(reading, baseline))
+        });
+        let (sum, count) = readings.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+        let unread = READINGS_IN_TIMINGS / (count + READINGS_IN_TIMINGS);
+        (unread * self.disturbance + sum / (count + READINGS_IN_TIMINGS), unread)
+    }
+
     /// The variance of a single timing's logarithm.
     pub fn unsteadiness(&self) -> f64 {
         self.sensitivity.powi(2) * self.variance + self.noise
+    }
+}
+
+/// What other tenants did to a recorded run, as far as its probe alone shows that.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct RunDisturbance {
+    pub disturbance: f64,
+    pub sensitivity: f64,
+    /// The standard error of the logarithm of the run's time, once that has been corrected.
+    pub error: f64,
+}
+
+impl RunDisturbance {
+    pub fn of(facts: &OriginFacts) -> Self {
+        let (constants, by_markers) =
+            (Constants::fitted(), vec![false; facts.timings.windows.len()]);
+        let end = End::of_timings(&facts.timings, &by_markers, constants);
+        let (disturbance, _) = end.during_run(Some(facts));
+        let deviation = constants.deviations.get(&ErrorSource::Neighbours).copied().unwrap_or(0.0);
+        Self { disturbance, sensitivity: end.sensitivity, error: deviation * disturbance.sqrt() }
     }
 }
 
@@ -204,13 +235,7 @@ impl Ends {
     }
 
     fn compare(origin: End, target: End, case: &Case, constants: &Constants) -> Self {
-        let readings = case.origin.iter().flat_map(|facts| {
-            let baseline = facts.timings.baseline();
-            facts.readings.iter().map(move |&reading| disturbance(reading, baseline))
-        });
-        let (sum, count) = readings.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
-        let unread = READINGS_IN_TIMINGS / (count + READINGS_IN_TIMINGS);
-        let during_run = unread * origin.disturbance + sum / (count + READINGS_IN_TIMINGS);
+        let (during_run, unread) = origin.during_run(case.origin.as_ref());
 
         // A short look at the target differs from the run by chance too. Only the rest of the difference will last.
         let [there, here] = [&origin, &target].map(|end| constants.lasting(end.seconds));
@@ -220,7 +245,8 @@ impl Ends {
         let of_disturbance = target.sensitivity.powi(2) * believed * chance
             + origin.sensitivity.powi(2) * origin.variance * there * unread;
         let drift = of_disturbance + origin.noise * there + target.noise * here;
-        Self { origin, target, during_run, expected: during_run + believed * difference, drift }
+        let expected = if case.undisturbed { 0.0 } else { during_run + believed * difference };
+        Self { origin, target, during_run, expected, drift }
     }
 
     /// `T_new / T_off` of a window, if both ends timed it.

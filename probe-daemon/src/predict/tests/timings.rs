@@ -31,7 +31,7 @@ pub fn timed(there: &[Repeat], here: &[Repeat]) -> Case {
     };
     let target =
         TargetFacts { timings: timings(here), cores: 2.0, copies: 1, ..Default::default() };
-    Case { manifest, measurement, origin: Some(origin), target: Some(target), fit: Fit::default() }
+    Case { manifest, measurement, origin: Some(origin), target: Some(target), ..Case::default() }
 }
 
 pub fn calm() -> Case {
