@@ -5,6 +5,7 @@ use nix::unistd::Pid;
 
 use super::maps::{self, Mapping};
 use super::{rseq, seccomp};
+use crate::arch::abi;
 use crate::arch::pointers::Pointers;
 use crate::arch::signal_frame::{
     CALL_GADGET, Errand, FRAMES_LIMIT, Frames, Gadgets, RED_ZONE, RESTORER_GADGETS, USER_CODE_64,
@@ -173,7 +174,7 @@ fn check_status(tid: Pid, known_filters: u64) -> Result<(), Hazard> {
     let status = TaskStatus::of(tid).ok_or(PtraceError::Gone(tid))?;
     if status.number("Seccomp_filters").max(status.number("Seccomp").min(1)) > known_filters {
         Err(Hazard::Seccomp)
-    } else if status.text("x86_Thread_features").contains("shstk") {
+    } else if status.text(abi::SHADOW_STACK.0).contains(abi::SHADOW_STACK.1) {
         Err(Hazard::Guarded)
     } else {
         Ok(())

@@ -17,11 +17,11 @@ use super::plan::{self, Plan, SEARCHABLE, SHARED_BYTES};
 use super::sleepers::{self, Sleeper};
 use super::warden::{HeldFork, is_forked};
 use super::{CaptureError, Method, Obstacle, Options, v8};
+use crate::arch::VectorState;
 use crate::arch::interrupted::{self, SYSCALL_BYTES};
 use crate::arch::pointers::{InCall, Pointers};
 use crate::arch::registers::Registers;
 use crate::arch::signal_frame::USER_CODE_64;
-use crate::arch::xsave::VectorState;
 use crate::model::{Address, Process, RegionKind, Span, Thread};
 use crate::sys::affinity::{Affinity, last_core};
 use crate::sys::pagemap::Pagemap;
@@ -148,7 +148,7 @@ fn read_thread(thread: &Stopped) -> Result<Thread, CaptureError> {
     Ok(Thread {
         tid: thread.tid().as_raw(),
         registers: Registers::from(&interrupted::rewound(&registers)),
-        vector: VectorState::from_area(&thread.xsave()?),
+        vector: VectorState::from_area(&thread.vector_area()?),
         running: !interrupted::will_restart(&registers),
     })
 }
@@ -157,7 +157,7 @@ fn read_thread(thread: &Stopped) -> Result<Thread, CaptureError> {
 fn asleep_for_good(sleeper: &Sleeper) -> Thread {
     let call = Address(sleeper.next_instruction - SYSCALL_BYTES);
     let registers = Registers::for_call(libc::SYS_pause).entering(call, Address(sleeper.stack));
-    let vector = VectorState::from_area(&[0; crate::arch::xsave::LEGACY_BYTES]);
+    let vector = VectorState::cleared();
     Thread { tid: sleeper.tid.as_raw(), registers, vector, running: false }
 }
 

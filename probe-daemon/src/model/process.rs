@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Span};
+use crate::arch::VectorState;
 use crate::arch::registers::Registers;
-use crate::arch::xsave::VectorState;
 
 /// One mapping of the address space.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

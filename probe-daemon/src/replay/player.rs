@@ -14,7 +14,7 @@ use super::{ReplayError, Result};
 use crate::arch::counter::{self, Displaced};
 use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
-use crate::arch::{cpu, decode};
+use crate::arch::{abi, cpu, decode};
 use crate::model::{Address, Marker, PAGE_SIZE, PageNumber, Pass, Span, WindowMetadata};
 
 /// A timer shorter than this would fire before the code has resumed.
@@ -25,9 +25,6 @@ const MAX_STOPS: u32 = 1 << 20;
 const TIME_STAMP_STEP: u64 = 256;
 /// A thread that makes way sooner than this was only looking whether it could go on.
 const SHORTEST_TURN_SECONDS: f64 = 20e-6;
-/// Bits of the CPU's page-fault error code.
-const FAULT_WRITE: u64 = 1 << 1;
-const FAULT_FETCH: u64 = 1 << 4;
 
 /// Something that the replayed code cannot do for itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -202,9 +199,9 @@ impl<'a> Player<'a> {
     /// Runs one instruction, unless something else happens first.
     pub fn step(&mut self) -> Result<Halt> {
         self.answer_trap()?;
-        self.threads.registers().rflags |= decode::TRAP_FLAG;
+        self.threads.registers().set_stepping(true);
         let halt = self.resume(None);
-        self.threads.registers().rflags &= !decode::TRAP_FLAG;
+        self.threads.registers().set_stepping(false);
         Ok(halt?.unwrap_or(Halt::Timer))
     }
 
@@ -249,18 +246,14 @@ impl<'a> Player<'a> {
             // A protection fault that is not about a page: an instruction that user code may not run.
             (libc::SIGSEGV, libc::SI_KERNEL) => match self.memory.read_code(ip, 3)? {
                 code if code.starts_with(&decode::YIELD) => Ok(Halt::Trapped(Trap::Yield)),
-                code if code.starts_with(&decode::RDTSC) => {
-                    Ok(Halt::Trapped(Trap::TimeStamp { with_cpu: false }))
-                }
-                code if code == decode::RDTSCP => {
-                    Ok(Halt::Trapped(Trap::TimeStamp { with_cpu: true }))
-                }
-                _ => Err(crashed),
+                code => decode::time_stamp_with_cpu(&code)
+                    .map(|with_cpu| Halt::Trapped(Trap::TimeStamp { with_cpu }))
+                    .ok_or(crashed),
             },
             (libc::SIGSEGV | libc::SIGBUS, _) => {
                 let access = match stop.error {
-                    error if error & FAULT_FETCH != 0 => Access::Execute,
-                    error if error & FAULT_WRITE != 0 => Access::Write,
+                    error if error & abi::FAULT_FETCH != 0 => Access::Execute,
+                    error if error & abi::FAULT_WRITE != 0 => Access::Write,
                     _ => Access::Read,
                 };
                 self.memory.resolve_fault(stop.address.page(), access)?;

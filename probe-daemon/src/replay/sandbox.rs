@@ -221,7 +221,7 @@ impl Sandbox {
         Ok(self.ask_each(protocol::COUNT_RESIDENT, spans)?.into_iter().fold(0, u64::saturating_add))
     }
 
-    /// The running thread's XSAVE area.
+    /// The running thread's vector registers, as the kernel lays them out.
     pub fn vector_area(&mut self) -> Result<Vec<u8>> {
         self.request(protocol::GET_VECTOR, Span::default(), 0, &[])?;
         let [length] = self.answer()?;

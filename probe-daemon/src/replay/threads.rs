@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use super::sandbox::Sandbox;
 use super::{ReplayError, Result};
+use crate::arch::VectorState;
 use crate::arch::decode::SYSCALL;
 use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
-use crate::arch::xsave::VectorState;
 use crate::model::{Address, Call, WindowMetadata};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -26,7 +26,7 @@ pub struct Job {
     /// The level that they were held to, which spares it the features above.
     #[serde(default)]
     pub cpu_level: Option<Level>,
-    /// The size of the processor's XSAVE area.
+    /// The room that the processor's vector registers take when they are saved.
     #[serde(default)]
     pub register_bytes: Option<u64>,
     pub clocks: Clocks,

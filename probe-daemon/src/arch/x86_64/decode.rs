@@ -29,6 +29,12 @@ pub fn reads_tsc(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp)
 }
 
+/// If `code` begins by reading the time-stamp counter: whether that also reads the CPU's number.
+pub(crate) fn time_stamp_with_cpu(code: &[u8]) -> Option<bool> {
+    let with_cpu = code.starts_with(&RDTSCP);
+    (with_cpu || code.starts_with(&RDTSC)).then_some(with_cpu)
+}
+
 /// What [`reachable`] does at a direct call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Calls {

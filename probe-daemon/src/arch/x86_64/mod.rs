@@ -1,5 +1,6 @@
 //! x86-64: registers, signal frames and instruction decoding.
 
+pub(crate) mod abi;
 pub mod blocks;
 pub mod clock_stubs;
 pub(crate) mod core_notes;
@@ -25,6 +26,8 @@ pub mod xsave;
 #[cfg(any())]
 #[path = "runtime/main.rs"]
 mod runtime;
+
+pub(crate) use xsave::VectorState;
 
 /// The replay runtime, as an executable file.
 pub static REPLAY_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/replay-runtime"));

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::decode::TRAP_FLAG;
+
 /// The user-visible integer state of one thread.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registers {
@@ -42,6 +44,11 @@ impl Registers {
             self.general[Self::RCX] = 0;
         }
         self.rip = self.rip.wrapping_add(if with_cpu { 3 } else { 2 });
+    }
+
+    /// Whether the CPU is to trap after one instruction.
+    pub(crate) fn set_stepping(&mut self, is_stepping: bool) {
+        self.rflags = self.rflags & !TRAP_FLAG | if is_stepping { TRAP_FLAG } else { 0 };
     }
 
     /// A thread that is about to make this system call, and has no other state.

@@ -62,6 +62,11 @@ impl VectorState {
         Self { legacy: ByteBuf::from(&area[..LEGACY_BYTES.min(area.len())]), components }
     }
 
+    /// With every register zero.
+    pub(crate) fn cleared() -> Self {
+        Self::from_area(&[0; LEGACY_BYTES])
+    }
+
     /// The components that this CPU has no room for.
     pub fn unsupported(&self) -> Vec<u8> {
         self.components.keys().copied().filter(|number| !layout().contains_key(number)).collect()

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::payload::ProbeFile;
 use super::plan::Plan;
+use crate::arch::abi;
 use crate::predict::Forecast;
 
 /// Starts every reply, so that a login banner or an error message is never taken for one.
@@ -17,7 +18,6 @@ pub const LINE_BREAK: &str = "; ";
 /// depends on its version, and on whether it was reading or writing.
 const CLOSED: [&str; 4] =
     ["_exchange_identification", "Connection closed by", "Connection reset by", "Broken pipe"];
-const PLATFORM: &str = "Linux x86_64";
 
 /// Why a node gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -52,10 +52,11 @@ pub fn hello(cache_dir: Option<&str>) -> String {
 
 /// Checks the answer to `platform`.
 pub fn check_platform(answer: &str) -> Result<(), Fault> {
-    if answer == PLATFORM {
+    let needed = format!("Linux {}", abi::MACHINE);
+    if answer == needed {
         return Ok(());
     }
-    Err(Fault::Failed(format!("incompatible: it runs {answer}, and a probe needs {PLATFORM}")))
+    Err(Fault::Failed(format!("incompatible: it runs {answer}, and a probe needs {needed}")))
 }
 
 /// Replays the first `length` bytes of `probe`.

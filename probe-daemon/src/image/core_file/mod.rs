@@ -9,6 +9,7 @@ use object::elf;
 
 use super::block::is_zero;
 use super::pages_in;
+use crate::arch::abi;
 use crate::model::{Address, PAGE_BYTES, Pages, Region, RegionKind, Span, Window};
 
 const FILE_HEADER_BYTES: u64 = 64;
@@ -77,13 +78,17 @@ impl Fields {
 fn file_header(program_headers: usize) -> Fields {
     const PN_XNUM: u16 = u16::MAX;
     const ET_CORE: u16 = 4;
-    const EM_X86_64: u16 = 62;
     let count = u16::try_from(program_headers).unwrap_or(PN_XNUM);
     let sections = u16::from(count == PN_XNUM);
     let section_bytes = u64::from(sections) * SECTION_HEADER_BYTES;
     let mut header = Fields::default();
     // 64 bits, little-endian, version 1.
-    header.bytes(&elf::ELFMAG).bytes(&[2, 1, 1]).pad_to(16).put(&[ET_CORE, EM_X86_64]).put(&[1u32]);
+    header
+        .bytes(&elf::ELFMAG)
+        .bytes(&[2, 1, 1])
+        .pad_to(16)
+        .put(&[ET_CORE, abi::ELF_MACHINE])
+        .put(&[1u32]);
     header.put(&[0, FILE_HEADER_BYTES + section_bytes, section_bytes]).put(&[0u32]);
     header.put(&[FILE_HEADER_BYTES, PROGRAM_HEADER_BYTES].map(|bytes| bytes as u16));
     header.put(&[count, section_bytes as u16, sections, 0]);

@@ -13,15 +13,12 @@ use super::contents::{FileSaver, Mappable, RestoredFiles};
 use super::layout::Layout;
 use super::open::removed_folder;
 use super::privileges::Privileges;
+use crate::arch::abi;
 use crate::restart::error::{Doing, JobError, Result};
 use crate::restart::paths::is_deleted;
 use crate::restart::proc::{self, Fields};
 use crate::restart::remote::{EmptyTask, Remote, attempt, call};
 
-const ARCH_GET_XCOMP_PERM: u64 = 0x1022;
-const ARCH_REQ_XCOMP_PERM: u64 = 0x1023;
-/// The XSAVE component of AMX's tiles, which a process must ask for.
-const TILE_DATA: u64 = 18;
 const MEMBARRIER_CMD_GET_REGISTRATIONS: u64 = 1 << 9;
 /// The commands of `membarrier` that fail unless the process has registered, by the next higher one.
 const PRIVATE_BARRIERS: [u64; 3] = [1 << 3, 1 << 5, 1 << 7];
@@ -93,8 +90,9 @@ impl Attributes {
         }
         call!(thread, SYS_prctl, libc::PR_GET_CHILD_SUBREAPER, thread.scratch());
         let subreaper = thread.answer::<1>()?[0] as u32 != 0;
-        let tiles = attempt!(thread, SYS_arch_prctl, ARCH_GET_XCOMP_PERM, thread.scratch()).is_ok()
-            && thread.answer::<1>()?[0] >> TILE_DATA & 1 == 1;
+        let (number, arguments) = abi::query_tiles(thread.scratch());
+        let tiles = thread.attempt(number, &arguments)?.is_ok()
+            && abi::allows_tiles(thread.answer::<1>()?[0]);
         Ok(Self {
             program_file: Some(saver.program(pid, &program)?),
             program,
@@ -194,7 +192,8 @@ impl Attributes {
         call!(task, SYS_prctl, libc::PR_SET_CHILD_SUBREAPER, self.subreaper);
         if self.tiles {
             // A processor without tiles is noticed if the registers hold any.
-            let _ = attempt!(task, SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, TILE_DATA);
+            let (number, arguments) = abi::REQUEST_TILES;
+            let _ = task.attempt(number, &arguments)?;
         }
         for command in (0..64).map(|bit| self.barriers & 1 << bit).filter(|&command| command != 0) {
             attempt!(task, SYS_membarrier, command)

@@ -31,20 +31,12 @@ pub fn level_of(pids: &[Pid]) -> Option<Level> {
     level(pids.first()?).and(pids.iter().filter_map(level).max())
 }
 
-fn is_within(level: Level, feature: &str) -> bool {
-    match feature {
-        "lzcnt" => level.has("abm"),
-        "xsavec" => level == Level::V4,
-        _ => level.has(&feature.replace('.', "_")),
-    }
-}
-
 /// Fails if the job needs a feature that is missing here. Returns a warning if only its level says that it does not.
 pub fn check(saved: &[String], level: Option<Level>) -> Result<Option<String>> {
     let here = save();
     let missing = saved.iter().filter(|name| !here.contains(name)).map(String::as_str);
     let (needed, beyond): (Vec<_>, Vec<_>) =
-        missing.partition(|name| level.is_none_or(|level| is_within(level, name)));
+        missing.partition(|name| level.is_none_or(|level| level.has_dispatched(name)));
     if needed.is_empty() {
         return Ok(level.filter(|_| !beyond.is_empty()).map(|level| {
             format!(
@@ -108,12 +100,5 @@ mod tests {
         features.push("avx1024".into());
         assert!(check(&features, None).unwrap_err().to_string().contains("lacks avx1024, which"));
         assert!(check(&features, Some(Level::V4)).unwrap().unwrap().contains("lacks avx1024; the"));
-    }
-
-    #[test]
-    fn features_are_known_to_the_levels_by_either_name() {
-        let lowest = |name| Level::ALL.into_iter().find(|&level| is_within(level, name));
-        let expected = [Some(Level::V2), Some(Level::V3), Some(Level::V4), None];
-        assert_eq!(["sse4.2", "lzcnt", "xsavec", "sha"].map(lowest), expected);
     }
 }

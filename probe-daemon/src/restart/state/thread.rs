@@ -8,9 +8,9 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, cpu_time, rseq, signals};
+use crate::arch::VectorState;
 use crate::arch::pointers::{InCall, Pointers};
 use crate::arch::registers::Registers;
-use crate::arch::xsave::VectorState;
 use crate::arch::{interrupted, timed_wait};
 use crate::capture::rseq::abort_handler;
 use crate::model::Address;
@@ -88,7 +88,7 @@ impl Thread {
             nice: stat.nice,
             registers: Registers::from(&registers),
             call: interrupted::will_restart(&registers).then_some(registers.call_number() as u64),
-            vector: VectorState::from_area(&thread.xsave()?),
+            vector: VectorState::from_area(&thread.vector_area()?),
             mask: thread.signal_mask()?,
             pending: Vec::new(),
             rseq: thread.rseq()?.map(|r| [r.address.0, r.bytes.into(), r.signature.into()]),
@@ -188,7 +188,7 @@ impl Thread {
         thread.stop_as_for_signal()?;
         let thread = thread.stopped()?;
         thread.set_registers(registers)?;
-        thread.set_xsave(&self.vector.to_area())?;
+        thread.set_vector_area(&self.vector.to_area())?;
         Ok(thread.set_signal_mask(self.mask)?)
     }
 }

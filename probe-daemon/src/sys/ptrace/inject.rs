@@ -46,7 +46,7 @@ impl<'a> Injector<'a> {
         errands: Vec<Errand>,
     ) -> Result<Self> {
         let (registers, mask) = (thread.registers()?, thread.signal_mask()?);
-        let bytes = frames.build(&registers, mask, &thread.xsave()?, &errands);
+        let bytes = frames.build(&registers, mask, &thread.vector_area()?, &errands);
         memory.write(frames.base, &bytes).map_err(|error| {
             let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EFAULT));
             PtraceError::of("process_vm_writev", thread.tid(), errno)

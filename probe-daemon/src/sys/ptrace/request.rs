@@ -120,7 +120,7 @@ pub fn user_dispatch(tid: Pid) -> Result<[u64; 4]> {
     unsafe { get(request, tid, size_of::<[u64; 4]>()) }
 }
 
-pub fn xsave(tid: Pid) -> Result<Vec<u8>> {
+pub fn vector_area(tid: Pid) -> Result<Vec<u8>> {
     let mut area = vec![0u8; MOST_VECTOR_BYTES];
     let mut vector = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
     let request = Request("PTRACE_GETREGSET", 0x4204);
@@ -130,7 +130,7 @@ pub fn xsave(tid: Pid) -> Result<Vec<u8>> {
     Ok(area)
 }
 
-pub fn set_xsave(tid: Pid, area: &[u8]) -> Result<()> {
+pub fn set_vector_area(tid: Pid, area: &[u8]) -> Result<()> {
     let mut vector = libc::iovec { iov_base: area.as_ptr().cast_mut().cast(), iov_len: area.len() };
     let request = Request("PTRACE_SETREGSET", 0x4205);
     // SAFETY: the iovec describes `area`, which the kernel only reads.

@@ -186,16 +186,28 @@ impl Stopped {
         request::set_registers(self.tid(), registers)
     }
 
-    /// The standard-format XSAVE area, or the FXSAVE area on a CPU without XSAVE.
-    pub fn xsave(&self) -> Result<Vec<u8>> {
-        request::xsave(self.tid())
+    /// The floating-point and vector registers, as the kernel lays them out.
+    pub(crate) fn vector_area(&self) -> Result<Vec<u8>> {
+        request::vector_area(self.tid())
     }
 
-    /// Loads an area like that of [`xsave`](Self::xsave). It may end after its last component in use.
-    pub fn set_xsave(&self, area: &[u8]) -> Result<()> {
+    /// Loads such an area. It may end after the last of its parts that is in use.
+    pub(crate) fn set_vector_area(&self, area: &[u8]) -> Result<()> {
         let mut whole = area.to_vec();
-        whole.resize(self.xsave()?.len(), 0);
-        request::set_xsave(self.tid(), &whole)
+        whole.resize(self.vector_area()?.len(), 0);
+        request::set_vector_area(self.tid(), &whole)
+    }
+
+    #[doc(hidden)]
+    #[deprecated = "it is internal"]
+    pub fn xsave(&self) -> Result<Vec<u8>> {
+        self.vector_area()
+    }
+
+    #[doc(hidden)]
+    #[deprecated = "it is internal"]
+    pub fn set_xsave(&self, area: &[u8]) -> Result<()> {
+        self.set_vector_area(area)
     }
 
     /// Bit `n - 1` is set when signal `n` is blocked.

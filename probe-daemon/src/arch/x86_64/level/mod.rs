@@ -118,6 +118,15 @@ impl Level {
     pub fn vector_bits(self) -> u32 {
         ROWS[self as usize].vector_bits
     }
+
+    /// Whether its CPUs have a feature that goes by its name in [`cpu::dispatched`].
+    pub(crate) fn has_dispatched(self, feature: &str) -> bool {
+        match feature {
+            "lzcnt" => self.has("abm"),
+            "xsavec" => self == Self::V4,
+            _ => self.has(&feature.replace('.', "_")),
+        }
+    }
 }
 
 impl fmt::Display for Level {
@@ -171,4 +180,11 @@ mod tests {
         assert_eq!(["popcnt", "fma", "avx512vl", "sha_ni"].map(lowest), expected);
         assert_eq!(Level::here() >= Some(Level::V3), is_x86_feature_detected!("avx2"));
     }
+}
+
+#[test]
+fn features_are_known_to_the_levels_by_either_name() {
+    let lowest = |name| Level::ALL.into_iter().find(|level| level.has_dispatched(name));
+    let expected = [Some(Level::V2), Some(Level::V3), Some(Level::V4), None];
+    assert_eq!(["sse4.2", "lzcnt", "xsavec", "sha"].map(lowest), expected);
 }

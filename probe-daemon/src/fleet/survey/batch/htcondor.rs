@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{JOB_NAME, JobFiles, JobState, Listing, Needs, Node, Request};
+use crate::arch::abi;
 use crate::fleet::survey::command::output;
 
 /// HTCondor's default is fitted to the size of the executable, which here is a short script.
@@ -47,9 +48,9 @@ fn nodes(slots: &str, pool: &str) -> Vec<Node> {
         let [name, system, architecture, state, cpus, memory] =
             line.split('\t').collect::<Vec<_>>().try_into().ok()?;
         let unavailable = match (system, architecture, state) {
-            ("LINUX", "X86_64", "Owner") => Some("its owner is using it".into()),
-            ("LINUX", "X86_64", "Drained") => Some("drained".into()),
-            ("LINUX", "X86_64", _) => None,
+            ("LINUX", abi::HTCONDOR_ARCH, "Owner") => Some("its owner is using it".into()),
+            ("LINUX", abi::HTCONDOR_ARCH, "Drained") => Some("drained".into()),
+            ("LINUX", abi::HTCONDOR_ARCH, _) => None,
             _ => Some(format!("it runs {system} on {architecture}")),
         };
         Some(Node {

@@ -7,6 +7,7 @@ use object::elf::{self, Dyn64, FileHeader64, Rela64, Sym64};
 use object::pod::{Pod, slice_from_bytes};
 use object::read::elf::{FileHeader, ProgramHeader};
 
+use crate::arch::abi;
 use crate::model::{Address, PAGE_BYTES, Process, RegionKind, Span};
 use crate::replay::cut::source::Source;
 
@@ -57,7 +58,7 @@ pub fn resolvers(source: &Source, path: &str, start: Address) -> Option<BTreeSet
     }
     let base = Address(start - Address(of_type(elf::PT_LOAD).next()?.p_vaddr(ENDIAN)));
     let chosen_by = |relocation: &Rela64<LittleEndian>| {
-        let is_ifunc = relocation.r_type(ENDIAN, false) == elf::R_X86_64_IRELATIVE
+        let is_ifunc = relocation.r_type(ENDIAN, false) == abi::IRELATIVE
             && relocation.r_sym(ENDIAN, false) == 0;
         is_ifunc.then(|| relocation.r_addend.get(ENDIAN).cast_unsigned())
     };

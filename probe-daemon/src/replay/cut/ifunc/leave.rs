@@ -1,8 +1,8 @@
 //! Runs a snapshot on until no thread is inside a function that glibc chose, so that another can take its place.
 
 use super::{Ifuncs, with_scratch};
+use crate::arch::VectorState;
 use crate::arch::pointers::Pointers;
-use crate::arch::xsave::VectorState;
 use crate::model::{Address, Pages, Thread, WindowMetadata};
 use crate::replay::cut::source::Source;
 use crate::replay::player::{Halt, Player};

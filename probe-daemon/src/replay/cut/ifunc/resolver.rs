@@ -5,10 +5,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::arch::decode;
 use crate::arch::level::Level;
 use crate::arch::pointers::Pointers;
-use crate::arch::registers::Registers;
+use crate::arch::{abi, decode};
 use crate::model::{Address, PAGE_BYTES, Span, WindowMetadata};
 use crate::replay::player::{Halt, Player};
 use crate::replay::{ReplayError, Result};
@@ -31,9 +30,7 @@ fn unless_derailed<T>(outcome: Result<T>) -> Result<Option<T>> {
 /// Puts the first thread at the start of a call to `function`, and returns where that ends.
 fn enter(player: &mut Player, script: &WindowMetadata, function: Address) -> Result<Address> {
     let thread = &script.process.threads[script.course.first_thread as usize];
-    // Below the red zone, and as aligned as after a call.
-    let stack =
-        Address((thread.registers.general[Registers::RSP].wrapping_sub(256) & !15).wrapping_sub(8));
+    let stack = abi::return_slot(&thread.registers);
     let end = script.course.clock + (PAGE_BYTES - 1);
     player.memory.write(stack, &end.0.to_le_bytes())?;
     player.plant_breakpoint(end, 0)?;
@@ -53,7 +50,7 @@ pub fn call(
         loop {
             match player.advance(deadline)? {
                 Halt::Breakpoint(_) => {
-                    return Ok(Address(player.threads.registers().general[Registers::RAX]));
+                    return Ok(Address(abi::return_value(player.threads.registers())));
                 }
                 Halt::Touched(_) => {}
                 _ => return Err(ReplayError::MarkerMissed),
@@ -159,8 +156,9 @@ pub fn fallbacks(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::VectorState;
     use crate::arch::cpu::FEATURES;
-    use crate::arch::xsave::VectorState;
+    use crate::arch::registers::Registers;
     use crate::model::{
         Page, PageNumber, Process, Region, RegionKind, ReplayPlan, Thread, zero_page,
     };
