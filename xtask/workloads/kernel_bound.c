@@ -1,5 +1,5 @@
 // Computes, and gives the kernel or the disk one kind of work between its steps.
-// Usage: kernel_bound ROUNDS allocate|read|sync
+// Usage: kernel_bound ROUNDS allocate|read|sync|bulk
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdint.h>
@@ -36,18 +36,31 @@ static int read_records(int file) {
     return 0;
 }
 
-static int write_results(int file) {
+// A block is 256 KiB, and takes `steps` to compute.
+static int write_results(int file, int blocks, int steps) {
     static uint64_t results[1 << 15];
-    for (int step = 0; step < 400; step++) fill(results, 1 << 15);
-    return write(file, results, sizeof results) == sizeof results ? fsync(file) : -1;
+    for (int block = 0; block < blocks; block++) {
+        for (int step = 0; step < steps; step++) fill(results, 1 << 15);
+        if (write(file, results, sizeof results) != sizeof results) return -1;
+    }
+    return fsync(file);
+}
+
+static int one_round(char kind, int file) {
+    switch (kind) {
+    case 'a': return allocate();
+    case 'r': return read_records(file);
+    case 's': return write_results(file, 1, 400);
+    default: return write_results(file, 32, 200);
+    }
 }
 
 int main(int count, char **words) {
     if (count != 3) return 2;
     char kind = words[2][0];
-    int file = kind == 's' ? open(".", O_TMPFILE | O_WRONLY, 0600) : open("/dev/zero", O_RDONLY);
+    int file = kind == 'r' ? open("/dev/zero", O_RDONLY) : open(".", O_TMPFILE | O_WRONLY, 0600);
     for (long round = atol(words[1]); round > 0; round--) {
-        if (kind == 'a' ? allocate() : kind == 'r' ? read_records(file) : write_results(file)) {
+        if (one_round(kind, file)) {
             perror(words[2]);
             return 1;
         }

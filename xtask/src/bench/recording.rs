@@ -95,7 +95,7 @@ impl Watch {
     }
 
     fn look(&mut self, pid: u32, seconds: f64) -> Option<Duration> {
-        self.peak_bytes = self.peak_bytes.max(peak_bytes(pid).unwrap_or(0));
+        self.peak_bytes = self.peak_bytes.max(timing::resident_peak(pid).unwrap_or(0));
         if self.limit.is_some_and(|limit| seconds > limit) {
             let program = self.program.iter().filter(|_| self.end.is_none());
             for pid in program.map(|program| program.0).chain([pid]) {
@@ -158,10 +158,4 @@ fn own_bytes(pid: u32) -> Option<u64> {
         }
     }
     Some(own.values().sum())
-}
-
-fn peak_bytes(pid: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(peak.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }

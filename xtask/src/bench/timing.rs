@@ -37,6 +37,13 @@ pub fn reset_peak() -> std::io::Result<()> {
     std::fs::write("/proc/self/clear_refs", RESET_PEAK)
 }
 
+/// The most that a living process has had resident, in bytes.
+pub fn resident_peak(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(peak.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
 /// Runs a command to its end, whatever its status. Its output must not be piped.
 pub fn time(command: &mut Command) -> Result<Timing> {
     time_watching(command, |_, _| None)

@@ -23,8 +23,8 @@ use crate::{shell, sys};
 
 /// Short beside a disturbance, and long beside refilling the caches.
 const TURN: Duration = Duration::from_millis(40);
-/// A recorder's turn is longer, since refilling the caches would hide what it does to them.
-const WATCHED_TURN: Duration = Duration::from_millis(150);
+/// Longer, where refilling the caches would hide what a recorder, or another number of cores, does to them.
+const LONG_TURN: Duration = Duration::from_millis(150);
 /// Where cores are rationed: whole periods of a quota, and many of the scheduler's slices.
 const RATIONED_TURN: Duration = machine::PERIOD.saturating_mul(2);
 /// The plain run's turn is then a little short, so as to end before a period does.
@@ -78,7 +78,17 @@ impl Run {
         turn: Duration,
     ) -> Result<Self> {
         let is_watched = watcher.is_some();
-        let mut command = command(job, watcher.unwrap_or_else(|| Command::new("env")))?;
+        let command = command(job, watcher.unwrap_or_else(|| Command::new("env")))?;
+        Self::of(job, command, is_watched, machine, turn)
+    }
+
+    fn of(
+        job: &Job,
+        mut command: Command,
+        is_watched: bool,
+        machine: Machine,
+        turn: Duration,
+    ) -> Result<Self> {
         let machine = machine.wrap(&mut command)?;
         machine.pause(true);
         timing::reset_peak()?;
@@ -145,8 +155,21 @@ pub fn time(
 /// Times `plain`, and `twin` as the last arguments of `watcher`, which is stopped with it.
 pub fn time_under(plain: &Job, twin: &Job, watcher: Command) -> Result<[Timing; 2]> {
     let runs = [
-        Run::stopped(plain, None, Machine::Origin, WATCHED_TURN)?,
-        Run::stopped(twin, Some(watcher), Machine::Origin, WATCHED_TURN)?,
+        Run::stopped(plain, None, Machine::Origin, LONG_TURN)?,
+        Run::stopped(twin, Some(watcher), Machine::Origin, LONG_TURN)?,
+    ];
+    Ok(alternate(runs)?.map(|(timing, _)| timing))
+}
+
+/// Times two commands that run `job`, and whose processes stay in their group. The second takes about `expected` times as long.
+pub fn time_commands(
+    job: &Job,
+    [first, second]: [Command; 2],
+    expected: f64,
+) -> Result<[Timing; 2]> {
+    let runs = [
+        Run::of(job, first, false, Machine::Origin, LONG_TURN)?,
+        Run::of(job, second, false, Machine::Origin, LONG_TURN.mul_f64(expected))?,
     ];
     Ok(alternate(runs)?.map(|(timing, _)| timing))
 }

@@ -35,18 +35,11 @@ fn long_job(bench: &Bench, workload: &'static Workload) -> Result<Job> {
     Job::prepare(workload, bench.scale * RECORDED[2] * REACH)
 }
 
-/// The most that a living process has had resident, in bytes.
-fn resident_peak(pid: impl std::fmt::Display) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let size = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(1024.0 * size.split_whitespace().next()?.parse::<f64>().ok()?)
-}
-
 fn truth(bench: &Bench, job: &Job) -> Result<Truth> {
     bench.journal.remember(&format!("long run/{}", job.id), || {
-        let (mut reads, mut seen_peak) = (Vec::new(), 0.0);
+        let (mut reads, mut seen_peak) = (Vec::new(), 0);
         let timing = timing::time_watching(&mut job.command()?, |pid, seconds| {
-            seen_peak = resident_peak(pid).unwrap_or(seen_peak);
+            seen_peak = timing::resident_peak(pid).unwrap_or(seen_peak);
             let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
             let bytes = counters.lines().find_map(|line| line.strip_prefix("rchar: "))?;
             reads.push((seconds, bytes.parse::<f64>().ok()?));
@@ -57,8 +50,9 @@ fn truth(bench: &Bench, job: &Job) -> Result<Truth> {
         let read_after_a_tenth =
             early.zip(reads.last()).map_or(0.0, |(early, all)| early.1 / all.1);
         // The kernel's count starts at the size of the process that forked the job.
-        let is_inherited = resident_peak("self").is_some_and(|own| peak_bytes as f64 <= own);
-        let peak_bytes = if is_inherited { seen_peak } else { peak_bytes as f64 };
+        let is_inherited =
+            timing::resident_peak(std::process::id()).is_some_and(|own| peak_bytes <= own);
+        let peak_bytes = if is_inherited { seen_peak } else { peak_bytes } as f64;
         Ok(Truth { seconds, peak_bytes, read_after_a_tenth })
     })
 }

@@ -13,7 +13,7 @@ use super::prediction::{self, Replay};
 use super::stats::{self, Ratio};
 use super::table::{Figures, Table, Unit};
 use super::workloads::Workload;
-use super::{Bench, timing, travel};
+use super::{Bench, timing, travel, turns};
 use setting::Setting::{self, Copies, Cores, NoHugePages, SlowCalls, SlowDisk};
 
 const RUNS: usize = 3;
@@ -38,12 +38,14 @@ const CHANGES: &[Change] = &[
     Change { name: "two copies", origin: Cores(2), target: Copies(2), workloads: &["stream-384MiB", "zstd"], most_error: 0.08 },
     Change { name: "no huge pages", origin: Cores(2), target: NoHugePages, workloads: &["allocator"], most_error: 0.10 },
     Change { name: "slow system calls", origin: Cores(2), target: SlowCalls, workloads: &["small-reads", "sed"], most_error: 0.10 },
-    Change { name: "slow disk", origin: Cores(2), target: SlowDisk, workloads: &["syncer"], most_error: 0.10 },
+    Change { name: "slow disk", origin: Cores(2), target: SlowDisk, workloads: &["syncer", "bulk-syncer"], most_error: 0.10 },
 ];
 
 #[derive(Serialize, Deserialize)]
 struct Trial {
     replays: Vec<Replay>,
+    /// One beside each of those.
+    at_origin: Vec<Replay>,
     /// Of whole runs on the target, each over one at the origin beside it.
     ratios: Vec<f64>,
 }
@@ -66,6 +68,25 @@ fn whole_run(job: &Job, setting: Setting) -> Result<f64> {
     Ok(stats::mean(&ended.collect::<Result<Vec<_>>>()?))
 }
 
+/// One whole run on the target over one at the origin. They take turns where they can.
+fn true_ratio(job: &Job, change: &Change, round: usize, expected: f64) -> Result<f64> {
+    let mut settings = [change.origin, change.target];
+    // A throttle would count the other's turns as rests.
+    if let Copies(_) | SlowDisk = change.target {
+        settings.rotate_left(round % 2);
+        let mut seconds = [whole_run(job, settings[0])?, whole_run(job, settings[1])?];
+        seconds.rotate_left(round % 2);
+        return Ok(seconds[1] / seconds[0]);
+    }
+    let twin = Job::prepare(job.workload, job.scale)?;
+    let mut commands = [job.command()?, twin.command()?];
+    for (setting, command) in settings.into_iter().zip(&mut commands) {
+        setting.apply(command)?;
+    }
+    let [there, here] = turns::time_commands(job, commands, expected)?;
+    Ok(twin.check(here)?.seconds / job.check(there)?.seconds)
+}
+
 fn record(bench: &Bench, job: &Job, setting: Setting, file: &Path) -> Result<()> {
     let mut recorder = bench.probe();
     recorder.args(["record", "-o"]).arg(file).arg("--");
@@ -79,19 +100,31 @@ fn record(bench: &Bench, job: &Job, setting: Setting, file: &Path) -> Result<()>
 impl Trial {
     fn make(bench: &Bench, job: &Job, change: &Change) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (file, flags) = (folder.path().join("probe"), change.target.flags());
+        let file = folder.path().join("probe");
         record(bench, job, change.origin, &file)?;
-        let replay =
-            |_| prediction::replay_in(bench, &file, &flags, |command| change.target.apply(command));
-        let replays = (0..RUNS).map(replay).collect::<Result<_>>()?;
-        let pair = |round: usize| {
-            let mut settings = [change.origin, change.target];
-            settings.rotate_left(round % 2);
-            let mut seconds = [whole_run(job, settings[0])?, whole_run(job, settings[1])?];
-            seconds.rotate_left(round % 2);
-            Ok(seconds[1] / seconds[0])
+        let replay = |setting: Setting| {
+            prediction::replay_in(bench, &file, &setting.flags(), |command| setting.apply(command))
         };
-        Ok(Self { replays, ratios: (0..PAIRS).map(pair).collect::<Result<_>>()? })
+        let mut trial = Self { replays: Vec::new(), at_origin: Vec::new(), ratios: Vec::new() };
+        for _ in 0..RUNS {
+            trial.at_origin.push(replay(change.origin)?);
+            trial.replays.push(replay(change.target)?);
+        }
+        for round in 0..PAIRS {
+            let predicted = trial.replays.iter().flat_map(|it| &it.outcome).map(|it| it.ratio);
+            let expected = trial.ratios.iter().copied().chain(predicted).next().unwrap_or(1.0);
+            trial.ratios.push(true_ratio(job, change, round, expected)?);
+        }
+        Ok(trial)
+    }
+
+    /// Without the host's drift since the recording.
+    fn paired_error(&self) -> f64 {
+        let ratio = |(here, there): (&Replay, &Replay)| {
+            Some(here.outcome.as_ref().ok()?.ratio / there.outcome.as_ref().ok()?.ratio)
+        };
+        let ratios = Vec::from_iter(self.replays.iter().zip(&self.at_origin).filter_map(ratio));
+        stats::error(stats::median(&ratios), self.truth().value)
     }
 
     fn truth(&self) -> Ratio {
@@ -111,7 +144,7 @@ impl Trial {
         })
     }
 
-    fn row(&self, change: &Change, workload: &str) -> [String; 7] {
+    fn row(&self, change: &Change, workload: &str) -> [String; 8] {
         let errors = self.errors().into_iter().map(|error| format!("{:+.1}", 100.0 * error));
         let failures = self
             .replays
@@ -123,6 +156,7 @@ impl Trial {
             workload.into(),
             self.truth().to_string(),
             Vec::from_iter(errors.chain(failures)).join(", "),
+            format!("{:+.1}", 100.0 * self.paired_error()),
             format!("{:+.1}", 100.0 * stats::error(1.0, self.truth().value)),
             Unit::Share.show(stats::median(&Vec::from_iter(half_widths))),
             Unit::Share.show(stats::mean(&Vec::from_iter(self.inside()))),
@@ -136,6 +170,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         "workload",
         "true ratio ± s.e. (pairs)",
         "each run's error, %",
+        "paired",
         "error of assuming no change",
         "half-width",
         "inside",
@@ -174,6 +209,8 @@ pub fn run(bench: &Bench) -> Result<()> {
             stats::mean(&errors),
             change.most_error,
         );
+        let paired = Vec::from_iter(trials.iter().map(|it| it.1.paired_error().abs()));
+        figures.note("… paired", Unit::Share, stats::mean(&paired));
         figures.at_least("… truth inside the interval", Unit::Share, inside, 0.9);
     }
     figures.at_most(

@@ -412,6 +412,12 @@ pub const WHOLE_MACHINE: &[Workload] = &[
         ..KERNEL_BOUND
     },
     Workload {
+        name: "bulk-syncer",
+        command: &["./kernel_bound", SIZE, "bulk"],
+        size: 35,
+        ..KERNEL_BOUND
+    },
+    Workload {
         name: "sed",
         packages: "sed coreutils",
         command: &["stdbuf", "--output=L", "sed", "s/[aeiou]\\+/\\n/", "words.txt"],
