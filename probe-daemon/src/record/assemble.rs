@@ -9,7 +9,7 @@ use crate::phases::{HotSpots, RunPhases};
 
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
 const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
-const ENOUGH_WINDOWS: usize = 8;
+pub const ENOUGH_WINDOWS: usize = 8;
 /// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
 const TOLERATED_MISSES: f64 = 1.0 / 3.0;
 const NO_SNAPSHOT: &str =

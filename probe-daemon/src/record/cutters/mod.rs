@@ -4,6 +4,7 @@
 //! when many are waiting and a core is idle. One more thread gives their memory up under `pressure`.
 
 mod pressure;
+mod windows;
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -11,14 +12,14 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::attempt::{Attempt, Kept, Miss, Moment, most_redundant};
+use super::assemble::ENOUGH_WINDOWS;
+use super::attempt::{Attempt, Miss, Moment, most_redundant};
 use super::pacing::Pacer;
 use super::{Error, Options};
 use crate::arch::level::Level;
 use crate::capture::{Method, Snapshot};
 use crate::image::Spool;
-use crate::model::{PAGE_BYTES, WindowCode, WindowEntry};
-use crate::replay::cut::{self, Clocks, Cut, CutError, Material};
+use crate::replay::cut::{self, Clocks};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
 use crate::sys::threads::start_some;
@@ -66,6 +67,8 @@ struct State {
     failure: Option<Error>,
     /// Once the watch has ended, how many may have been started.
     released: usize,
+    /// More than one if the program has ended, and left too few snapshots.
+    windows_of_each: usize,
     closed: bool,
 }
 
@@ -240,6 +243,12 @@ impl<'a> Cutters<'a> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
         let left = |state: &State| (state.waiting.len() + state.working) as u64;
         let total = left(&self.lock());
+        if pacer.budget().is_none() {
+            self.update(|state| {
+                let lacking = ENOUGH_WINDOWS.saturating_sub(state.kept().count() + state.working);
+                state.windows_of_each = lacking.div_ceil(state.waiting.len().max(1));
+            });
+        }
         loop {
             let state = self.lock();
             let (left, idle) =
@@ -268,17 +277,18 @@ impl<'a> Cutters<'a> {
     }
 
     fn work(&self) {
-        while let Some((job, number)) = self.next_job() {
+        while let Some((job, number, wanted)) = self.next_job() {
             let moment = job.moment;
             // A replay stays on the core where it starts.
             let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
-            let outcome = self.cut(job, number);
+            let outcomes = self.cut(job, number, wanted);
             heap::trim();
             drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;
-                match outcome {
-                    Ok(outcome) => self.store(state, Attempt { moment, outcome }),
+                match outcomes {
+                    Ok(outcomes) => (outcomes.into_iter())
+                        .for_each(|outcome| self.store(state, Attempt { moment, outcome })),
                     Err(error) => state.failure = Some(error),
                 }
             });
@@ -286,60 +296,14 @@ impl<'a> Cutters<'a> {
     }
 
     /// The latest snapshot first: it is the costliest to keep, and the least likely to be thinned out.
-    fn next_job(&self) -> Option<(Job, usize)> {
+    /// It comes with its number, and how many windows are wanted of it.
+    fn next_job(&self) -> Option<(Job, usize, usize)> {
         let idle = |state: &mut State| !state.closed && !state.may_start();
         let mut state =
             self.changed.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner);
         let job = state.waiting.pop()?;
         state.working += 1;
         state.started += 1;
-        Some((job, state.started - 1))
-    }
-
-    fn cut(
-        &self,
-        Job { moment, snapshot, clocks, turn, .. }: Job,
-        number: usize,
-    ) -> Result<Result<Kept, Miss>, Error> {
-        let resident_bytes = snapshot.resident_bytes;
-        let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
-        let draft = cut::draft(
-            &Material {
-                process,
-                calls,
-                memory,
-                resident_bytes,
-                clocks,
-                turn: turn.unwrap_or(number),
-            },
-            &self.options,
-        );
-        drop(snapshot);
-        let (Cut { window, cpu_features, places, in_place_seconds }, code) =
-            match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
-                // Some steps carry on without a replay that fails.
-                _ if shortage::check().is_err() => return Ok(Err(Miss::for_lack_of_memory())),
-                Ok(cut) => cut,
-                Err(CutError::Sandbox(error)) => return Err(error.into()),
-                Err(error) => {
-                    tracing::debug!(at = moment.elapsed, %error, "no window");
-                    return Ok(Err(Miss::of(&error, turn.is_some())));
-                }
-            };
-        let touched_bytes = window.pages.len() as u64 * PAGE_BYTES;
-        tracing::debug!(at = moment.elapsed, touched_bytes, in_place_seconds, course = ?window.script.course, "window");
-        let (chosen_for, held) = (self.held_to.or_else(Level::here), self.held_to.is_some());
-        let id = self.spool.put_with(&window, WindowCode { chosen_for, held, ..code })?;
-        Ok(Ok(Kept {
-            id,
-            places: places.into(),
-            entry: WindowEntry {
-                cpu_features,
-                resident_bytes,
-                touched_bytes,
-                in_place_seconds,
-                ..WindowEntry::default()
-            },
-        }))
+        Some((job, state.started - 1, state.windows_of_each.max(1)))
     }
 }

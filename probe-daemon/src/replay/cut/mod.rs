@@ -251,6 +251,11 @@ fn place_markers(
 }
 
 impl Draft {
+    /// Its touched set.
+    pub(crate) fn pages(&self) -> BTreeSet<PageNumber> {
+        self.window.pages.keys().copied().collect()
+    }
+
     /// The second half of cutting, which replays the window from its own pages.
     pub fn finish(self, options: &Options) -> Result<Cut, CutError> {
         Ok(self.finish_with_code(options)?.0)
