@@ -98,7 +98,7 @@ impl ErrorModel {
             exposures: exposures.into(),
             passing_drift,
             below: estimate.busy * case.fit.gain + waiting.most_saved,
-            // Threads that spin at their barriers lose about as much again as threads that sleep.
+            // A brief trial of barriers can catch the threads on their cores at the same times.
             above: estimate.busy * case.fit.lacking * LACKING_SLOWDOWN
                 + estimate.at_barriers
                 + waiting.most_further,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::contention::Barriers;
 use super::samples::{self, Mean, Samples, shared_time, time_of_day};
 use super::{ReplayError, contention, time_alone, time_copies, trials};
 use crate::arch::level::TargetCpu;
@@ -27,6 +28,8 @@ const MOST_STRETCH: f64 = 1.6;
 const LONGEST_BUDGET: Duration = Duration::from_secs(30);
 /// A kind of the kernel's work is tried if it took this share of the CPU time at the origin.
 const NOTICEABLE_SHARE: f64 = 0.002;
+/// Threads that sleep at barriers block about once in a turn, and others less than this often.
+const RARELY: f64 = 0.1;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -166,11 +169,10 @@ pub(crate) fn measure_target(
         disk: None,
     };
     let turns = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
-    // A turn holds the work on either side of a barrier.
-    let between_barriers = median(turns).map(|turn| turn / 2.0);
+    let barriers = barriers(median(turns), &manifest, origin.as_ref());
     let measurement = Measurement {
         seconds: facts.timings.seconds,
-        lockstep: contention::in_lockstep(&levels, &contention, between_barriers, for_contention),
+        lockstep: contention::in_lockstep(&levels, &contention, barriers, for_contention),
         target,
         windows,
         shared_time: shared_time(&all_samples),
@@ -179,6 +181,17 @@ pub(crate) fn measure_target(
             .filter(|&free| free != u64::MAX),
     };
     Ok((measurement, facts))
+}
+
+/// Threads spin at their barriers if they blocked far less often than the windows show them meeting.
+fn barriers(turn: Option<f64>, manifest: &Manifest, origin: Option<&OriginFacts>) -> Barriers {
+    let blocked = origin.and_then(|origin| origin.kernel_counts.get(&KernelWork::ContextSwitch));
+    let is_rare = |(turn, blocked): (f64, &f64)| blocked * turn < RARELY * manifest.time_split.user;
+    // A turn holds the work on either side of a barrier.
+    Barriers {
+        work_seconds: turn.map(|turn| turn / 2.0),
+        spin: turn.zip(blocked).is_some_and(is_rare),
+    }
 }
 
 /// Keeps to as many of the allowed cores as are `wanted`, if there are so many, spread as the scheduler would.
@@ -286,4 +299,16 @@ fn time_until(
 fn effort_follows_the_length_of_the_run() {
     let budget = |seconds| default_budget(seconds, Duration::from_secs(1)).as_secs();
     assert_eq!([10.0, 60.0, 600.0, 36_000.0, f64::MAX].map(budget), [1, 1, 10, 30, 30]);
+}
+
+#[test]
+fn threads_that_meet_without_blocking_spin() {
+    let mut manifest = Manifest::default();
+    manifest.time_split.user = 10.0;
+    let spin = |blocked: f64| {
+        let kernel_counts = [(KernelWork::ContextSwitch, blocked)].into();
+        let origin = OriginFacts { kernel_counts, ..OriginFacts::default() };
+        barriers(Some(2e-3), &manifest, Some(&origin)).spin
+    };
+    assert_eq!([spin(50.0), spin(5000.0)], [true, false]);
 }

@@ -13,12 +13,23 @@ const FINEST_SECONDS: f64 = 250e-6;
 const COARSEST_SECONDS: f64 = 3e-3;
 const FEWEST_ROUNDS: u64 = 12;
 
-/// Elapsed time over one thread's work, for `threads` that meet after each `work_seconds` of it. Takes one period more than `periods`.
+/// How a program's threads wait for each other.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Barriers {
+    /// The work between two of them, if a window showed it.
+    pub work_seconds: Option<f64>,
+    /// A thread that spins at one keeps its core from others, and uses up its own share of it.
+    pub spin: bool,
+}
+
+/// Elapsed time over one thread's work, for `threads` that meet at `barriers`. Takes one period more than `periods`.
 /// `None` if that many threads cannot be had, or meet too rarely to be timed.
-pub fn factor(threads: u32, work_seconds: Option<f64>, periods: u32) -> Option<f64> {
-    let grain = work_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
+pub fn factor(threads: u32, barriers: Barriers, periods: u32) -> Option<f64> {
+    let grain =
+        barriers.work_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
     let (started, arrivals, met) = (Instant::now(), Mutex::new(0u64), Condvar::new());
     let (measured, worked) = (PERIOD..PERIOD * (periods + 1), AtomicU64::new(0));
+    let passed = AtomicU64::new(0);
     let left = || measured.end.saturating_sub(started.elapsed());
     let spinner = || {
         for round in (1..).take_while(|_| !left().is_zero()) {
@@ -28,11 +39,15 @@ pub fn factor(threads: u32, work_seconds: Option<f64>, periods: u32) -> Option<f
             let mut arrived = arrivals.lock().unwrap_or_else(PoisonError::into_inner);
             *arrived += 1;
             let some_are_late = |arrived: &mut u64| *arrived < round * u64::from(threads);
-            if some_are_late(&mut arrived) {
-                drop(met.wait_timeout_while(arrived, left(), some_are_late));
-            } else {
+            if !some_are_late(&mut arrived) {
+                passed.store(round, Relaxed);
                 drop(arrived);
                 met.notify_all();
+            } else if barriers.spin {
+                drop(arrived);
+                while passed.load(Relaxed) < round && !left().is_zero() {}
+            } else {
+                drop(met.wait_timeout_while(arrived, left(), some_are_late));
             }
         }
     };
@@ -48,5 +63,5 @@ pub fn factor(threads: u32, work_seconds: Option<f64>, periods: u32) -> Option<f
 #[test]
 fn rounds_that_outlast_the_measurement_give_no_figure() {
     let cores = std::thread::available_parallelism().unwrap().get() as u32;
-    assert_eq!(factor(16 * cores, None, 1), None);
+    assert_eq!(factor(16 * cores, Barriers::default(), 1), None);
 }

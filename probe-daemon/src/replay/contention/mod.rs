@@ -13,6 +13,7 @@ use crate::model::{Concurrency, Contention, mean_over_time};
 use crate::sys::cpu_clock::thread_seconds;
 use crate::sys::threads::on_threads;
 use crate::sys::{affinity, topology};
+pub use lockstep::Barriers;
 
 /// The usual period of a cgroup's CPU quota. Any stretch of whole periods sees the same share of throttling.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -60,11 +61,11 @@ fn share_at(threads: u32, levels: &[Concurrency]) -> f64 {
     mean_over_time(levels, nearness)
 }
 
-/// How much longer still, as a share, the run's usual number of threads take if they meet after each `work_seconds` of work.
+/// How much longer still, as a share, the run's usual number of threads take if they meet at `barriers`.
 pub fn in_lockstep(
     levels: &[Concurrency],
     measured: &[Contention],
-    work_seconds: Option<f64>,
+    barriers: Barriers,
     budget: Duration,
 ) -> f64 {
     let share = |point: &Contention| share_at(point.threads, levels);
@@ -73,7 +74,7 @@ pub fn in_lockstep(
     let Some(crowd) = usual.filter(|crowd| crowd.factor >= QUIET) else { return 0.0 };
     let threads = crowd.threads.min(MAX_SPINNERS);
     let apart = crowd.factor * f64::from(threads) / f64::from(crowd.threads);
-    let together = lockstep::factor(threads, work_seconds, periods(budget) - 1);
+    let together = lockstep::factor(threads, barriers, periods(budget) - 1);
     together.map_or(0.0, |together| (together / apart - 1.0).max(0.0))
 }
 
