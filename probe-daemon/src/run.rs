@@ -94,5 +94,5 @@ pub(crate) fn measure(
     let (manifest, code) = (reader.manifest().clone(), &reader.code()[..measurement.windows.len()]);
     let origin = reader.run_facts().and_then(|run| run.origin.clone());
     let fit = Fit::of(&manifest, code, request.cpu);
-    Ok(Case { manifest, origin, measurement, target: Some(target), fit, undisturbed: false })
+    Ok(Case { manifest, origin, measurement, target: Some(target), fit, undisturbed: None })
 }

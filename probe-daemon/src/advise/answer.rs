@@ -12,8 +12,8 @@ use super::text::{duration, listed};
 use super::threads::{self, Scaling};
 use super::whole_job::Length;
 use crate::image::Size;
-use crate::predict::Prediction;
 use crate::predict::text::{count, percent};
+use crate::predict::{Prediction, RunDisturbance};
 
 /// From this share on, today's contention and the growth of memory are worth a word.
 const NOTABLE_SHARE: f64 = 0.1;
@@ -72,16 +72,13 @@ impl Plan<'_> {
         let prediction = |index: usize| timings.predictions[index].as_ref();
         let nearest = self.by_size.iter().rev().find_map(|&index| prediction(index))?;
         let shared_clock = same_origin(self.probes);
-        let met = Vec::from_iter(self.probes.iter().map(Probe::disturbance));
-        let sensitivity = met.iter().map(|it| it.sensitivity).sum::<f64>() / met.len() as f64;
+        let origins = self.probes.iter().map(|probe| probe.run.as_ref()?.origin.as_ref());
+        let met = RunDisturbance::of_each(&Vec::from_iter(origins));
         let profile = |index: usize| {
             let on_target = if shared_clock { None } else { Some(prediction(index)?) };
             // Runs on one machine still met other neighbours.
-            let neighbours = if shared_clock { sensitivity * met[index].disturbance } else { 0.0 };
-            Some(
-                Profile::of(&self.probes[index], self.base(), on_target)
-                    .slowed((-neighbours).exp()),
-            )
+            let slowdown = if shared_clock { met[index].slowdown } else { 1.0 };
+            Some(Profile::of(&self.probes[index], self.base(), on_target).slowed(slowdown.recip()))
         };
         let run = |&index: &usize| {
             let probe = &self.probes[index];

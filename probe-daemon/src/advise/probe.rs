@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::image::Size;
 use crate::model::{Manifest, RunFacts, Scope, mean_over_time};
+use crate::predict::Prediction;
 use crate::predict::text::{count, seconds};
-use crate::predict::{Prediction, RunDisturbance};
 
 /// A degree of parallelism counts if it lasts for this share of the run.
 const LASTING: f64 = 0.05;
@@ -66,15 +66,6 @@ impl Probe {
                 wanted.max(busy).min(manifest.origin.cores.max(1))
             }
         }
-    }
-
-    /// Nothing is known of an older probe's.
-    pub fn disturbance(&self) -> RunDisturbance {
-        self.run
-            .as_ref()
-            .and_then(|run| run.origin.as_ref())
-            .map(RunDisturbance::of)
-            .unwrap_or_default()
     }
 
     /// The most memory that it had allocated, touched or not, where that is known to hold all that was resident.

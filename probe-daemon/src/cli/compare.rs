@@ -13,7 +13,7 @@ use crate::cli::args::parse_time;
 use crate::cli::input::open_probe;
 use crate::cli::output;
 use crate::events::Subscriber;
-use crate::predict::Case;
+use crate::predict::leave_undisturbed;
 use crate::replay::Request;
 use crate::run::{head_of, measure};
 
@@ -69,23 +69,19 @@ impl Args {
         };
         let (old, new) = (head(&self.old)?, head(&self.new)?);
         let pair = Pair::new([&old, &new])?;
-        let predict = |path: &Path| {
-            let request =
-                Request { budget: Some(self.budget / (2 * ROUNDS)), ..Request::default() };
-            // Both are moved to the same conditions, since the two runs met different ones.
-            let predicted = measure(&mut open_probe(path)?, &request, events)
-                .and_then(|case| Ok(Case { undisturbed: true, ..case }.predict()?));
-            predicted.with_context(|| format!("cannot run {}", path.display()))
-        };
-        let mut rounds = Vec::new();
-        for round in 0..ROUNDS {
-            // The order is swapped from round to round, so that a drifting machine favours neither.
-            let mut paths = [&self.old, &self.new];
-            paths.rotate_left(round as usize % 2);
-            let mut predictions = [predict(paths[0])?, predict(paths[1])?];
-            predictions.rotate_left(round as usize % 2);
-            rounds.push(predictions);
+        let (paths, mut cases) = ([&self.old, &self.new], [Vec::new(), Vec::new()]);
+        let cannot_run = |side: usize| move || format!("cannot run {}", paths[side].display());
+        let request = Request { budget: Some(self.budget / (2 * ROUNDS)), ..Request::default() };
+        // The order is swapped from round to round, so that a drifting machine favours neither.
+        for side in (0..ROUNDS as usize).flat_map(|round| [round % 2, 1 - round % 2]) {
+            let case = measure(&mut open_probe(paths[side])?, &request, events);
+            cases[side].push(case.with_context(cannot_run(side))?);
         }
+        leave_undisturbed(&mut cases);
+        let predict =
+            |side: usize, round: usize| cases[side][round].predict().with_context(cannot_run(side));
+        let both = |round| Ok([predict(0, round)?, predict(1, round)?]);
+        let rounds = (0..ROUNDS as usize).map(both).collect::<anyhow::Result<Vec<_>>>()?;
 
         let comparison = pair.compare(&rounds);
         let failed = self.fail_above.is_some_and(|percent| comparison.exceeds(percent));

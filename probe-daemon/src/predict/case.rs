@@ -17,9 +17,9 @@ pub struct Case {
     /// A measurement that comes through [`predict`](super::predict) lacks these.
     pub(crate) target: Option<TargetFacts>,
     pub(crate) fit: Fit,
-    /// Whether to predict for cores that no other tenant shares, whatever the target's were like.
+    /// With the program's usual sensitivity here, the prediction is for cores that no other tenant shares.
     #[serde(skip)]
-    pub(crate) undisturbed: bool,
+    pub(crate) undisturbed: Option<f64>,
 }
 
 impl Case {

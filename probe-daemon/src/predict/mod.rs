@@ -25,6 +25,7 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod together;
 mod waiting;
 mod warnings;
 
@@ -35,7 +36,7 @@ pub(crate) use forecast::{Causes, Forecast, Outlook};
 pub use interval::ErrorModel;
 pub(crate) use portability::Portability;
 pub use prediction::{PhasePrediction, PredictedSplit, Prediction};
-pub(crate) use regression::RunDisturbance;
+pub(crate) use together::{RunDisturbance, leave_undisturbed};
 pub(crate) use warnings::{Warning, WarningCode, trivial_gaps};
 
 use crate::model::{Manifest, Measurement};
@@ -74,7 +75,9 @@ impl Case {
     }
 
     pub(crate) fn forecast(&self) -> Result<Forecast, PredictError> {
-        let (manifest, constants) = (&self.manifest, Constants::fitted());
+        let (manifest, mut constants) = (&self.manifest, Constants::fitted().clone());
+        constants.sensitivity = self.undisturbed.unwrap_or(constants.sensitivity);
+        let constants = &constants;
         let evidence = Evidence::gather(self, constants)?;
         let estimate = Estimate::new(self, &evidence);
         let errors = ErrorModel::of(self, &evidence, &estimate, constants);

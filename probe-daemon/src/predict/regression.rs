@@ -5,7 +5,7 @@
 
 use statrs::statistics::Statistics;
 
-use super::{Case, Constants, ErrorSource};
+use super::{Case, Constants};
 use crate::model::{OriginFacts, Repeat, SHARED_DISTURBANCE, Timings, disturbance};
 
 /// How firmly a sensitivity is drawn: as by three pairs of a calm and a shared timing. Readings beside a timing
@@ -66,6 +66,22 @@ fn slope<'a>(windows: impl IntoIterator<Item = &'a Vec<Point>>, prior: f64) -> f
     (products / squares).max(0.0)
 }
 
+/// Those of each window. `by_counter` says which of its two times to go by.
+fn points(
+    timings: &Timings,
+    by_counter: impl Iterator<Item = bool>,
+) -> impl Iterator<Item = Vec<Point>> {
+    let baseline = timings.baseline();
+    timings.windows.iter().zip(by_counter).map(move |(repeats, by_counter)| {
+        let point = |repeat: &Repeat| {
+            let seconds = if by_counter { repeat.counted_seconds? } else { repeat.seconds };
+            let log_seconds = f64::from(seconds).ln();
+            Some(Point { disturbance: repeat.disturbance(baseline), log_seconds })
+        };
+        repeats.iter().filter(|repeat| repeat.is_alone()).filter_map(point).collect()
+    })
+}
+
 fn drop_outliers(points: &mut Vec<Point>, sensitivity: f64) {
     let calm = |point: &Point| point.log_seconds - sensitivity * point.disturbance;
     points.sort_by(|a, b| calm(a).total_cmp(&calm(b)));
@@ -107,19 +123,15 @@ impl End {
         Self { lines, disturbance, variance, sensitivity, noise, seconds: 0.0 }
     }
 
-    /// `by_counter` says of each window which of its two times to go by.
     fn of_timings(timings: &Timings, by_counter: &[bool], constants: &Constants) -> Self {
-        let baseline = timings.baseline();
-        let points = |(repeats, &by_counter): (&Vec<Repeat>, &bool)| {
-            let point = |repeat: &Repeat| {
-                let seconds = if by_counter { repeat.counted_seconds? } else { repeat.seconds };
-                let log_seconds = f64::from(seconds).ln();
-                Some(Point { disturbance: repeat.disturbance(baseline), log_seconds })
-            };
-            repeats.iter().filter(|repeat| repeat.is_alone()).filter_map(point).collect()
-        };
-        let windows = timings.windows.iter().zip(by_counter).map(points).collect();
+        let windows = points(timings, by_counter.iter().copied()).collect();
         Self { seconds: timings.seconds, ..Self::fit(windows, constants) }
+    }
+
+    /// The windows of several probes or machines, as if they were of one.
+    pub fn of_many<'a>(all: impl IntoIterator<Item = &'a Timings>, constants: &Constants) -> Self {
+        let windows = all.into_iter().flat_map(|it| points(it, std::iter::repeat(false)));
+        Self::fit(windows.collect(), constants)
     }
 
     /// From each window's mean time on a calm and on a shared core, and its standard error. A share of the timings was `shared`.
@@ -141,7 +153,7 @@ impl End {
     }
 
     /// For the origin: the disturbance that the run met, and the share of it that rests on the timings after the run.
-    fn during_run(&self, facts: Option<&OriginFacts>) -> (f64, f64) {
+    pub fn during_run(&self, facts: Option<&OriginFacts>) -> (f64, f64) {
         let readings = facts.into_iter().flat_map(|facts| {
             let baseline = facts.timings.baseline();
             facts.readings.iter().map(move |&reading| disturbance(reading, baseline))
@@ -154,26 +166,6 @@ impl End {
     /// The variance of a single timing's logarithm.
     pub fn unsteadiness(&self) -> f64 {
         self.sensitivity.powi(2) * self.variance + self.noise
-    }
-}
-
-/// What other tenants did to a recorded run, as far as its probe alone shows that.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct RunDisturbance {
-    pub disturbance: f64,
-    pub sensitivity: f64,
-    /// The standard error of the logarithm of the run's time, once that has been corrected.
-    pub error: f64,
-}
-
-impl RunDisturbance {
-    pub fn of(facts: &OriginFacts) -> Self {
-        let (constants, by_markers) =
-            (Constants::fitted(), vec![false; facts.timings.windows.len()]);
-        let end = End::of_timings(&facts.timings, &by_markers, constants);
-        let (disturbance, _) = end.during_run(Some(facts));
-        let deviation = constants.deviations.get(&ErrorSource::Neighbours).copied().unwrap_or(0.0);
-        Self { disturbance, sensitivity: end.sensitivity, error: deviation * disturbance.sqrt() }
     }
 }
 
@@ -245,7 +237,8 @@ impl Ends {
         let of_disturbance = target.sensitivity.powi(2) * believed * chance
             + origin.sensitivity.powi(2) * origin.variance * there * unread;
         let drift = of_disturbance + origin.noise * there + target.noise * here;
-        let expected = if case.undisturbed { 0.0 } else { during_run + believed * difference };
+        let expected =
+            if case.undisturbed.is_some() { 0.0 } else { during_run + believed * difference };
         Self { origin, target, during_run, expected, drift }
     }
 

@@ -8,7 +8,7 @@ use probe_daemon::predict::{Constants, ErrorModel, ErrorSource};
 
 use crate::store::Stored;
 
-const SENSITIVITIES: [f64; 4] = [0.45, 0.6, 0.75, 0.9];
+const SENSITIVITIES: [f64; 5] = [0.45, 0.6, 0.75, 0.9, 1.05];
 const PERSISTENCES: [f64; 4] = [1.0, 3.0, 10.0, 30.0];
 const PRIORS: [(ErrorSource, f64); 8] = [
     (ErrorSource::Windows, 0.05),

@@ -131,3 +131,17 @@ fn readings_that_differ_among_shared_timings_do_not_flatten_the_sensitivity() {
     assert_close(predicted([2.7, 4.0]), predicted([4.0, 4.0]));
     assert!((predicted([2.7, 4.0]) - 1.0).abs() < 0.15);
 }
+
+#[test]
+fn probes_of_one_program_learn_its_sensitivity_from_each_other() {
+    // It takes twice as long on a shared core. Only the second probe's timings meet both kinds.
+    let (calm, shared) = (repeat(1.0, CALM, 1), repeat(2.0 / 1.5, SHARED, 1));
+    let mut slowed = timed(&[calm; 4], &[calm; 4]);
+    slowed.origin.as_mut().unwrap().readings = vec![SHARED; 250];
+    let mut probes =
+        [vec![slowed], vec![timed(&[calm; 8], &[shared; 8]), timed(&[calm; 8], &[calm; 8])]];
+    leave_undisturbed(&mut probes);
+    for (case, truth) in probes.iter().flatten().zip([0.5, 1.0, 1.0]) {
+        assert!((ratio(case) / truth - 1.0).abs() < 0.03, "{} for {truth}", ratio(case));
+    }
+}
