@@ -45,9 +45,6 @@ pub(crate) struct Disk {
     pub write_bytes_per_second: f64,
     /// For a small write and its `fsync`.
     pub sync_seconds: f64,
-    /// How much sooner a write ends after a rest, where a cgroup or a cloud holds a fast disk to an average speed.
-    #[serde(default)]
-    pub burst_seconds: f64,
 }
 
 impl Scenario {

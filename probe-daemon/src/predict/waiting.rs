@@ -17,7 +17,7 @@ pub struct Waiting {
     pub untried: f64,
     /// How much longer it is if the program waits for all of its traffic.
     pub most_further: f64,
-    /// How much shorter it is if the disk allows longer bursts than were tried.
+    /// How much shorter it is if the disk is fast, but held to an average speed, as by a cgroup or a cloud.
     pub most_saved: f64,
 }
 
@@ -46,12 +46,9 @@ impl Waiting {
         let writing = written / disk.write_bytes_per_second;
         // Reading ahead and writing behind go on while the program computes.
         let beyond_computing = |seconds: f64| (seconds - busy - there.sleep - there.other).max(0.0);
-        // A disk that allows bursts earns each of them while the program computes.
-        let most_in_bursts = writing - beyond_computing(writing);
-        let in_bursts = (traffic.syncs as f64 * disk.burst_seconds).min(most_in_bursts);
         let (storage, untried) = if traffic.syncs > 0 {
             let syncing = traffic.syncs as f64 * disk.sync_seconds;
-            (syncing + writing - in_bursts + beyond_computing(reading), syncing)
+            (syncing + writing + beyond_computing(reading), syncing)
         } else {
             let cached = DIRTY_SHARE * case.measurement.available_memory_bytes.unwrap_or(0) as f64;
             let uncached = (written - cached).max(0.0) / disk.write_bytes_per_second;
@@ -59,7 +56,7 @@ impl Waiting {
             (beyond_computing(reading + uncached).max(there.storage), there.storage)
         };
         let most_further = (reading + writing - storage).max(0.0);
-        let most_saved = if traffic.syncs > 0 { most_in_bursts - in_bursts } else { 0.0 };
+        let most_saved = if traffic.syncs > 0 { writing - beyond_computing(writing) } else { 0.0 };
         Self { storage, untried, most_further, most_saved, ..there }
     }
 

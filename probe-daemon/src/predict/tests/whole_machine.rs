@@ -130,23 +130,12 @@ fn storage_waits_follow_a_disk_that_was_tried_and_are_warned_of_otherwise() {
     origin(&mut case).traffic = Traffic { read_bytes: 0, written_bytes: 200_000_000, syncs: 100 };
     assert!(seconds(&case) == 10.0 && warns(&case, WarningCode::SlowDisk));
 
-    let slow = Disk {
-        read_bytes_per_second: 2e7,
-        write_bytes_per_second: 2e7,
-        sync_seconds: 0.01,
-        burst_seconds: 0.0,
-    };
+    let slow = Disk { read_bytes_per_second: 2e7, write_bytes_per_second: 2e7, sync_seconds: 0.01 };
     target(&mut case).disk = Some(slow);
     assert_close(seconds(&case), 8.0 + 1.5 + 10.0 + 1.0);
     // A limit on the average speed would let it write while it computes.
     assert!(forecast(&case).prediction.interval_seconds[0] < 11.0);
     assert!(!warns(&case, WarningCode::SlowDisk));
-
-    // Bursts hide 50 ms of each of the hundred writes, and at most the 9.5 s that it computes and sleeps.
-    for (burst_seconds, hidden) in [(0.05, 5.0), (0.2, 9.5)] {
-        target(&mut case).disk = Some(Disk { burst_seconds, ..slow });
-        assert_close(seconds(&case), 20.5 - hidden);
-    }
 
     // The page cache takes what is never synced, but the interval allows that it is.
     origin(&mut case).traffic.syncs = 0;

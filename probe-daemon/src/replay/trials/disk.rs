@@ -24,10 +24,6 @@ const SYNCS: usize = 15;
 /// No further step of a part starts after this long. A throttle acts over tenths of a second.
 const SYNCING: Duration = Duration::from_millis(200);
 const STREAMING: Duration = Duration::from_millis(800);
-/// The rest before a burst, which then has as many bytes as are streamed in that time.
-const REST: Duration = Duration::from_millis(200);
-/// Any disk's speed varies by this much of that time.
-const LEAST_BURST_SECONDS: f64 = 0.05;
 
 pub(crate) fn try_folder(folder: &Path) -> io::Result<Disk> {
     let mut file = tempfile::tempfile_in(folder)?;
@@ -54,18 +50,6 @@ pub(crate) fn try_folder(folder: &Path) -> io::Result<Disk> {
         block = LARGEST_BLOCK_BYTES.min(2 * block);
     }
 
-    // A disk that has used up the room is too fast for its bursts to matter.
-    let burst = (written as f64 / waiting * REST.as_secs_f64()) as usize;
-    let mut burst_seconds = 0.0;
-    if burst as u64 <= streamed - written {
-        data.resize(burst.max(LARGEST_BLOCK_BYTES), 0);
-        random.fill(&mut data[..burst]);
-        std::thread::sleep(REST);
-        let (_, waited) = timed(|| file.write_all(&data[..burst]).and(file.sync_data()))?;
-        let saved = REST.as_secs_f64() - (waited - sync_seconds).max(0.0);
-        burst_seconds = if saved >= LEAST_BURST_SECONDS { saved } else { 0.0 };
-    }
-
     posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
     let (mut read, started) = (0, Instant::now());
     let (_, reading) = timed(|| {
@@ -77,10 +61,8 @@ pub(crate) fn try_folder(folder: &Path) -> io::Result<Disk> {
     })?;
     Ok(Disk {
         read_bytes_per_second: read as f64 / reading,
-        // The stream began with a burst too.
-        write_bytes_per_second: written as f64 / (waiting + burst_seconds),
+        write_bytes_per_second: written as f64 / waiting,
         sync_seconds,
-        burst_seconds,
     })
 }
 
