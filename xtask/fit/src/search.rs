@@ -22,6 +22,10 @@ const PRIORS: [(ErrorSource, f64); 8] = [
 ];
 /// The prior's standard deviation, in doublings.
 const PRIOR_WIDTH: f64 = 1.0;
+/// Errors follow Student's t with so many degrees of freedom, or a few wild cases would widen every interval.
+const TAIL_FREEDOM: f64 = 4.0;
+/// Its scale, over the standard deviation of the normal distribution that has the same 95 % interval.
+const SCALE_OF_TAILS: f64 = 1.960 / 2.776;
 const STEPS: [f64; 4] = [2.0, 1.4, 1.15, 1.05];
 
 type Deviations = [f64; PRIORS.len()];
@@ -65,7 +69,9 @@ fn loss(rows: &[&Row], deviations: &Deviations) -> f64 {
     let of_row = |row: &&Row| {
         let parts = row.exposures.iter().zip(deviations).map(|(exposure, it)| exposure * it * it);
         let variance = row.model.measured + parts.sum::<f64>();
-        row.weight * (variance.ln() + row.squared_error / variance)
+        let scale = variance * SCALE_OF_TAILS.powi(2);
+        let misfit = (row.squared_error / scale / TAIL_FREEDOM).ln_1p();
+        row.weight * (scale.ln() + (TAIL_FREEDOM + 1.0) * misfit)
     };
     let from_prior = deviations.iter().zip(PRIORS).map(|(it, prior)| (it / prior.1).log2());
     rows.iter().map(of_row).chain(from_prior.map(|it| (it / PRIOR_WIDTH).powi(2))).sum()
