@@ -8,10 +8,13 @@ use crate::model::{Demand, WindowDemand};
 
 /// Above this many threads, levels are told apart by their ratio.
 const FINE_LEVELS: f64 = 4.0;
+/// Threads queue for lack of cores, and not only as they wake, if they keep this share of them busy.
+const FULL: f64 = 0.9;
 
 pub struct Profile<'a> {
     pub stretches: &'a [BusyStretch],
     pub busiest: &'a [Busiest],
+    pub cores: f64,
 }
 
 fn level(threads: f64) -> u32 {
@@ -26,12 +29,15 @@ impl Profile<'_> {
         self.busiest.get(index).or(self.busiest.last()).map_or(&[], |it| &it.stages)
     }
 
-    /// Threads also queue behind one that they would only have waited for, so no stretch can get shorter than its
+    /// Threads that each run until a barrier leave the queue one by one, so its mean length is half of theirs.
+    /// They also queue behind one that they would only have waited for, so no stretch can get shorter than its
     /// busiest thread.
     fn wanted_in(&self, stretch: &BusyStretch) -> f64 {
         let busiest = self.busiest_in(stretch).first().map(|(_, share)| share * stretch.elapsed);
-        let most = busiest.map_or(f64::INFINITY, |it| stretch.seconds * stretch.running / it);
-        stretch.wanted.min(most).max(stretch.running)
+        let Some(busiest) = busiest else { return stretch.wanted.max(stretch.running) };
+        let queued = (stretch.wanted - stretch.running).max(0.0);
+        let queued = if stretch.running >= FULL * self.cores { 2.0 * queued } else { queued };
+        stretch.running + queued.min(stretch.running * (stretch.seconds / busiest - 1.0).max(0.0))
     }
 
     pub fn demand(&self) -> Vec<Demand> {
@@ -75,8 +81,21 @@ fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
         |end| BusyStretch { end, elapsed: 1.0, seconds: 1.0, running: 1.0, wanted: 2.0 };
     let busiest = [(1.0, [0.5, 0.5]), (2.0, [0.8, 0.2])]
         .map(|(end, shares)| Busiest { end, stages: (0..).zip(shares).collect() });
-    let profile = Profile { stretches: &[1.0, 2.0].map(on_one_core), busiest: &busiest };
+    let profile =
+        Profile { stretches: &[1.0, 2.0].map(on_one_core), busiest: &busiest, cores: 1.0 };
     assert_eq!(Vec::from_iter(profile.demand().iter().map(|it| it.wanted)), [1.25, 2.0]);
     assert_eq!(profile.demand()[0].busiest, [(0, 0.8), (1, 0.2)]);
     assert_eq!([0.5, 9.0].map(|elapsed| profile.at(elapsed, 0).wanted), [2.0, 1.25]);
+}
+
+#[test]
+fn threads_that_run_to_a_barrier_one_after_another_want_a_core_each() {
+    let wanted = |running, wanted, share, cores| {
+        let stretches = &[BusyStretch { end: 1.0, elapsed: 1.0, seconds: 1.0, running, wanted }];
+        let busiest = &[Busiest { end: 1.0, stages: vec![(0, share)] }];
+        Profile { stretches, busiest, cores }.demand()[0].wanted
+    };
+    assert_eq!([wanted(1.0, 1.5, 0.5, 1.0), wanted(1.0, 2.5, 0.25, 1.0)], [2.0, 4.0]);
+    // These hand over to each other, and these only wait for an idle core to wake.
+    assert_eq!([wanted(1.0, 1.0, 0.5, 1.0), wanted(1.5, 1.75, 0.75, 2.0)], [1.0, 1.75]);
 }

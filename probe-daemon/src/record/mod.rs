@@ -188,7 +188,11 @@ pub(crate) fn record_with(
     let mut manifest = describe(target, &watched, &times);
     let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));
     assemble::drop_costly_spares(&mut attempts, &run, intervals);
-    let profile = Profile { stretches: &times.stretches, busiest: &meter.threads.stretches };
+    let profile = Profile {
+        stretches: &times.stretches,
+        busiest: &meter.threads.stretches,
+        cores: load.cores.into(),
+    };
     let timed = timing::time_at_origin(&mut attempts, &profile, times.seconds, &spool, &mut pacer)?;
     let windows = assemble::assemble(&mut manifest, run, intervals, &spots, &attempts)?;
     let mut origin = OriginFacts { demand: profile.demand(), ..meter.origin_facts(load.cores) };

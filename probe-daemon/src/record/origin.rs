@@ -70,7 +70,7 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         (cores - load.idle - load.own - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
 
     let (mut waiting, mut stolen, mut levels) = (0.0, 0.0, BTreeMap::<u64, (f64, f64)>::new());
-    let mut busy_stretches: Vec<BusyStretch> = Vec::new();
+    let (mut busy_stretches, mut between_bursts) = (Vec::<BusyStretch>::new(), 0.0);
     for Stretch { elapsed, cpu, delay } in stretches(intervals) {
         let wanted = (cpu + delay) / elapsed;
         let mut threads = 1.0;
@@ -81,7 +81,7 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
             let wanted = wanted + cpu * load.steal_time / elapsed;
             threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
             // Many threads in bursts can still leave every core idle for a time.
-            waiting += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
+            between_bursts += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
         }
         let end = busy_stretches.last().map_or(0.0, |last| last.end) + elapsed;
         let wanted = if wanted <= SERIAL { 1.0 } else { wanted };
@@ -92,10 +92,14 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         *cpu_seconds += cpu;
         *seconds += cpu / threads;
     }
+    // A single core was not idle while the recorder had it.
+    let recorder = if load.cores == 1 { load.own * elapsed - lost.pauses } else { 0.0 };
+    let displaced = recorder.clamp(0.0, between_bursts);
+    waiting += between_bursts - displaced;
     // What a hypervisor took looked like waiting, unless this kernel counts it as CPU time.
     waiting -= stolen.min(waiting.max(0.0));
     let busy = levels.values().map(|(_, seconds)| seconds).sum::<f64>();
-    let crowded_out = elapsed - busy - waiting;
+    let crowded_out = elapsed - busy - waiting - displaced;
 
     // The recorder's pauses looked like waiting, its page faults like kernel time, and its samples like user time.
     // On a busy machine the program also stood still whenever the recorder, tracing it, waited for a core.
@@ -213,6 +217,14 @@ mod tests {
         let serial =
             steady(0.9, 0.1, Load { cores: 1, idle: 0.0, own: 0.1, steal_time: 0.0 }, lost);
         assert_eq!(rounded(&serial), [9.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn threads_that_queue_behind_the_recorder_are_not_asleep() {
+        let load = Load { cores: 1, idle: 0.0, own: 0.15, steal_time: 0.0 };
+        let times = steady(0.85, 1.15, load, Lost { crowding: 1.0, ..Lost::default() });
+        assert_eq!(rounded(&times), [8.5, 0.0, 1.0]);
+        assert!(times.note().is_none());
     }
 
     #[test]
