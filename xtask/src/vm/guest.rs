@@ -26,6 +26,9 @@ pub struct Guest {
     /// Stop the guest after this long
     #[arg(long, global = true, default_value_t = 60, value_name = "N")]
     pub minutes: u32,
+    /// For QEMU's `-smp`, instead of two cores.
+    #[arg(skip)]
+    pub topology: Option<&'static str>,
 }
 
 impl Guest {
@@ -42,7 +45,11 @@ impl Guest {
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", &format!("{}m", self.minutes), QEMU]);
         qemu.args(["-accel", "tcg", "-cpu", &self.cpu, "-m", MEMORY]);
-        qemu.args(if self.icount { ["-icount", "shift=0,sleep=off"] } else { ["-smp", "2"] });
+        qemu.args(if self.icount {
+            ["-icount", "shift=0,sleep=off"]
+        } else {
+            ["-smp", self.topology.unwrap_or("2")]
+        });
         qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]);
         qemu.args(["-serial", "stdio", "-append", "console=ttyS0 loglevel=0 panic=-1"]);
         qemu.arg("-kernel").arg(kernel.image()?).arg("-initrd").arg(&initramfs);

@@ -19,11 +19,12 @@ use kernel::Kernel;
 const TIGHT: &str = include_str!("tight.sh");
 const UBUNTU: &str = include_str!("ubuntu.sh");
 const COUNTERS: &str = include_str!("counters.sh");
+const TOPOLOGY: &str = include_str!("topology.sh");
 
 /// Run tests, and probes recorded here, inside QEMU
 ///
-/// With no command: a few of the tests, `tight`, `ubuntu` and `counters`, then probes on three guests: a recent CPU, a
-/// Nehalem, and one that counts instructions.
+/// With no command: a few of the tests, `tight`, `ubuntu`, `counters` and `topology`, then probes on three guests: a
+/// recent CPU, a Nehalem, and one that counts instructions.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  cargo xtask vm\n  cargo xtask vm tests restart:: replay::\n  \
@@ -60,6 +61,8 @@ enum Task {
     Ubuntu,
     /// Run the counters' self-test where time passes by instructions, on the task clock
     Counters,
+    /// Predict for copies and for other cores in a guest with two sockets and eight hyperthreads
+    Topology,
     /// Install the Debian package, and run the daemon under systemd
     Systemd {
         /// [default: the one that `cargo xtask dist` has built]
@@ -75,12 +78,16 @@ pub fn run(options: Options) -> Result<()> {
     let kernel = Kernel::fetch(kernel_package.as_deref())?;
     let probe = || anyhow::Ok(probe.map_or_else(workspace::release_build, Ok)?.canonicalize()?);
     let counting = Guest { icount: true, ..guest.clone() };
+    // QEMU emulates hyperthreads only for Intel's models.
+    let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
+    let large = Guest { topology: Some("8,sockets=2,cores=2,threads=2"), ..nehalem.clone() };
     match task {
         Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
         Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
         Some(Task::Tight) => try_as_user(&kernel, &guest, &probe()?, TIGHT),
         Some(Task::Ubuntu) => try_as_user(&kernel, &guest, &probe()?, UBUNTU),
         Some(Task::Counters) => try_as_user(&kernel, &counting, &probe()?, COUNTERS),
+        Some(Task::Topology) => try_as_user(&kernel, &large, &probe()?, TOPOLOGY),
         Some(Task::Systemd { package }) => systemd(&kernel, &guest, package),
         Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
         None => {
@@ -88,8 +95,8 @@ pub fn run(options: Options) -> Result<()> {
             let tested = tests::run(&kernel, &guest, tests::USUAL)
                 .and(try_as_user(&kernel, &guest, &probe, TIGHT))
                 .and(try_as_user(&kernel, &guest, &probe, UBUNTU))
-                .and(try_as_user(&kernel, &counting, &probe, COUNTERS));
-            let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
+                .and(try_as_user(&kernel, &counting, &probe, COUNTERS))
+                .and(try_as_user(&kernel, &large, &probe, TOPOLOGY));
             probes::run(&kernel, &[guest, nehalem, counting], &probe, probes::USUAL).and(tested)
         }
     }
@@ -97,7 +104,7 @@ pub fn run(options: Options) -> Result<()> {
 
 /// Runs a script on a CPU with no optional instruction sets, whose checkpoints every other CPU accepts.
 pub(crate) fn run_on_oldest_cpu(script: &str, exchange: &Path) -> Result<()> {
-    let guest = Guest { cpu: "qemu64".into(), icount: false, minutes: 10 };
+    let guest = Guest { cpu: "qemu64".into(), icount: false, minutes: 10, topology: None };
     guest.run(&Kernel::fetch(None)?, script, exchange)
 }
 
