@@ -88,7 +88,7 @@ impl Plan<'_> {
                 on_target: prediction(index).map(|it| Profile::of(probe, self.base(), Some(it))),
                 error: met[index].error,
                 memory_bytes: probe.manifest.peak_memory_bytes as f64,
-                allocated_bytes: probe.allocated_bytes(),
+                reserved_bytes: probe.reserved_bytes(),
             })
         };
         let runs: Vec<_> = self.by_size.iter().map(run).collect::<Option<_>>()?;

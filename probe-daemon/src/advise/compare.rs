@@ -151,7 +151,14 @@ impl<'a> Pair<'a> {
             least_spread = NORMAL * drift::scatter(error);
             // The functions that changed felt the drift in their own way.
             let changed = (new.value - old.value).abs() / new.value.max(old.value);
-            ratio = new.scaled(old.value.recip()).widened([changed * least_spread; 2]);
+            // They say nothing of the kernel's time or of waiting, which stay as uncertain as they were.
+            let unsampled = |it: &Profile| 1.0 - it.user / it.seconds();
+            let unsampled = unsampled(&profiles[0]).max(unsampled(&profiles[1]));
+            let of_unsampled = ratio.spreads().map(|spread| unsampled * spread);
+            ratio = new
+                .scaled(old.value.recip())
+                .widened([changed * least_spread; 2])
+                .widened(of_unsampled);
         }
         let [down, up] = ratio.spreads().map(|spread| spread.max(least_spread));
         let change = |name: String, seconds: [f64; 2]| {

@@ -40,7 +40,8 @@ pub struct Run {
     /// The standard error that other tenants add to its time, as a share of it.
     pub error: f64,
     pub memory_bytes: f64,
-    pub allocated_bytes: Option<f64>,
+    /// Its address space, and what it had allocated.
+    pub reserved_bytes: Option<[f64; 2]>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -193,18 +194,24 @@ pub fn time(runs: &[Run], size: f64) -> (Range, Vec<PartGrowth>) {
     (total.widened(spreads), fits.into_iter().map(|fit| fit.1).collect())
 }
 
+/// What the largest run allocated, if the address space grew far less than the resident memory. It holds mapped files too.
+fn fixed_allocation(runs: &[Run]) -> Option<f64> {
+    const FAR_LESS: f64 = 0.1;
+    let (smallest, largest) = (&runs[0], &runs[runs.len() - 1]);
+    let ([first, _], [last, allocated]) = (smallest.reserved_bytes?, largest.reserved_bytes?);
+    (last - first < FAR_LESS * (largest.memory_bytes - smallest.memory_bytes)).then_some(allocated)
+}
+
 /// The peak memory at `size`, and its law.
 pub fn memory(runs: &[Run], size: f64) -> (Range, String) {
     let largest = runs[runs.len() - 1].size;
-    let fit = |bytes: Vec<f64>| {
-        let point = |(run, value): (&Run, f64)| {
-            let error = (MEMORY_ERROR.0 * value).hypot(MEMORY_ERROR.1);
-            Point { size: run.size / largest, value, error }
-        };
-        let points = Vec::from_iter(runs.iter().zip(bytes).map(point));
-        Candidates::for_memory().fit(&points, size / largest)
+    let point = |run: &Run| Point {
+        size: run.size / largest,
+        value: run.memory_bytes,
+        error: (MEMORY_ERROR.0 * run.memory_bytes).hypot(MEMORY_ERROR.1),
     };
-    let (range, law) = fit(runs.iter().map(|run| run.memory_bytes).collect());
+    let points = Vec::from_iter(runs.iter().map(point));
+    let (range, law) = Candidates::for_memory().fit(&points, size / largest);
     // No run that was no larger may have needed more than is advised.
     let no_larger = runs.iter().filter(|run| run.size <= size);
     let seen = no_larger.map(|run| run.memory_bytes).reduce(f64::max);
@@ -212,9 +219,8 @@ pub fn memory(runs: &[Run], size: f64) -> (Range, String) {
         MEMORY_SPREAD.map(|spread| (spread * reach(runs, size)).hypot(LEAST_MEMORY_SPREAD));
     let range = range.widened(spreads);
     // A program that fills buffers of a fixed size stops when they are full. The interval allows that it enlarges them.
-    let allocated = runs.iter().map(|run| run.allocated_bytes).collect::<Option<_>>().map(fit);
-    let (value, law) = match allocated.filter(|(most, _)| most.value < range.value) {
-        Some((most, _)) => (most.value, format!("{law}, up to what it allocates")),
+    let (value, law) = match fixed_allocation(runs).filter(|&most| most < range.value) {
+        Some(most) => (most, format!("{law}, up to what it allocates")),
         None => (range.value, law.to_string()),
     };
     // A buffer or a heap can stop growing at any size beyond those recorded.

@@ -68,10 +68,11 @@ impl Probe {
         }
     }
 
-    /// The most memory that it had allocated, touched or not, where that is known to hold all that was resident.
-    pub fn allocated_bytes(&self) -> Option<f64> {
-        let allocated = self.run.as_ref().filter(|_| self.manifest.processes <= 1)?.peak_data_bytes;
-        (allocated >= self.manifest.peak_memory_bytes).then_some(allocated as f64)
+    /// The peaks of its address space and of the memory that it had allocated, touched or not, if it was one process.
+    pub fn reserved_bytes(&self) -> Option<[f64; 2]> {
+        let run = self.run.as_ref().filter(|_| self.manifest.processes <= 1)?;
+        (run.peak_data_bytes >= self.manifest.peak_memory_bytes)
+            .then_some([run.peak_virtual_bytes as f64, run.peak_data_bytes as f64])
     }
 
     pub fn resources(&self) -> Resources {

@@ -325,8 +325,10 @@ fn a_slower_origin_or_an_unsteady_machine_is_no_slowdown() {
 
 /// The same, where each prediction is uncertain by a third.
 fn compare_on_a_shared_host(old: &Probe, new: &Probe, drift: f64) -> Comparison {
-    let vague = |probe, ratio| {
-        let prediction = predicted(probe, ratio, 1.0);
+    let vague = |probe: &Probe, ratio| {
+        let mut prediction = predicted(probe, ratio, 1.0);
+        prediction.time_split.user -= ratio * probe.manifest.time_split.waiting;
+        prediction.phases.iter_mut().for_each(|it| it.seconds = ratio * it.origin_seconds);
         let interval_seconds = [0.75, 1.33].map(|end| end * prediction.predicted_seconds);
         Prediction { interval_seconds, ..prediction }
     };
@@ -350,16 +352,26 @@ fn functions_that_did_not_change_show_the_machines_drift() {
         assert!((alike.change_percent - 100.0 * (drift - 1.0)).abs() < 1e-3);
         assert_eq!(alike.verdict, Verdict::Unclear);
     }
+    // Their shares do not vouch for a change in the time spent waiting.
+    let waiting = |mut probe: Probe, seconds| {
+        probe.manifest.time_split.waiting = seconds;
+        probe.manifest.origin_seconds += seconds;
+        probe
+    };
+    let [before, after] = [waiting(old.clone(), 40.0), waiting(slower.clone(), 45.0)];
+    assert_eq!(compare_on_a_shared_host(&before, &after, 1.0).verdict, Verdict::Unclear);
     // One function is slower, and yet the whole is far too fast for the others to be as they were.
     assert_eq!(compare_on_a_shared_host(&old, &slower, 0.4).verdict, Verdict::Faster);
 }
 
 #[test]
 fn memory_stops_at_buffers_of_a_fixed_size_and_the_request_does_not() {
-    let advice = |allocated: fn(f64) -> f64| {
+    let advice = |address_space: fn(f64) -> f64| {
         let probes = [1e6, 2e6, 4e6].map(|size| {
             let mut probe = linear(size);
-            probe.run.as_mut().unwrap().peak_data_bytes = allocated(size) as u64;
+            let run = probe.run.as_mut().unwrap();
+            (run.peak_data_bytes, run.peak_virtual_bytes) =
+                (90_000_000, address_space(size) as u64);
             probe
         });
         advise(&probes, at_size(4e7)).unwrap()
@@ -367,6 +379,7 @@ fn memory_stops_at_buffers_of_a_fixed_size_and_the_request_does_not() {
     let fixed = advice(|_| 90e6);
     assert_near(fixed.memory_bytes as f64, 90e6);
     assert!(fixed.request.memory_bytes > 410_000_000);
+    // As when it maps its input.
     assert_near(advice(|size| 90e6 + 10.0 * size).memory_bytes as f64, 410e6);
 }
 

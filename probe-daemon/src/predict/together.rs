@@ -21,16 +21,25 @@ pub(crate) struct RunDisturbance {
 }
 
 impl RunDisturbance {
-    /// One for each of `runs`. Nothing is known of an older probe's.
+    /// One for each of `runs`. Nothing is known of an older probe's, and beside one the others are left as they are.
     pub fn of_each(runs: &[Option<&OriginFacts>]) -> Vec<Self> {
         let constants = Constants::fitted();
         let sensitivity = pooled_sensitivity(runs.iter().flatten().map(|it| &it.timings));
         let deviation = constants.deviations.get(&ErrorSource::Neighbours).copied().unwrap_or(0.0);
         let of_run = |&facts: &Option<&OriginFacts>| {
-            let (met, _) = End::of_many(facts.map(|it| &it.timings), constants).during_run(facts);
-            Self { slowdown: (sensitivity * met).exp(), error: deviation * met.sqrt() }
+            End::of_many(facts.map(|it| &it.timings), constants).during_run(facts)
         };
-        runs.iter().map(of_run).collect()
+        let met = Vec::from_iter(runs.iter().map(of_run));
+        // A run that was not read may have met anything from none of this to all of it.
+        let if_unread = sensitivity * met.iter().map(|it| it.0).fold(0.0, f64::max) / 2.0;
+        let correct = |(met, unread): (f64, f64)| match runs.iter().all(Option::is_some) {
+            true => Self {
+                slowdown: (sensitivity * met).exp(),
+                error: (deviation * met.sqrt()).hypot(unread * if_unread),
+            },
+            false => Self { slowdown: 1.0, error: if_unread },
+        };
+        met.into_iter().map(correct).collect()
     }
 }
 

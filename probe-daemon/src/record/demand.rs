@@ -23,27 +23,33 @@ fn level(threads: f64) -> u32 {
 }
 
 impl Profile<'_> {
-    fn busiest_in(&self, stretch: &BusyStretch) -> &[(u32, f64)] {
+    fn busiest_in(&self, stretch: &BusyStretch) -> Option<&Busiest> {
         let middle = stretch.end - stretch.elapsed / 2.0;
         let index = self.busiest.partition_point(|busiest| busiest.end < middle);
-        self.busiest.get(index).or(self.busiest.last()).map_or(&[], |it| &it.stages)
+        self.busiest.get(index).or(self.busiest.last())
     }
 
     /// Threads that each run until a barrier leave the queue one by one, so its mean length is half of theirs.
     /// They also queue behind one that they would only have waited for, so no stretch can get shorter than its
     /// busiest thread.
     fn wanted_in(&self, stretch: &BusyStretch) -> f64 {
-        let busiest = self.busiest_in(stretch).first().map(|(_, share)| share * stretch.elapsed);
-        let Some(busiest) = busiest else { return stretch.wanted.max(stretch.running) };
-        let queued = (stretch.wanted - stretch.running).max(0.0);
-        let queued = if stretch.running >= FULL * self.cores { 2.0 * queued } else { queued };
-        stretch.running + queued.min(stretch.running * (stretch.seconds / busiest - 1.0).max(0.0))
+        let (&BusyStretch { running, mut wanted, .. }, busiest) =
+            (stretch, self.busiest_in(stretch));
+        if let Some(busiest) = busiest.filter(|_| running >= FULL * self.cores) {
+            wanted = (2.0 * wanted - running).min(busiest.threads as f64).max(wanted);
+        }
+        let longest = busiest.and_then(|it| it.stages.first()).map(|it| it.1 * stretch.elapsed);
+        let most = longest.map_or(f64::INFINITY, |it| stretch.seconds * running / it);
+        wanted.min(most).max(running)
     }
 
     pub fn demand(&self) -> Vec<Demand> {
         let mut groups = BTreeMap::<_, (Demand, BTreeMap<u32, f64>)>::new();
         for stretch in self.stretches.iter().filter(|stretch| stretch.seconds > 0.0) {
-            let (wanted, stages) = (self.wanted_in(stretch), self.busiest_in(stretch));
+            let (wanted, stages) = (
+                self.wanted_in(stretch),
+                self.busiest_in(stretch).map_or(&[][..], |it| &it.stages),
+            );
             let leader = stages.first().map(|stage| stage.0).filter(|_| level(wanted) > level(1.0));
             let (sum, by_stage) =
                 groups.entry((level(wanted), level(stretch.running), leader)).or_default();
@@ -79,8 +85,11 @@ impl Profile<'_> {
 fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
     let on_one_core =
         |end| BusyStretch { end, elapsed: 1.0, seconds: 1.0, running: 1.0, wanted: 2.0 };
-    let busiest = [(1.0, [0.5, 0.5]), (2.0, [0.8, 0.2])]
-        .map(|(end, shares)| Busiest { end, stages: (0..).zip(shares).collect() });
+    let busiest = [(1.0, [0.5, 0.5]), (2.0, [0.8, 0.2])].map(|(end, shares)| Busiest {
+        end,
+        stages: (0..).zip(shares).collect(),
+        threads: 2,
+    });
     let profile =
         Profile { stretches: &[1.0, 2.0].map(on_one_core), busiest: &busiest, cores: 1.0 };
     assert_eq!(Vec::from_iter(profile.demand().iter().map(|it| it.wanted)), [1.25, 2.0]);
@@ -92,10 +101,12 @@ fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
 fn threads_that_run_to_a_barrier_one_after_another_want_a_core_each() {
     let wanted = |running, wanted, share, cores| {
         let stretches = &[BusyStretch { end: 1.0, elapsed: 1.0, seconds: 1.0, running, wanted }];
-        let busiest = &[Busiest { end: 1.0, stages: vec![(0, share)] }];
+        let busiest = &[Busiest { end: 1.0, stages: vec![(0, share)], threads: 4 }];
         Profile { stretches, busiest, cores }.demand()[0].wanted
     };
     assert_eq!([wanted(1.0, 1.5, 0.5, 1.0), wanted(1.0, 2.5, 0.25, 1.0)], [2.0, 4.0]);
+    // Four processes at a time, which are too brief for any to be busiest for long.
+    assert_eq!(wanted(1.0, 4.0, 0.05, 1.0), 4.0);
     // These hand over to each other, and these only wait for an idle core to wake.
     assert_eq!([wanted(1.0, 1.0, 0.5, 1.0), wanted(1.5, 1.75, 0.75, 2.0)], [1.0, 1.75]);
 }

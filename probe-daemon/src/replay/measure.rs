@@ -185,7 +185,8 @@ pub(crate) fn measure_target(
 
 /// Threads spin at their barriers if they blocked far less often than the windows show them meeting.
 fn barriers(turn: Option<f64>, manifest: &Manifest, origin: Option<&OriginFacts>) -> Barriers {
-    let blocked = origin.and_then(|origin| origin.kernel_counts.get(&KernelWork::ContextSwitch));
+    let blocked =
+        origin.map(|origin| origin.kernel_counts.get(&KernelWork::ContextSwitch).unwrap_or(&0.0));
     let is_rare = |(turn, blocked): (f64, &f64)| blocked * turn < RARELY * manifest.time_split.user;
     // A turn holds the work on either side of a barrier.
     Barriers {

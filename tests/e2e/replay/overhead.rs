@@ -70,10 +70,12 @@ fn a_budget_too_small_for_any_snapshot_is_named() {
 fn a_few_dear_snapshots_give_a_window_for_each_of_several_threads() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("p.probe");
-    succeed(record(&file, &[], [program("replay/own_tables")]).env("PROBE_SNAPSHOT", "fork"));
+    let core = nix::sched::sched_getcpu().unwrap().to_string();
+    let mut recorder = record(&file, &[], ["taskset", "-c", &core]);
+    succeed(recorder.arg(program("replay/own_tables")).env("PROBE_SNAPSHOT", "fork"));
     let facts = inspect(&file);
     let windows = facts["windows"].as_array().unwrap();
     let place = |window: &serde_json::Value| format!("{} {}", window["phase"], window["position"]);
     let snapshots = std::collections::HashSet::<_>::from_iter(windows.iter().map(place)).len();
-    assert!(windows.len() > snapshots.min(7), "{facts:#}");
+    assert!(snapshots < 8 && windows.len() > snapshots, "{facts:#}");
 }

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 static long rounds;
-static uint64_t tables[8][16 * MIB / sizeof(uint64_t)];
+static uint64_t tables[8][32 * MIB / sizeof(uint64_t)];
 
 static void *work(void *table) {
     uint64_t *words = table, state = 1;
@@ -15,7 +15,7 @@ static void *work(void *table) {
 }
 
 int main(int argc, char **argv) {
-    rounds = scaled(argc, argv, 10);
+    rounds = scaled(argc, argv, 5);
     pthread_t threads[COUNT(tables)];
     for (size_t it = 0; it < COUNT(tables); it++) CHECK(pthread_create(&threads[it], NULL, work, tables[it]) == 0);
     void *state = NULL;

@@ -11,13 +11,13 @@ as_user() {
 expect "the kernel sees hyperthreads" 0 '^0-1$' cat /sys/devices/system/cpu/cpu0/topology/thread_siblings_list
 expect "one process: record" 0 "wrote" ./probe record -o one.probe -- perl -e "$program" 0
 expect "copies fill all eight" 0 "with 8 jobs at once" ./probe run --copies all --timings all.json one.probe
-expect "a window ran as eight copies" 0 . grep -E '"copies": ?8' all.json
+expect "a window ran as eight copies" 0 . grep -E '\], ?"copies": ?8' all.json
 
 as_user sh -c 'echo $$ >pid; exec ./probe run --cores 4 --copies 4 --budget 20s one.probe' >/dev/null &
 until [ -s pid ]; do sleep 1; done
 # The main thread also stays on one core for a while, as it times a window alone.
 while grep Cpus_allowed_list "/proc/$(cat pid)/status" >>allowed 2>/dev/null; do :; done
-wait
+wait $!
 expect "four cores are one hyperthread of each" 0 . grep -m1 '0,2,4,6$' allowed
 
 expect "four processes on one core: record" 0 "wrote" \

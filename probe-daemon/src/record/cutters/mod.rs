@@ -243,7 +243,7 @@ impl<'a> Cutters<'a> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
         let left = |state: &State| (state.waiting.len() + state.working) as u64;
         let total = left(&self.lock());
-        if pacer.budget().is_none() {
+        if pacer.program_has_ended() {
             self.update(|state| {
                 let lacking = ENOUGH_WINDOWS.saturating_sub(state.kept().count() + state.working);
                 state.windows_of_each = lacking.div_ceil(state.waiting.len().max(1));

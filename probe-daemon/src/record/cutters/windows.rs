@@ -18,7 +18,7 @@ fn does_same_work(pages: &BTreeSet<PageNumber>, other: &BTreeSet<PageNumber>) ->
 }
 
 impl Cutters<'_> {
-    /// Up to `wanted` windows, or else one miss.
+    /// Up to `wanted` outcomes. A thread that only repeats the work of another has none.
     pub(super) fn cut(
         &self,
         Job { moment, snapshot, clocks, turn, .. }: Job,
@@ -36,7 +36,7 @@ impl Cutters<'_> {
         let drafts = Vec::from_iter(turns.map(draft));
         drop(snapshot);
 
-        let (mut kept, mut miss, mut seen) = (Vec::new(), None, Vec::new());
+        let (mut outcomes, mut seen) = (Vec::new(), Vec::new());
         for draft in drafts {
             let pages = draft.as_ref().map(cut::Draft::pages).unwrap_or_default();
             if seen.iter().any(|other| does_same_work(&pages, other) && !pages.is_empty()) {
@@ -44,19 +44,19 @@ impl Cutters<'_> {
             }
             match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
                 // Some steps carry on without a replay that fails.
-                _ if shortage::check().is_err() => miss = Some(Miss::for_lack_of_memory()),
+                _ if shortage::check().is_err() => outcomes.push(Err(Miss::for_lack_of_memory())),
                 Ok((cut, code)) => {
-                    kept.push(Ok(self.keep(moment, resident_bytes, cut, code)?));
+                    outcomes.push(Ok(self.keep(moment, resident_bytes, cut, code)?));
                     seen.push(pages);
                 }
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
                 Err(error) => {
                     tracing::debug!(at = moment.elapsed, %error, "no window");
-                    miss.get_or_insert(Miss::of(&error, turn.is_some()));
+                    outcomes.push(Err(Miss::of(&error, turn.is_some())));
                 }
             }
         }
-        Ok(if kept.is_empty() { miss.into_iter().map(Err).collect() } else { kept })
+        Ok(outcomes)
     }
 
     fn keep(

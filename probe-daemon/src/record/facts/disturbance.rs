@@ -8,7 +8,7 @@ use crate::replay::core::{OneCore, reading};
 
 /// A long run keeps every other reading, and halves its rate, each time that it has so many.
 const MOST_READINGS: usize = 256;
-/// Only the busiest threads are looked at.
+/// More active threads than this take too long to look at.
 const MOST_THREADS: usize = 8;
 /// A reading takes the core for about 0.2 ms.
 const FIRST_PERIOD_SECONDS: f64 = 0.15;
@@ -35,12 +35,13 @@ fn core_of_running(tid: Pid) -> Option<usize> {
 
 impl DisturbanceMeter {
     /// Only while the `active` threads run on one core: another could be its sibling, which replays measure apart.
-    pub fn look(&mut self, elapsed: f64, active: impl Iterator<Item = Pid>) {
+    pub fn look(&mut self, elapsed: f64, active: impl ExactSizeIterator<Item = Pid>) {
         if elapsed < self.next {
             return;
         }
         self.next = elapsed + self.period;
-        let mut cores = active.take(MOST_THREADS).filter_map(core_of_running);
+        let are_few = active.len() <= MOST_THREADS;
+        let mut cores = active.filter(|_| are_few).filter_map(core_of_running);
         if let Some(core) = cores.next().filter(|&first| cores.all(|core| core == first)) {
             self.readings.extend(OneCore::move_to(core).map(|_there| reading()));
         }

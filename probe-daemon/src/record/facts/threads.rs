@@ -34,6 +34,8 @@ pub struct Busiest {
     pub end: f64,
     /// Stages, each with the share of the stretch for which its busiest thread ran. The highest is first.
     pub stages: Vec<(u32, f64)>,
+    /// How many of the threads that were alive at its end had been busy in it.
+    pub threads: usize,
 }
 
 #[derive(Default)]
@@ -110,16 +112,20 @@ impl Threads {
 
     fn close_stretch(&mut self, end: f64, threads: &mut HashMap<Pid, Thread>) {
         let length = end - std::mem::replace(&mut self.stretch_start, end);
-        let mut by_stage = BTreeMap::<u32, f64>::new();
+        let (mut by_stage, mut shares) = (BTreeMap::<u32, f64>::new(), Vec::new());
         for thread in threads.values_mut() {
             let start = std::mem::replace(&mut thread.at_stretch_start, thread.seconds);
-            let most = by_stage.entry(thread.stage).or_default();
-            *most = most.max((thread.seconds - start) / length);
+            let (most, share) =
+                (by_stage.entry(thread.stage).or_default(), (thread.seconds - start) / length);
+            *most = most.max(share);
+            shares.push(share);
         }
         let mut stages = Vec::from_iter(by_stage.into_iter().filter(|&(_, share)| share > 0.0));
         stages.sort_by(|a, b| b.1.total_cmp(&a.1));
         stages.truncate(STAGES_KEPT);
-        self.stretches.push(Busiest { end, stages });
+        let least = stages.first().map_or(f64::INFINITY, |busiest| BUSY_SHARE * busiest.1);
+        let threads = shares.into_iter().filter(|&share| share >= least).count();
+        self.stretches.push(Busiest { end, stages, threads });
     }
 
     /// The most that were busy together for a good part of the run.
@@ -146,5 +152,8 @@ fn idle_threads_and_a_brief_burst_are_not_busy() {
         threads.note(f64::from(second), (1..).zip(ran).map(thread).collect());
     }
     assert_eq!((threads.most, threads.busy()), (6, 3));
-    assert_eq!(threads.stretches[3], Busiest { end: 4.0, stages: vec![(0, 1.0), (1, 0.5)] });
+    assert_eq!(
+        threads.stretches[3],
+        Busiest { end: 4.0, stages: vec![(0, 1.0), (1, 0.5)], threads: 3 }
+    );
 }

@@ -23,7 +23,7 @@ pub struct Barriers {
 }
 
 /// Elapsed time over one thread's work, for `threads` that meet at `barriers`. Takes one period more than `periods`.
-/// `None` if that many threads cannot be had, or meet too rarely to be timed.
+/// `None` if that many threads cannot be had, or sleep and meet too rarely to be timed.
 pub fn factor(threads: u32, barriers: Barriers, periods: u32) -> Option<f64> {
     let grain =
         barriers.work_seconds.unwrap_or(COARSEST_SECONDS).clamp(FINEST_SECONDS, COARSEST_SECONDS);
@@ -51,17 +51,21 @@ pub fn factor(threads: u32, barriers: Barriers, periods: u32) -> Option<f64> {
             }
         }
     };
-    if on_spread_threads(threads, spinner).len() < threads as usize
-        || arrivals.into_inner().unwrap_or(0) < FEWEST_ROUNDS * u64::from(threads)
-    {
+    let had = on_spread_threads(threads, spinner).len();
+    let are_too_few = arrivals.into_inner().unwrap_or(0) < FEWEST_ROUNDS * u64::from(threads);
+    if had < threads as usize || are_too_few && !barriers.spin {
         return None;
     }
-    let each = Duration::from_secs_f64(grain * worked.into_inner().max(1) as f64) / threads;
+    // Spinning is what makes the rounds so few, and costs at least as much as if there had been one more.
+    let turns = (worked.into_inner() + if are_too_few { threads.into() } else { 0 }).max(1);
+    let each = Duration::from_secs_f64(grain * turns as f64) / threads;
     Some((PERIOD * periods).div_duration_f64(each))
 }
 
 #[test]
-fn rounds_that_outlast_the_measurement_give_no_figure() {
+fn rounds_that_outlast_the_measurement_give_only_a_bound_for_spinners() {
     let cores = std::thread::available_parallelism().unwrap().get() as u32;
     assert_eq!(factor(16 * cores, Barriers::default(), 1), None);
+    let spinning = Barriers { spin: true, ..Barriers::default() };
+    assert!(factor(16 * cores, spinning, 1).is_some_and(|factor| factor > 2.0));
 }
