@@ -4,6 +4,7 @@ mod guest;
 mod kernel;
 mod probes;
 mod tests;
+mod topology;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,6 @@ use kernel::Kernel;
 const TIGHT: &str = include_str!("tight.sh");
 const UBUNTU: &str = include_str!("ubuntu.sh");
 const COUNTERS: &str = include_str!("counters.sh");
-const TOPOLOGY: &str = include_str!("topology.sh");
 
 /// Run tests, and probes recorded here, inside QEMU
 ///
@@ -78,16 +78,13 @@ pub fn run(options: Options) -> Result<()> {
     let kernel = Kernel::fetch(kernel_package.as_deref())?;
     let probe = || anyhow::Ok(probe.map_or_else(workspace::release_build, Ok)?.canonicalize()?);
     let counting = Guest { icount: true, ..guest.clone() };
-    // QEMU emulates hyperthreads only for Intel's models.
-    let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
-    let large = Guest { topology: Some("8,sockets=2,cores=2,threads=2"), ..nehalem.clone() };
     match task {
         Some(Task::Tests { filters }) => tests::run(&kernel, &guest, &filters),
         Some(Task::Probes { workloads }) => probes::run(&kernel, &[guest], &probe()?, &workloads),
         Some(Task::Tight) => try_as_user(&kernel, &guest, &probe()?, TIGHT),
         Some(Task::Ubuntu) => try_as_user(&kernel, &guest, &probe()?, UBUNTU),
         Some(Task::Counters) => try_as_user(&kernel, &counting, &probe()?, COUNTERS),
-        Some(Task::Topology) => try_as_user(&kernel, &large, &probe()?, TOPOLOGY),
+        Some(Task::Topology) => topology::run(&kernel, &guest, &probe()?),
         Some(Task::Systemd { package }) => systemd(&kernel, &guest, package),
         Some(Task::Shell { command }) => guest.run(&kernel, &command, tempfile::tempdir()?.path()),
         None => {
@@ -96,7 +93,8 @@ pub fn run(options: Options) -> Result<()> {
                 .and(try_as_user(&kernel, &guest, &probe, TIGHT))
                 .and(try_as_user(&kernel, &guest, &probe, UBUNTU))
                 .and(try_as_user(&kernel, &counting, &probe, COUNTERS))
-                .and(try_as_user(&kernel, &large, &probe, TOPOLOGY));
+                .and(topology::run(&kernel, &guest, &probe));
+            let nehalem = Guest { cpu: "Nehalem".into(), ..guest.clone() };
             probes::run(&kernel, &[guest, nehalem, counting], &probe, probes::USUAL).and(tested)
         }
     }
@@ -108,10 +106,14 @@ pub(crate) fn run_on_oldest_cpu(script: &str, exchange: &Path) -> Result<()> {
     guest.run(&Kernel::fetch(None)?, script, exchange)
 }
 
-fn try_as_user(kernel: &Kernel, guest: &Guest, probe: &Path, script: &str) -> Result<()> {
+/// The command line that runs a script which tries Probe as a plain user.
+fn as_user(probe: &Path, script: &str) -> Result<String> {
     let script = [include_str!("expect.sh"), script].concat();
-    let words = ["sh", "-c", &script, "script", &probe.display().to_string()];
-    guest.run(kernel, &shlex::try_join(words)?, tempfile::tempdir()?.path())
+    Ok(shlex::try_join(["sh", "-c", &script, "script", &probe.display().to_string()])?)
+}
+
+fn try_as_user(kernel: &Kernel, guest: &Guest, probe: &Path, script: &str) -> Result<()> {
+    guest.run(kernel, &as_user(probe, script)?, tempfile::tempdir()?.path())
 }
 
 fn systemd(kernel: &Kernel, guest: &Guest, package: Option<PathBuf>) -> Result<()> {
