@@ -46,9 +46,10 @@ fn assert_between(low: f64, value: f64, high: f64) {
 #[test]
 fn user_kernel_and_waiting_time_are_told_apart() {
     in_own_process(|| {
-        let run = observe(&["first:400", "nap:400", "kernel:200"]);
-        assert_between(0.6, run.user + run.kernel, 0.7);
-        assert_between(0.1, run.kernel, 0.3);
+        let run = observe(&["first:400", "nap:400", "kernel:600"]);
+        assert_between(1.0, run.user + run.kernel, 1.15);
+        // The kernel divides CPU time by its ticks, and needs many of them to be this close.
+        assert_between(0.3, run.kernel, 0.8);
         assert!(run.elapsed - run.user - run.kernel - run.delay > 0.35);
         assert_eq!(run.processes, 1);
     });
