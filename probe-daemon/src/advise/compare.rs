@@ -143,7 +143,7 @@ impl<'a> Pair<'a> {
         let error = ratio.spreads().iter().sum::<f64>() / (2.0 * NORMAL);
         let mut least_spread = 0.0;
         let are_whole = self.older().is_none() && !self.probes.iter().any(|it| it.is_watched());
-        if let Some(drift) = drift::between(&profiles, error).filter(|_| are_whole) {
+        if are_whole && let Some(drift) = drift::between(&profiles, error) {
             let without = |drift: f64| profiles[1].clone().slowed(drift.recip());
             let [value, low, high] =
                 [drift.value, drift.high, drift.low].map(|it| without(it).seconds());

@@ -6,7 +6,7 @@
 use statrs::distribution::{Continuous, Normal};
 
 use super::profile::Profile;
-use super::range::Range;
+use super::range::{Range, quantiles};
 
 /// Before any evidence: how likely a function is to have changed by itself, and by what logarithm.
 const ONE_CHANGES: (f64, f64) = (0.2, 0.7);
@@ -21,7 +21,6 @@ const LEAST_SHARE: f64 = 0.01;
 const CLEAR: (f64, f64) = (0.05, 3.0);
 const STEPS_EACH_WAY: i32 = 250;
 const REACH_IN_ERRORS: f64 = 5.0;
-const TAIL: f64 = 0.025;
 
 /// The standard error of a function's logarithm beyond its sampling, where that of the drift is `error`.
 pub fn scatter(error: f64) -> f64 {
@@ -78,14 +77,6 @@ pub fn between(profiles: &[Profile; 2], error: f64) -> Option<Range> {
         (drift, density(drift, error) * either)
     };
     let weights = Vec::from_iter(grid(reach).map(weigh));
-    let total = Some(weights.iter().map(|it| it.1).sum::<f64>()).filter(|it| it.is_normal())?;
-    let quantile = |share: f64| {
-        let mut left = share * total;
-        let reached = weights.iter().find(|(_, weight)| {
-            left -= weight;
-            left <= 0.0
-        });
-        reached.map(|(drift, _)| drift.exp())
-    };
-    Some(Range { value: quantile(0.5)?, low: quantile(TAIL)?, high: quantile(1.0 - TAIL)? })
+    let [value, low, high] = quantiles(&weights, |it| it.1).map(|(drift, _)| drift.exp());
+    weights.iter().map(|it| it.1).sum::<f64>().is_normal().then_some(Range { value, low, high })
 }

@@ -5,12 +5,11 @@
 
 use std::fmt;
 
-use super::range::Range;
+use super::range::{Range, quantiles};
 use crate::predict::text::percent;
 
 /// Errors follow Student's t with so many degrees of freedom, since a run is now and then far slower than its twins.
 const TAIL_FREEDOM: f64 = 6.0;
-const TAIL: f64 = 0.025;
 
 /// How a figure depends on the input's size, which is 1 for the largest that was recorded.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -127,17 +126,8 @@ impl Candidates {
         };
         let mut answers: Vec<_> = self.0.iter().map(weigh).collect();
         answers.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let total: f64 = answers.iter().map(|answer| answer.1).sum();
-        let quantile = |share: f64| {
-            let mut left = share * total;
-            let reached = answers.iter().find(|answer| {
-                left -= answer.1;
-                left <= 0.0
-            });
-            *reached.unwrap_or(&answers[answers.len() - 1])
-        };
-        let (value, _, law) = quantile(0.5);
-        (Range { value, low: quantile(TAIL).0, high: quantile(1.0 - TAIL).0 }, law)
+        let [&(value, _, law), low, high] = quantiles(&answers, |answer| answer.1);
+        (Range { value, low: low.0, high: high.0 }, law)
     }
 }
 

@@ -1,5 +1,21 @@
 //! A figure with its 95 % interval, and how such figures combine.
 
+/// The share of the weight that lies beyond each end of an interval.
+const TAIL: f64 = 0.025;
+
+/// The weighted median of `sorted`, which is not empty, and then the low and the high end of its interval.
+pub(super) fn quantiles<T>(sorted: &[T], weight: impl Fn(&T) -> f64) -> [&T; 3] {
+    let total: f64 = sorted.iter().map(&weight).sum();
+    [0.5, TAIL, 1.0 - TAIL].map(|share| {
+        let mut left = share * total;
+        let reached = sorted.iter().find(|item| {
+            left -= weight(item);
+            left <= 0.0
+        });
+        reached.unwrap_or(&sorted[sorted.len() - 1])
+    })
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Range {
     pub value: f64,

@@ -120,10 +120,8 @@ impl Case {
 
     /// Without the host's drift since the recording.
     fn paired_error(&self) -> f64 {
-        let ratios = Vec::from_iter(
-            self.rounds.iter().map(|round| round.at_level.ratio / round.at_origin.ratio),
-        );
-        stats::error(stats::median(&ratios), self.truth().value)
+        let pairs = self.rounds.iter().map(|round| (&round.at_level, &round.at_origin));
+        prediction::paired_error(pairs, self.truth().value).unwrap_or(f64::NAN)
     }
 
     fn inside(&self) -> usize {

@@ -116,3 +116,13 @@ pub fn replay_in<T>(
         timings: timings.exists().then_some(timings),
     })
 }
+
+/// The error without the host's drift since the recording: of the median ratio of a prediction for the target to one
+/// for the origin beside it. `None` without such a pair.
+pub fn paired_error<'a>(
+    pairs: impl Iterator<Item = (&'a Prediction, &'a Prediction)>,
+    truth: f64,
+) -> Option<f64> {
+    let ratios = Vec::from_iter(pairs.map(|(here, there)| here.ratio / there.ratio));
+    (!ratios.is_empty()).then(|| super::stats::error(super::stats::median(&ratios), truth))
+}

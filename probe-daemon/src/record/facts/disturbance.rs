@@ -40,8 +40,10 @@ impl DisturbanceMeter {
             return;
         }
         self.next = elapsed + self.period;
-        let are_few = active.len() <= MOST_THREADS;
-        let mut cores = active.filter(|_| are_few).filter_map(core_of_running);
+        if active.len() > MOST_THREADS {
+            return;
+        }
+        let mut cores = active.filter_map(core_of_running);
         if let Some(core) = cores.next().filter(|&first| cores.all(|core| core == first)) {
             self.readings.extend(OneCore::move_to(core).map(|_there| reading()));
         }

@@ -108,11 +108,10 @@ impl Case {
 
     /// The error without the host's drift: of the median prediction over one on the origin right beside it.
     pub fn paired_error(&self) -> Option<f64> {
-        let ratio = |(here, there): (&Result<Prediction, _>, &Replay)| {
-            Some(here.as_ref().ok()?.ratio / there.outcome.as_ref().ok()?.ratio)
-        };
-        let ratios: Vec<_> = self.outcomes.iter().zip(&self.beside).filter_map(ratio).collect();
-        (!ratios.is_empty()).then(|| stats::error(stats::median(&ratios), self.true_ratio()))
+        let pairs = self.outcomes.iter().zip(&self.beside);
+        let pairs =
+            pairs.filter_map(|(here, there)| here.as_ref().ok().zip(there.outcome.as_ref().ok()));
+        prediction::paired_error(pairs, self.true_ratio())
     }
 
     /// The error of timing the first second instead.

@@ -120,11 +120,11 @@ impl Trial {
 
     /// Without the host's drift since the recording.
     fn paired_error(&self) -> f64 {
-        let ratio = |(here, there): (&Replay, &Replay)| {
-            Some(here.outcome.as_ref().ok()?.ratio / there.outcome.as_ref().ok()?.ratio)
-        };
-        let ratios = Vec::from_iter(self.replays.iter().zip(&self.at_origin).filter_map(ratio));
-        stats::error(stats::median(&ratios), self.truth().value)
+        let pairs = self.replays.iter().zip(&self.at_origin);
+        let pairs = pairs.filter_map(|(here, there)| {
+            here.outcome.as_ref().ok().zip(there.outcome.as_ref().ok())
+        });
+        prediction::paired_error(pairs, self.truth().value).unwrap_or(f64::NAN)
     }
 
     fn truth(&self) -> Ratio {
