@@ -55,7 +55,7 @@ fn resources_are_shown_and_a_slowdown_is_traced_to_its_function() {
     let desk = Desk::with(&[("input", 2000)]);
     succeed(&mut desk.shell(
         "probe record -o old.probe --input-size 7 -- streams input &&
-         probe record -o new.probe --input-size 7 -- streams input 5",
+         probe record -o new.probe --input-size 7 -- streams input 3",
     ));
     let answer =
         json(&mut desk.shell("ulimit -v 280000; probe run old.probe --json --budget 10ms"));

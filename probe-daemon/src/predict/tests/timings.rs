@@ -83,7 +83,7 @@ fn an_unsteady_host_widens_the_interval_and_a_longer_look_narrows_it() {
     let [steady, short, long] = [forecast(0, 1.0), forecast(5, 1.0), forecast(5, 30.0)];
     let of_mean =
         |it: &Forecast| width(it.outlook.mean_interval_seconds.unwrap()) / it.prediction.ratio;
-    assert!(of_mean(&steady) < of_mean(&long) && of_mean(&long) < of_mean(&short));
+    assert!(of_mean(&steady) < of_mean(&long) && of_mean(&long) < 0.9 * of_mean(&short));
     for it in [&steady, &short, &long] {
         assert!(
             width(it.outlook.mean_interval_seconds.unwrap())
