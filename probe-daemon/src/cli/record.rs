@@ -45,7 +45,7 @@ pub struct Args {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub size: reduce::Args,
-    /// Never slow the program by more than this percentage [default: about 3, and up to 16 while most of the run has no snapshot]
+    /// Never slow the program by more than this percentage [default: about 3 to 7, and up to 16 while most of the run has no snapshot]
     #[arg(long, value_name = "PCT", value_parser = parse_overhead, allow_negative_numbers = true)]
     pub max_overhead: Option<f64>,
     /// The length of each window's timed part: a time or, where they can be counted, instructions (100M)
