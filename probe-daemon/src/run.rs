@@ -9,6 +9,7 @@ use crate::events::Subscriber;
 use crate::image::{self, Reader};
 use crate::median::median;
 use crate::predict::{Case, Fit, PredictError, Prediction};
+use crate::replay::trials::disk;
 use crate::replay::{self, MeasureError, Request};
 
 #[derive(Debug, thiserror::Error)]
@@ -84,15 +85,14 @@ pub(crate) fn measure(
     request: &Request,
     events: &dyn Subscriber,
 ) -> Result<Case, Error> {
-    let try_disk = |folder: &String| {
-        let disk = replay::trials::disk::try_folder(folder.as_ref());
-        disk.map_err(|source| Error::Disk { folder: folder.clone(), source })
-    };
-    let disk = request.scenario.scratch.as_ref().map(try_disk).transpose()?;
+    let scratch = request.scenario.scratch.as_ref();
+    let of_disk = |source| Error::Disk { folder: scratch.cloned().unwrap_or_default(), source };
+    let file = scratch.map(tempfile::tempfile_in).transpose().map_err(of_disk)?;
     let (measurement, mut target) = replay::measure_target(reader, request, events)?;
-    target.disk = disk;
     let (manifest, code) = (reader.manifest().clone(), &reader.code()[..measurement.windows.len()]);
     let origin = reader.run_facts().and_then(|run| run.origin.clone());
+    let pace = origin.as_ref().and_then(|origin| disk::Pace::of(origin, &manifest, target.copies));
+    target.disk = file.map(|file| disk::try_file(file, pace)).transpose().map_err(of_disk)?;
     let fit = Fit::of(&manifest, code, request.cpu);
     Ok(Case { manifest, origin, measurement, target: Some(target), fit, undisturbed: None })
 }

@@ -58,11 +58,18 @@ pub fn buffer_for(bytes: u64) -> io::Result<Buffer> {
     };
     let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take_if(fits);
     let mut buffer = spare.map_or_else(|| Buffer::new(2 * bytes + (16 << 20)), Ok)?;
+    make_resident(&mut buffer, bytes)?;
+    Ok(buffer)
+}
+
+/// The first `bytes` of a buffer, unless the program needs the memory first.
+pub fn make_resident(buffer: &mut Buffer, bytes: usize) -> io::Result<()> {
+    let bytes = bytes.min(buffer.len());
     for piece in buffer[..bytes].chunks_mut(BATCH_BYTES as usize) {
         shortage::check()?;
         Buffer::touch_all(piece);
     }
-    Ok(buffer)
+    Ok(())
 }
 
 pub fn total_bytes(runs: &[Span]) -> u64 {

@@ -101,6 +101,10 @@ pub fn estimate(pid: Pid) -> Estimate {
     )
 }
 
+pub(crate) fn estimate_copy(bytes: u64) -> Estimate {
+    estimate_by(Method::Copy, bytes, usable_cores())
+}
+
 pub fn estimate_by(method: Method, bytes: u64, cores: usize) -> Estimate {
     // Programs range from no faults to nothing but faults.
     let forking = STOPPING + FORK_PER_PAGE * pages(bytes) + exposure(method, bytes) / 3;

@@ -27,8 +27,8 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-pub(crate) use self::cost::estimate_partial;
 pub use self::cost::{Estimate, estimate};
+pub(crate) use self::cost::{estimate_copy, estimate_partial};
 pub use self::error::{CaptureError, Obstacle};
 pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};

@@ -163,6 +163,15 @@ impl Plan {
             (in_pause > 0).then(|| copied::buffer_for(in_pause)).transpose()?,
             (self.method == Method::Fork).then(|| copied::buffer_for(private)).transpose()?,
         ];
+        // That takes long enough for the program to grow, and fresh memory would lengthen the pause.
+        if let (Method::Copy, None, Some(buffer)) = (self.method, &self.loan, &mut self.buffers[0])
+        {
+            let now = TaskStatus::of(self.tid).map_or(0, |status| private_bytes(&status));
+            let grown = now.saturating_sub(self.private_bytes);
+            if grown > 0 && 2 * grown + MEMORY_MARGIN < self.headroom.free() {
+                copied::make_resident(buffer, (in_pause + 2 * grown) as usize)?;
+            }
+        }
         Ok(())
     }
 }

@@ -45,7 +45,7 @@ pub struct Args {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub size: reduce::Args,
-    /// Never slow the program by more than this percentage [default: about 3 to 7, and up to 16 while most of the run has no snapshot]
+    /// Never slow the program by more than this percentage [default: about 3; up to 7 to reach every phase, and 16 while most of the run has no snapshot]
     #[arg(long, value_name = "PCT", value_parser = parse_overhead, allow_negative_numbers = true)]
     pub max_overhead: Option<f64>,
     /// The length of each window's timed part: a time or, where they can be counted, instructions (100M)
@@ -246,10 +246,7 @@ fn shortcoming(
     captured: usize,
     options: &record::Options,
 ) -> Option<String> {
-    let remedy = match options.max_overhead {
-        Some(_) => "a longer run or a higher --max-overhead helps",
-        None => "a longer run helps",
-    };
+    let remedy = "a longer run or a higher --max-overhead helps";
     if summary.quality < LEAST_QUALITY {
         Some(format!(
             "this probe is poor: below {LEAST_QUALITY} % quality, `probe run` predicts nothing from it"
@@ -269,7 +266,7 @@ fn shortcoming(
 }
 
 #[test]
-fn full_quality_is_never_poor_and_only_a_flag_that_was_set_is_blamed() {
+fn full_quality_is_never_poor_and_the_flag_that_buys_more_is_named() {
     let said = |quality, max_overhead| {
         let options = record::Options {
             output: PathBuf::new(),
@@ -287,7 +284,7 @@ fn full_quality_is_never_poor_and_only_a_flag_that_was_set_is_blamed() {
     };
     assert_eq!(
         said(100.0, None),
-        "with only 2 windows, the interval will be wide; a longer run helps"
+        "with only 2 windows, the interval will be wide; a longer run or a higher --max-overhead helps"
     );
     assert!(
         said(70.0, Some(0.01)).starts_with("this probe is poor")

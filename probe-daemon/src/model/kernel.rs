@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Repeat;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum KernelWork {
@@ -26,3 +28,6 @@ pub(crate) enum KernelWork {
 
 /// A count of each kind, or the CPU seconds that one of each takes.
 pub(crate) type ByKernelWork = BTreeMap<KernelWork, f64>;
+
+/// Every timing behind those prices.
+pub(crate) type KernelTrials = BTreeMap<KernelWork, Vec<Repeat>>;

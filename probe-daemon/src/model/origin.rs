@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ByKernelWork, Timings};
+use super::{ByKernelWork, KernelTrials, Repeat, Timings};
 
 /// Lists by window are in the manifest's order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub(crate) struct OriginFacts {
     pub windows: Vec<WindowDemand>,
     pub kernel_counts: ByKernelWork,
     pub kernel_prices: ByKernelWork,
+    pub kernel_trials: KernelTrials,
     pub waits: Waits,
     pub traffic: Traffic,
     pub uses_gpu: bool,
@@ -79,6 +80,14 @@ impl OriginFacts {
         Self { timings, windows: pick(&self.windows, windows), ..self.clone() }
     }
 
+    /// Whether its timings show what its threads lost by taking turns on a core, or they seldom had to.
+    pub fn knows_cost_of_turns(&self) -> bool {
+        let took_turns = |repeat: &Repeat| f64::from(repeat.copies) > self.cores.ceil();
+        let queued = self.windows.iter().filter(|window| window.wanted - window.running >= 0.5);
+        self.timings.windows.iter().flatten().any(took_turns)
+            || 2 * queued.count() < self.windows.len()
+    }
+
     /// Whether its numbers are possible, and it describes so many windows.
     pub fn is_sound(&self, windows: usize) -> bool {
         let amount = |number: f64| number.is_finite() && number >= 0.0;
@@ -91,6 +100,7 @@ impl OriginFacts {
         let Waits { sleep, storage } = self.waits;
         [self.timings.windows.len(), self.windows.len()] == [windows; 2]
             && self.timings.is_sound()
+            && self.kernel_trials.values().flatten().all(Repeat::is_sound)
             && self.readings.iter().all(|&reading| amount(reading.into()))
             && amount(self.cores)
             && self.cores > 0.0

@@ -13,7 +13,7 @@ const UNDISTURBED_QUANTILE: f64 = 0.1;
 /// One replay of a window.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repeat {
-    /// CPU time of the timed part; of several copies, their mean.
+    /// CPU time of the timed part; of several copies, the mean of those on one core.
     pub seconds: f32,
     /// The same from one overflow of the instruction counter to the next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -22,7 +22,7 @@ pub(crate) struct Repeat {
     pub at: f32,
     /// The cycles that a round of the sharing detector took, just before the window's code and just after.
     pub readings: [f32; 2],
-    /// How many copies ran at once, each on a core of its own.
+    /// How many copies ran at once. They took turns if the cores were fewer.
     pub copies: u32,
 }
 
@@ -38,9 +38,18 @@ pub(crate) struct Timings {
     pub windows: Vec<Vec<Repeat>>,
 }
 
+fn positive(number: f32) -> bool {
+    number.is_finite() && number > 0.0
+}
+
 impl Repeat {
     pub fn is_alone(&self) -> bool {
         self.copies == 1
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let mut numbers = self.readings.into_iter().chain(self.counted_seconds);
+        numbers.all(positive) && positive(self.seconds) && self.copies > 0
     }
 
     /// From 0 on a core of its own, to [`SHARED_DISTURBANCE`].
@@ -72,15 +81,10 @@ impl Timings {
     }
 
     pub fn is_sound(&self) -> bool {
-        let positive = |number: f32| number.is_finite() && number > 0.0;
-        let is_sound = |repeat: &Repeat| {
-            let mut numbers = repeat.readings.into_iter().chain(repeat.counted_seconds);
-            numbers.all(positive) && positive(repeat.seconds) && repeat.copies > 0
-        };
         self.seconds.is_finite()
             && self.seconds >= 0.0
             && self.cycles_alone.is_none_or(positive)
-            && self.windows.iter().flatten().all(is_sound)
+            && self.windows.iter().flatten().all(Repeat::is_sound)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ByKernelWork, Timings};
+use super::{ByKernelWork, KernelTrials, Timings};
 
 /// A run on the whole of the target, alone and with the origin's disk, is the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub(crate) struct TargetFacts {
     pub call_rates: Vec<f32>,
     /// Of the kinds that took a noticeable time at the origin.
     pub kernel_prices: ByKernelWork,
+    #[serde(default)]
+    pub kernel_trials: KernelTrials,
     pub disk: Option<Disk>,
 }
 
@@ -45,6 +47,9 @@ pub(crate) struct Disk {
     pub write_bytes_per_second: f64,
     /// For a small write and its `fsync`.
     pub sync_seconds: f64,
+    /// The wait for what the program writes between two syncs, at the program's own pace, if that was brief enough to try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paced_sync_seconds: Option<f64>,
 }
 
 impl Scenario {

@@ -15,9 +15,10 @@ use crate::model::{Block, BlockId, Interval};
 const ROUNDING_SECONDS: f64 = 0.03;
 
 /// At these ages of the run, in seconds, samples become so many times rarer than at first, and intervals longer.
-const THINNING: [(f64, u32); 2] = [(2.0, 2), (12.0, 4)];
+const THINNING: [(f64, u32); 2] = [(2.0, 2), (6.0, 4)];
 /// Polls grow rarer with the samples, up to this many times.
 const SPARSEST_POLLS: u32 = 25;
+const RARER_POLLS: u32 = 3;
 const SPARSEST_SAMPLES: u32 = 100;
 
 #[derive(Debug, Clone)]
@@ -67,6 +68,7 @@ pub struct Observer<'a> {
     session: Session,
     first_length: Duration,
     sparseness: u32,
+    polls_rarely: bool,
     /// The steps of [`THINNING`] that are still to come.
     thinning: &'static [(f64, u32)],
     history: History,
@@ -90,6 +92,7 @@ impl<'a> Observer<'a> {
             first_length: options.interval.max(tier.shortest_interval()),
             thinning: &THINNING,
             sparseness,
+            polls_rarely: false,
             history: History::default(),
             suspensions: Suspensions::since(session.started),
             opened: session.started,
@@ -107,7 +110,14 @@ impl<'a> Observer<'a> {
             _ if self.session.sampler.is_quiet() => SPARSEST_POLLS,
             _ => 1,
         };
-        tier.poll_period() * self.sparseness.min(sparsest)
+        // Tallies in the kernel overflow no ring.
+        let is_rare = self.polls_rarely && tier == Tier::Ebpf;
+        tier.poll_period() * (self.sparseness * if is_rare { RARER_POLLS } else { 1 }).min(sparsest)
+    }
+
+    /// Polls only about once in an interval, for a program that pays for each poll because it leaves no core free.
+    pub(crate) fn poll_rarely(&mut self, rarely: bool) {
+        self.polls_rarely = rarely;
     }
 
     /// Sleeps until it is time to [`poll`](Self::poll), or the program ends, but no longer than any `limit`.

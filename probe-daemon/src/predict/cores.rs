@@ -117,8 +117,11 @@ impl<'a> Cores<'a> {
         1.0 + (there * parallelism / level.running).min(1.0) * (here / there - 1.0)
     }
 
-    fn sharing(&self, there: f64, here: f64) -> f64 {
+    /// What threads lose to each other on the target, where `parallelism` of them run at once, over what they lost at the origin.
+    fn sharing(&self, level: &Demand, parallelism: f64) -> f64 {
         let [origin, target] = self.sharing;
+        let there = if origin.is_some() { level.wanted } else { level.running };
+        let here = level.wanted.max(parallelism) * self.copies;
         let slowdown = |end: Option<Sharing>, threads| end.map_or(1.0, |it| it.slowdown(threads));
         // An origin that was not tried is taken to lose what the target does.
         slowdown(target, here) / slowdown(origin.or(target), there)
@@ -157,9 +160,8 @@ impl<'a> Cores<'a> {
             let parallelism = self.parallelism(level, cores, terms.pool_grows);
             let longest_path =
                 level.running / parallelism * self.by_slowest_stage(level, parallelism);
-            let here = (parallelism * self.copies).min(self.target);
             longest_path.max(level.running / cores)
-                * if terms.sharing { self.sharing(level.running, here) } else { 1.0 }
+                * if terms.sharing { self.sharing(level, parallelism) } else { 1.0 }
                 * if terms.load { self.load(level).0 } else { 1.0 }
         })
     }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use statrs::statistics::Statistics;
+
 use super::correction::{self, Sample};
 use super::regression::Ends;
 use super::sharing::Sharing;
@@ -16,7 +18,8 @@ const NO_WINDOW: &str = "the probe holds no window for it";
 pub struct Verified {
     /// An index into the manifest's windows.
     pub window: usize,
-    /// Its share of its phase.
+    /// Its place in its phase, which the windows of one snapshot have in common, and its share of the phase.
+    pub position: f64,
     pub share: f64,
     /// `T_new / T_off`, corrected to its phase's mix of code.
     pub ratio: f64,
@@ -26,7 +29,16 @@ pub struct Verified {
     pub in_lockstep: bool,
 }
 
-/// A window that did not.
+/// The verified windows of one snapshot, which lie too close together to be independent samples of their phase.
+#[derive(Debug, Clone, Copy)]
+pub struct Snapshot {
+    pub share: f64,
+    /// Their mean, and the variance that their own scatter leaves in its logarithm.
+    pub ratio: f64,
+    pub variance: f64,
+}
+
+/// A window that did not verify.
 #[derive(Debug, Clone)]
 pub struct Failure {
     /// The share of its phase that it would have spoken for.
@@ -166,7 +178,8 @@ fn verified_windows(
     let verified = |(timing, ratio): (&&WindowTiming, f64)| {
         let &&WindowTiming { window, verification, work, turn_seconds, .. } = timing;
         let in_lockstep = turn_seconds.is_some();
-        (window, Verified { window, share: 0.0, ratio, verification, work, in_lockstep })
+        let position = manifest.windows[window].position;
+        (window, Verified { window, position, share: 0.0, ratio, verification, work, in_lockstep })
     };
     timings.into_iter().zip(correction::corrected(&samples)).map(verified).collect()
 }
@@ -195,6 +208,19 @@ impl PhaseEvidence {
     /// The mean `T_new / T_off`, if a window verified.
     pub fn ratio(&self) -> Option<f64> {
         self.verified.iter().map(|window| window.share * window.ratio).reduce(|a, b| a + b)
+    }
+
+    pub fn snapshots(&self) -> Vec<Snapshot> {
+        let of = |windows: &[Verified]| {
+            let ratios = || windows.iter().map(|window| window.ratio);
+            Snapshot {
+                share: windows.iter().map(|window| window.share).sum(),
+                ratio: ratios().mean(),
+                // That of one window is NaN, and `max` makes it 0.
+                variance: ratios().map(f64::ln).variance().max(0.0) / windows.len() as f64,
+            }
+        };
+        self.verified.chunk_by(|a, b| a.position == b.position).map(of).collect()
     }
 
     /// The mean of one figure of the windows' work, if each has it.

@@ -56,7 +56,7 @@ impl Causes {
         let mut causes = [
             (self.core, "the core's speed"),
             (self.cores, "the number of cores"),
-            (self.sharing, "cores that slow each other"),
+            (self.sharing, "threads that slow each other"),
             (self.kernel, "the kernel"),
             (self.disk, "the disk"),
             (self.load, "other programs"),

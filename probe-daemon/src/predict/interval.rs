@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 use super::estimate::Estimate;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, PhaseEvidence};
 use super::{Case, Constants, ErrorSource};
 
 const UPPER_QUANTILE: f64 = 0.975;
@@ -37,10 +37,11 @@ fn quantile(distribution: impl ContinuousCDF<f64, f64>) -> f64 {
     distribution.inverse_cdf(UPPER_QUANTILE)
 }
 
-/// The squared differences between the logarithms of neighbouring windows' ratios, and their degrees of freedom.
-/// Windows are spread evenly along their phase, so a slow trend costs no accuracy.
+/// The squared differences between the logarithms of neighbouring snapshots' ratios, and their degrees of freedom.
+/// They are spread evenly along their phase, so a slow trend costs no accuracy.
 fn scatter(evidence: &Evidence) -> (f64, f64) {
-    let pairs = evidence.phases.iter().flat_map(|phase| phase.verified.windows(2));
+    let phases = Vec::from_iter(evidence.phases.iter().map(PhaseEvidence::snapshots));
+    let pairs = phases.iter().flat_map(|snapshots| snapshots.windows(2));
     let squares = pairs.map(|pair| (pair[1].ratio / pair[0].ratio).ln().powi(2) / 2.0);
     squares.fold((0.0, 0.0), |(sum, freedom), square| (sum + square, freedom + 1.0))
 }
@@ -62,9 +63,18 @@ impl ErrorModel {
         let (squares, freedom) = scatter(evidence);
         let freedom = freedom + PRIOR_FREEDOM;
         let student = StudentsT::new(0.0, 1.0, freedom).map_or(f64::NAN, quantile);
-        let sample = sum_of_squares(evidence.windows().map(|(share, it)| share * it.ratio / speed));
-        let sampling =
-            sample * squares / freedom * (student / quantile(Normal::standard())).powi(2);
+        let (mut sample, mut within) = (0.0, 0.0);
+        for phase in &evidence.phases {
+            for snapshot in phase.snapshots() {
+                let part =
+                    phase.weight / evidence.covered() * snapshot.share * snapshot.ratio / speed;
+                sample += part.powi(2);
+                within += part.powi(2) * snapshot.variance;
+            }
+        }
+        let between = sample * squares / freedom;
+        let sampling = between * (student / quantile(Normal::standard())).powi(2);
+        let sampling = sampling.max(within);
         let among_all = evidence.weighted(|window| (window.ratio / speed).ln().powi(2));
         let sharing: f64 = evidence.sharing.iter().flatten().map(|end| end.variance).sum();
         let of_trials = sharing + estimate.cores.load_error().powi(2);

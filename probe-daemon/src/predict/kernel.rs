@@ -27,8 +27,12 @@ impl KernelTime {
         let rate = |window: usize| target.call_rates.get(window).copied().map_or(0.0, f64::from);
         let in_windows = split.user * evidence.weighted(|it| rate(it.window) * it.ratio);
         let (mut there, mut here, mut dearer_calls) = (0.0, 0.0, 0.0);
-        for (kind, price) in &target.kernel_prices {
-            let Some(origin_price) = origin.kernel_prices.get(kind) else { continue };
+        for (kind, &median) in &target.kernel_prices {
+            let Some(&origin_median) = origin.kernel_prices.get(kind) else { continue };
+            let [origin_price, price] = match evidence.ends.kernel_prices(*kind) {
+                [Some(there), Some(here)] => [there, here],
+                _ => [origin_median, median],
+            };
             let count = origin.kernel_counts.get(kind).copied().unwrap_or(0.0);
             let count = if *kind == KernelWork::SystemCall { count.max(in_windows) } else { count };
             there += count * origin_price;

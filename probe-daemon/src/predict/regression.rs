@@ -6,7 +6,9 @@
 use statrs::statistics::Statistics;
 
 use super::{Case, Constants};
-use crate::model::{OriginFacts, Repeat, SHARED_DISTURBANCE, Timings, disturbance};
+use crate::model::{
+    KernelTrials, KernelWork, OriginFacts, Repeat, SHARED_DISTURBANCE, Timings, disturbance,
+};
 
 /// How firmly a sensitivity is drawn: as by three pairs of a calm and a shared timing. Readings beside a timing
 /// miss some of what happens during it, which flattens the slope that a few timings show.
@@ -128,6 +130,20 @@ impl End {
         Self { seconds: timings.seconds, ..Self::fit(windows, constants) }
     }
 
+    /// Each kind of work takes the place of a window. The windows' `timings` show what an undisturbed core reads.
+    fn of_kernel(
+        (trials, timings): (&KernelTrials, &Timings),
+        constants: &Constants,
+    ) -> (Vec<KernelWork>, Self) {
+        let baseline = timings.baseline();
+        let point = |repeat: &Repeat| Point {
+            disturbance: repeat.disturbance(baseline),
+            log_seconds: f64::from(repeat.seconds).ln(),
+        };
+        let points = trials.values().map(|repeats| repeats.iter().map(point).collect());
+        (trials.keys().copied().collect(), Self::fit(points.collect(), constants))
+    }
+
     /// The windows of several probes or machines, as if they were of one.
     pub fn of_many<'a>(all: impl IntoIterator<Item = &'a Timings>, constants: &Constants) -> Self {
         let windows = all.into_iter().flat_map(|it| points(it, std::iter::repeat(false)));
@@ -177,6 +193,8 @@ pub struct Ends {
     /// What the recorded run met, and what a run on the target is expected to meet.
     during_run: f64,
     expected: f64,
+    /// At each end, the kinds of the kernel's work that were tried repeatedly, and the fit of those trials.
+    kernel: [(Vec<KernelWork>, End); 2],
     /// The variance that those two leave in the logarithm of a ratio, but for its fitted factor.
     pub drift: f64,
 }
@@ -239,7 +257,22 @@ impl Ends {
         let drift = of_disturbance + origin.noise * there + target.noise * here;
         let expected =
             if case.undisturbed.is_some() { 0.0 } else { during_run + believed * difference };
-        Self { origin, target, during_run, expected, drift }
+        let kernel = [
+            case.origin.as_ref().map(|it| (&it.kernel_trials, &it.timings)),
+            case.target.as_ref().map(|it| (&it.kernel_trials, &it.timings)),
+        ];
+        let kernel =
+            kernel.map(|end| end.map(|end| End::of_kernel(end, constants)).unwrap_or_default());
+        Self { origin, target, during_run, expected, kernel, drift }
+    }
+
+    /// The price of a kind of the kernel's work at either end, at the same disturbances as the windows' times.
+    pub fn kernel_prices(&self, kind: KernelWork) -> [Option<f64>; 2] {
+        [(0, self.during_run), (1, self.expected)].map(|(end, disturbance)| {
+            let (kinds, end) = &self.kernel[end];
+            let line = end.lines[kinds.iter().position(|&it| it == kind)?]?;
+            Some(line.at(disturbance).exp())
+        })
     }
 
     /// `T_new / T_off` of a window, if both ends timed it.

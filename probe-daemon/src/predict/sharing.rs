@@ -1,4 +1,4 @@
-//! What busy cores cost each other at one end, from windows that were timed both alone and as several copies.
+//! What busy threads cost each other at one end, from windows that were timed both alone and as several copies.
 
 use statrs::statistics::Statistics;
 
@@ -35,7 +35,7 @@ impl Sharing {
         Some(Self { log_slowdown: mean.max(0.0), variance, copies: weighted(&|it| it.2) })
     }
 
-    /// The slowdown with so many busy cores. Beyond those that were tried, it is taken to grow no further.
+    /// The slowdown with so many busy threads. Beyond those that were tried, it is taken to grow no further.
     pub fn slowdown(&self, threads: f64) -> f64 {
         (self.log_slowdown * ((threads - 1.0) / (self.copies - 1.0)).clamp(0.0, 1.0)).exp()
     }

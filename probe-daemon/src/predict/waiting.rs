@@ -46,17 +46,26 @@ impl Waiting {
         let writing = written / disk.write_bytes_per_second;
         // Reading ahead and writing behind go on while the program computes.
         let beyond_computing = |seconds: f64| (seconds - busy - there.sleep - there.other).max(0.0);
-        let (storage, untried) = if traffic.syncs > 0 {
-            let syncing = traffic.syncs as f64 * disk.sync_seconds;
-            (syncing + writing + beyond_computing(reading), syncing)
+        let (storage, untried, most_saved) = if traffic.syncs > 0 {
+            let (syncing, least) =
+                (traffic.syncs as f64 * disk.sync_seconds, beyond_computing(writing));
+            let (waits, most_saved) = match disk.paced_sync_seconds {
+                Some(wait) => {
+                    let waits = (traffic.syncs as f64 * wait).max(least);
+                    // The trial kept the origin's pace, and a throttle gives a slower one more time.
+                    let further_rest = busy + there.seconds() - case.manifest.origin_seconds;
+                    (waits, further_rest.min(waits - least).max(0.0))
+                }
+                None => (syncing + writing, writing - least),
+            };
+            (waits + beyond_computing(reading), syncing.min(waits), most_saved)
         } else {
             let cached = DIRTY_SHARE * case.measurement.available_memory_bytes.unwrap_or(0) as f64;
             let uncached = (written - cached).max(0.0) / disk.write_bytes_per_second;
             // Its waits may have been for seeks or for metadata, which the trial says nothing of.
-            (beyond_computing(reading + uncached).max(there.storage), there.storage)
+            (beyond_computing(reading + uncached).max(there.storage), there.storage, 0.0)
         };
         let most_further = (reading + writing - storage).max(0.0);
-        let most_saved = if traffic.syncs > 0 { writing - beyond_computing(writing) } else { 0.0 };
         Self { storage, untried, most_further, most_saved, ..there }
     }
 

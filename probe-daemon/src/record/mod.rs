@@ -19,6 +19,7 @@ mod room;
 mod schedule;
 mod timing;
 mod watch;
+mod whole;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -35,7 +36,7 @@ use crate::observe::{self, Exit, Target};
 use crate::phases::{self, HotSpots};
 use crate::predict::Portability;
 use crate::reduce;
-use crate::replay::{self, ReplayError, cut, trials};
+use crate::replay::{self, ReplayError, cut};
 use crate::sys::headroom;
 use crate::sys::perf::self_test;
 use cutters::Cutters;
@@ -193,10 +194,10 @@ pub(crate) fn record_with(
         busiest: &meter.threads.stretches,
         cores: load.cores.into(),
     };
-    let timed = timing::time_at_origin(&mut attempts, &profile, times.seconds, &spool, &mut pacer)?;
-    let windows = assemble::assemble(&mut manifest, run, intervals, &spots, &attempts)?;
     let mut origin = OriginFacts { demand: profile.demand(), ..meter.origin_facts(load.cores) };
-    origin.kernel_prices = trials::kernel::prices(origin.kernel_counts.keys().copied());
+    let run_at_origin = (times.seconds, &mut origin);
+    let timed = timing::time_at_origin(&mut attempts, &profile, run_at_origin, &spool, &mut pacer)?;
+    let windows = assemble::assemble(&mut manifest, run, intervals, &spots, &attempts)?;
     timed.fill_in(&windows, &mut manifest, &mut origin);
     facts.origin = Some(origin);
 

@@ -25,7 +25,7 @@ pub struct PartialCopier {
     pub is_forced: bool,
     /// For each phase, its failures less its successes.
     failures: HashMap<usize, i32>,
-    /// Whether looking ahead last needed overtime: in each phase, and in any, which stands in for a new phase.
+    /// Whether the usual time was last too short for looking ahead: in each phase, and in any, which stands in for a new phase.
     slow: HashMap<usize, bool>,
     lately_slow: bool,
 }
@@ -71,7 +71,7 @@ impl PartialCopier {
     ) -> Result<(Snapshot, Option<Partial>), CaptureError> {
         let plan = Planned::partial(pid, options)?;
         let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
-        let (mut partial, mut is_slow) = (None, false);
+        let (mut partial, mut needs_overtime, mut is_slow) = (None, false, false);
         let snapshot = plan.take_with(|process, memory, fetch| {
             let clocks = Clocks::of(pid);
             let material =
@@ -79,11 +79,14 @@ impl PartialCopier {
             let overtime = Lookahead::OVERTIME * with_overtime.into();
             let reach = lookahead.run(&material, fetch, overtime).unwrap_or_default();
             partial = reach.is_useful.then_some(Partial { clocks, turn });
-            is_slow = reach.needs_overtime;
+            (needs_overtime, is_slow) =
+                (reach.needs_overtime, reach.needs_overtime || !reach.is_useful);
         })?;
         self.slow.insert(phase, is_slow);
         self.lately_slow = is_slow;
-        if snapshot.process.threads.iter().any(|it| it.running) && (with_overtime || !is_slow) {
+        if snapshot.process.threads.iter().any(|it| it.running)
+            && (with_overtime || !needs_overtime)
+        {
             *self.failures.entry(phase).or_default() += if partial.is_some() { -1 } else { 1 };
         }
         Ok((snapshot, partial))

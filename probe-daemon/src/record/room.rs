@@ -12,6 +12,9 @@ pub const FREE_SHARE: f64 = 0.7;
 /// Idle time advances in ticks, so it is read over at least this long.
 pub const LOAD_PERIOD: Duration = Duration::from_millis(140);
 
+/// The weight of the latest interval in a moving average.
+const SMOOTHING: f64 = 0.3;
+
 pub struct Room {
     /// Of the recorder's cores.
     meter: LoadMeter,
@@ -21,6 +24,8 @@ pub struct Room {
     ration: Option<u32>,
     /// The recorder's cores that were lately idle, or did its own work.
     not_busy: f64,
+    /// A moving average of the cores that the program wanted.
+    usually_wanted: f64,
     pub crowding: Crowding,
     pub free_cores: usize,
 }
@@ -34,6 +39,7 @@ impl Room {
             shared_cores: program.shares_cores.then(|| program.read().cores),
             ration: ration.map(|cores| cores.get() as u32),
             not_busy: 0.0,
+            usually_wanted: 0.0,
             crowding: Crowding { by_program: 0.0, by_all: 1.0 },
             free_cores: 0,
         }
@@ -45,6 +51,9 @@ impl Room {
             let Load { idle, own, .. } = self.meter.lap();
             self.not_busy = idle + own.max(cutting as f64);
         }
+        // A snapshot outlasts a brief lull, and should not be drawn to one.
+        self.usually_wanted += SMOOTHING * (wanted - self.usually_wanted);
+        let wanted = wanted.max(self.usually_wanted);
         let left =
             |cores: Option<u32>| cores.map_or(f64::INFINITY, |cores| f64::from(cores) - wanted);
         let free = self.not_busy.min(left(self.shared_cores)).min(left(self.ration));

@@ -19,32 +19,30 @@ const WIDEST_GAP_SHARE: f64 = 0.25;
 const HIGHEST_RATE: f64 = 0.04;
 /// They also wait while the run has lost more than this in all.
 const USUAL_BUDGET: f64 = 0.027;
-/// While they are fewer than it takes to judge their scatter, this is the limit of both. It leaves some of
-/// [`VITAL_BUDGET`] for phases that are yet to come.
-const EARLY_BUDGET: f64 = 0.065;
-const FEWEST_SNAPSHOTS: u32 = 8;
 /// Until it has lost this much, a short run gets a snapshot whenever its length has doubled.
 const GRACE_SECONDS: f64 = 0.06;
 
 /// A phase gets a snapshot of its own once it is this share of the run,
 const NOTICEABLE_SHARE: f64 = 0.012;
 /// if that costs no more than this share of the phase so far,
-const NEW_PHASE_RATE: f64 = 0.15;
+const NEW_PHASE_RATE: f64 = 0.1;
 /// and the overhead stays under this, in a run of at least this length.
 const NEW_PHASE_BUDGET: f64 = 0.045;
-const EXPECTED_RUN_SECONDS: f64 = 6.0;
+const EXPECTED_RUN_SECONDS: f64 = 3.0;
+/// The same budget holds once the run is this many times as long as at the last snapshot, or they would all be of its start.
+const STALE_GROWTH: f64 = 3.0;
 /// The probe would be poor without one once it has taken this long and, with others that have none, this share of the run.
 const VITAL_SHARE: f64 = 0.07;
 const VITAL_SECONDS: f64 = 0.25;
 /// Then the overhead may reach this,
-const VITAL_BUDGET: f64 = 0.08;
-/// and more as more of the run has no snapshot, up to this. Under half of a run gives no prediction at all.
+const VITAL_BUDGET: f64 = 0.07;
+/// and up to this while more than half of the run has no snapshot, since that would give no prediction at all.
 pub const HIGHEST_BUDGET: f64 = 0.16;
 
 /// Under a user's limit, a snapshot must fit even if it costs this much more than expected.
 const RESERVE: f64 = 1.15;
 /// The part of that limit that sampling and polling may take.
-pub const WATCHING_SHARE: f64 = 0.5;
+pub const WATCHING_SHARE: f64 = 0.3;
 
 /// After a snapshot that came at a bad moment, the next is tried this soon, so many times in a row.
 const RETRY_SECONDS: f64 = 0.015;
@@ -124,7 +122,7 @@ impl Schedule {
         let unseen = self.phases.values().filter(|phase| phase.snapshots == 0);
         let unseen = unseen.map(|phase| phase.cpu_seconds).sum::<f64>() / now.cpu_seconds;
         (self.lacks_snapshot(now, VITAL_SHARE / 2.0, VITAL_SECONDS) && unseen > VITAL_SHARE)
-            .then(|| VITAL_BUDGET + (HIGHEST_BUDGET - VITAL_BUDGET) * unseen.min(1.0))
+            .then_some(if unseen > 0.5 { HIGHEST_BUDGET } else { VITAL_BUDGET })
     }
 
     /// Whether a snapshot is wanted, if it is cheap.
@@ -139,12 +137,7 @@ impl Schedule {
         let (cost, length) = (counted(estimate) * self.correction, self.length(now));
         let lost = counted(self.lost.total()) + cost;
         let growing = (cost / LOSS_PER_GROWTH_SECONDS).min(WIDEST_GAP_SHARE) * length;
-        let taken: u32 = self.phases.values().map(|phase| phase.snapshots).sum();
-        let [rate, usual_budget] = match taken < FEWEST_SNAPSHOTS {
-            true => [EARLY_BUDGET; 2],
-            false => [HIGHEST_RATE, USUAL_BUDGET],
-        };
-        let mut gap = growing.max(cost / self.budget.unwrap_or(rate));
+        let mut gap = growing.max(cost / self.budget.unwrap_or(HIGHEST_RATE));
         if lost <= GRACE_SECONDS {
             gap = gap.min(length / 2.0);
         }
@@ -158,11 +151,13 @@ impl Schedule {
                 (spaced || new_phase) && most <= budget * certain
             }
             None => {
-                (spaced && lost <= GRACE_SECONDS.max(usual_budget * length))
+                let is_stale = spaced && self.last > 0.0 && length >= STALE_GROWTH * self.last;
+                (spaced && lost <= GRACE_SECONDS.max(USUAL_BUDGET * length))
+                    || (is_stale && lost <= NEW_PHASE_BUDGET * length)
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
-                    || self.vital_budget(now).is_some_and(|budget| {
-                        lost <= budget * length.max(EXPECTED_RUN_SECONDS / 2.0)
-                    })
+                    || self
+                        .vital_budget(now)
+                        .is_some_and(|budget| lost <= budget * length.max(EXPECTED_RUN_SECONDS))
             }
         }
     }
@@ -237,10 +232,11 @@ mod tests {
     }
 
     #[test]
-    fn dear_snapshots_are_still_enough_to_show_their_scatter() {
-        for (seconds, cost) in [(5, 0.02), (10, 0.04)] {
+    fn dear_snapshots_are_few_but_reach_the_second_half_of_the_run() {
+        for (seconds, cost) in [(5, 0.02), (10, 0.04), (10, 0.08)] {
             let (times, overhead) = simulate(None, seconds, cost);
-            assert!(times.len() >= 8 && overhead <= EARLY_BUDGET, "{times:?}");
+            let is_late = |&time: &f64| time > f64::from(seconds) / 2.0;
+            assert!(times.iter().any(is_late) && overhead <= NEW_PHASE_BUDGET, "{times:?}");
         }
     }
 
@@ -266,9 +262,9 @@ mod tests {
     fn a_late_phase_gets_a_snapshot_after_early_ones_have_spent_their_budget() {
         let mut schedule = Schedule::new(None, fastrand::Rng::with_seed(1));
         let (now, loss) =
-            (Now { elapsed: 4.0, cpu_seconds: 4.0 }, Crowding::default().loss(0.15, 0.0));
+            (Now { elapsed: 4.0, cpu_seconds: 4.0 }, Crowding::default().loss(0.14, 0.0));
         schedule.note_interval(3.0);
-        schedule.lost.note_snapshot(0.0, EARLY_BUDGET * 3.0);
+        schedule.lost.note_snapshot(0.0, NEW_PHASE_BUDGET * 3.0);
         schedule.taken(Now { elapsed: 3.0, cpu_seconds: 3.0 });
         assert!(!schedule.can_afford(loss, now));
         schedule.phase = 1;

@@ -8,11 +8,12 @@ use super::demand::Profile;
 use super::pacing::Pacer;
 use crate::image::{Spool, SpoolId};
 use crate::model::{Manifest, OriginFacts, WindowDemand};
+use crate::replay::trials::kernel::Pricer;
 use crate::replay::{self, ReplayError, Samples};
 
 /// Every later prediction inherits the error of these timings, so they get more time than a `run` does.
 const LEAST_BUDGET: Duration = Duration::from_millis(1700);
-/// About the CPU time of one copy's turn.
+/// About the CPU time of one window's turn.
 const TURN_SECONDS: f64 = 0.1;
 const LEAST_ROUNDS: u32 = 2;
 /// A timing that follows another of the same window is some 3 % shorter, and `run` makes its repeats in a row.
@@ -24,11 +25,11 @@ pub struct Timed {
     windows: Vec<(SpoolId, WindowDemand, Samples)>,
 }
 
-/// The run took `seconds`. An attempt whose window fails becomes a miss.
+/// The run took `seconds`, and its `origin` gets the kernel's prices. An attempt whose window fails becomes a miss.
 pub fn time_at_origin(
     attempts: &mut [Attempt],
     profile: &Profile,
-    seconds: f64,
+    (seconds, origin): (f64, &mut OriginFacts),
     spool: &Spool,
     pacer: &mut Pacer,
 ) -> Result<Timed, Error> {
@@ -36,27 +37,29 @@ pub fn time_at_origin(
     let budget = replay::default_budget(seconds, LEAST_BUDGET);
     let mut samples = vec![Samples::default(); attempts.len()];
     let demand = |attempt: &Attempt| profile.at(attempt.moment.elapsed, attempt.moment.stage);
+    // A live process may have had fewer cores than the recorder has.
+    let _cores = pacer
+        .program_has_ended()
+        .then(|| replay::keep_to_cores(profile.cores as u32))
+        .transpose()?;
+    let mut pricer = Pricer::new(origin.kernel_counts.keys().copied(), budget);
     for round in 1.. {
-        for (attempt, samples) in attempts.iter_mut().zip(&mut samples) {
-            let copies = demand(attempt).running.round() as u32;
+        for (turn, (attempt, samples)) in
+            (round as usize..).zip(attempts.iter_mut().zip(&mut samples))
+        {
+            // Copies would take cores from a program that runs on, and would time its presence.
+            let threads = if pacer.program_has_ended() { demand(attempt).wanted } else { 1.0 };
+            let copies = replay::copies_for(threads.into(), origin.cores);
             let Ok(kept) = &mut attempt.outcome else { continue };
-            pacer.wait_for(TURN_SECONDS * f64::from(copies));
+            pacer.wait_for(TURN_SECONDS);
             let (done, total) = (clock.elapsed().min(budget).as_millis(), budget.as_millis());
             pacer.announce("timing windows", done as u64, Some(total as u64))?;
             let window = spool.get(kept.id)?;
-            let timed =
-                (0..TIMINGS_IN_A_ROW).try_for_each(|_| replay::time_alone(&window, samples));
-            match timed {
+            pricer.try_if_due();
+            match replay::time_round(&window, (TIMINGS_IN_A_ROW, copies), turn, samples) {
                 Ok(()) => samples.fill_in(&mut kept.entry),
                 Err(error @ ReplayError::Sandbox(_)) => return Err(error.into()),
-                Err(error) => {
-                    attempt.outcome = Err(Miss::of(&error.into(), false));
-                    continue;
-                }
-            }
-            // Copies would take cores from a program that runs on, and would time its presence.
-            if pacer.program_has_ended() {
-                replay::time_copies(&window, copies, samples);
+                Err(error) => attempt.outcome = Err(Miss::of(&error.into(), false)),
             }
         }
         let mut kept = attempts.iter().zip(&samples).filter(|(attempt, _)| attempt.outcome.is_ok());
@@ -65,6 +68,7 @@ pub fn time_at_origin(
             break;
         }
     }
+    (origin.kernel_prices, origin.kernel_trials) = pricer.finish();
     let windows = attempts.iter().zip(samples).filter_map(|(attempt, samples)| {
         Some((attempt.outcome.as_ref().ok()?.id, demand(attempt), samples))
     });

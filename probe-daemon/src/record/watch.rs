@@ -13,8 +13,9 @@ use super::overhead::{Loss, Lost, MOST_HELD_UP};
 use super::partial::{Partial, PartialCopier};
 use super::room::{FREE_SHARE, Room};
 use super::schedule::{Now, Schedule, WATCHING_SHARE};
+use super::whole::{Whole, WholePlanner};
 use super::{Error, Options};
-use crate::capture::{self, CaptureError, Estimate, Obstacle, Planned, Snapshot};
+use crate::capture::{self, CaptureError, Estimate, Obstacle, Snapshot};
 use crate::events::{Event, Subscriber};
 use crate::model::Interval;
 use crate::observe::{self, Exit, Observation, Observer, Target};
@@ -26,7 +27,7 @@ use crate::sys::cpu_clock::thread_seconds;
 /// Calls are logged for this much longer than a window lasts, since its end is found only later.
 const LOG_MARGIN: f64 = 1.4;
 /// The part of an overhead budget that sampling is planned to take.
-const SAMPLING_SHARE: f64 = 0.35;
+const SAMPLING_SHARE: f64 = 0.2;
 /// What sampling and polling do take is judged over this many intervals.
 const INTERVALS_JUDGED: usize = 4;
 /// How many polls a chosen process gets to be caught running.
@@ -37,8 +38,8 @@ const POOR_POLLS: f64 = 2.5;
 const MANY_CORES: u32 = 16;
 /// A snapshot that turns out too dear, once it is planned, is not planned again until the run has grown by this factor.
 const REPLANNING: f64 = 1.1;
-/// A partial copy has a longer pause and allows fewer system calls, so a whole one may cost this much more.
-const WHOLE_PREFERENCE: f64 = 1.3;
+/// A partial copy can fail, and gives one window at most, so a whole one may cost this much more.
+const WHOLE_PREFERENCE: f64 = 2.0;
 
 pub struct Watched {
     pub observation: Observation,
@@ -81,6 +82,7 @@ struct Watcher<'a> {
     events: &'a dyn Subscriber,
     capture: capture::Options,
     copier: PartialCopier,
+    planner: WholePlanner,
     random: fastrand::Rng,
     room: Room,
     /// The recorder's CPU time that has been charged to the program.
@@ -121,6 +123,7 @@ pub fn watch(
         events,
         capture: capture::Options { log_for, ..capture::Options::default() },
         copier: PartialCopier::new(options.cut),
+        planner: WholePlanner::default(),
         random,
         room: Room::new(&meter, target.is_launched()),
         charged: own_seconds(),
@@ -161,6 +164,7 @@ pub fn watch(
         watcher.snapshot_if_due();
         watcher.charge_work();
     };
+    tracing::debug!(lost = ?watcher.schedule.lost, "the watch has ended");
     Ok(Watched {
         load: meter.read(),
         observation: watcher.observer.finish(),
@@ -212,6 +216,7 @@ impl Watcher<'_> {
     fn find_room(&mut self, wanted: f64) {
         self.room.judge(wanted, self.cutters.working());
         self.capture.crowded = self.room.crowding.by_program > FREE_SHARE;
+        self.observer.poll_rarely(self.capture.crowded);
         self.cutters.allow(self.room.free_cores);
         self.busy_cores.clear();
         if self.room.free_cores > 0 {
@@ -259,11 +264,11 @@ impl Watcher<'_> {
         if self.intervals == 0 {
             self.room.judge(running_on(pid).len() as f64, 0);
         }
-        let whole = capture::estimate(pid);
-        let partial = self.partial_instead_of(whole);
-        let wait = if !self.can_afford(partial.unwrap_or(whole), now) {
+        let whole = self.planner.plan(pid, &self.capture);
+        let partial = self.partial_instead_of(whole.estimate);
+        let wait = if !self.can_afford(partial.unwrap_or(whole.estimate), now) {
             (POOR_POLLS * self.observer.poll_period().as_secs_f64()).max(now.elapsed / 200.0)
-        } else if !self.cutters.capture(|| self.snapshot(pid, now, partial)) {
+        } else if !self.cutters.capture(|| self.snapshot(pid, now, whole, partial)) {
             now.elapsed * (REPLANNING - 1.0)
         } else {
             return;
@@ -286,38 +291,52 @@ impl Watcher<'_> {
         self.schedule.can_afford(self.total_loss(estimate), now)
     }
 
-    /// The estimate for a partial copy, if that is the better choice.
-    fn partial_instead_of(&self, whole: Estimate) -> Option<Estimate> {
-        let partial =
-            self.copier.estimate(whole.bytes, self.copier.needs_overtime(self.schedule.phase));
+    fn prefers_partial(&self, partial: Estimate, whole: Estimate) -> bool {
         let is_cheaper =
             WHOLE_PREFERENCE * self.total_loss(partial).likely < self.total_loss(whole).likely;
-        let is_wanted = self.copier.is_forced || is_cheaper && self.capture.method.is_none();
-        (is_wanted && self.copier.works_in(self.schedule.phase)).then_some(partial)
+        self.copier.is_forced || is_cheaper && self.capture.method.is_none()
+    }
+
+    /// The estimate for a partial copy, if that is the better choice.
+    fn partial_instead_of(&self, whole: Estimate) -> Option<Estimate> {
+        let phase = self.schedule.phase;
+        let partial = self.copier.estimate(whole.bytes, self.copier.needs_overtime(phase));
+        (self.prefers_partial(partial, whole) && self.copier.works_in(phase)).then_some(partial)
     }
 
     /// False if the plan shows that it needs a dearer method than was estimated, and too dear a one.
-    fn snapshot(&mut self, pid: Pid, now: Now, partial: Option<Estimate>) -> bool {
+    fn snapshot(
+        &mut self,
+        pid: Pid,
+        now: Now,
+        mut whole: Whole,
+        partial: Option<Estimate>,
+    ) -> bool {
         let Now { elapsed, cpu_seconds } = now;
         let process = self.observer.processes().into_iter().find(|it| it.pid == pid.as_raw());
         let stage = self.facts.threads.stage(&process.unwrap_or_default().name);
         let (phase, raw_pid) = (self.schedule.phase, pid.as_raw());
         let moment = Moment { elapsed, cpu_seconds, phase, pid: raw_pid, stage };
         self.only_watching_since = None;
+        let (estimate, mut log_for) = (whole.estimate, whole.options.log_for);
+        // A held fork is cut at once, into one window.
+        if !estimate.held {
+            log_for = self.planner.log_for(log_for, self.loss(estimate).likely);
+        }
+        whole.options.log_for = log_for;
         let (started, before) = (Instant::now(), thread_seconds());
-        let taken = match partial.ok_or_else(|| Planned::new(pid, &self.capture)) {
-            Ok(estimate) => self.take_partial(pid, estimate, now),
+        let taken = match partial.ok_or_else(|| whole.planned(pid, &self.capture)) {
+            Ok(_) => self.take_partial(pid, estimate, now),
             Err(Ok(plan)) => match self.partial_instead_of(plan.estimate()) {
                 partial if !self.can_afford(partial.unwrap_or(plan.estimate()), now) => {
                     return false;
                 }
-                Some(estimate) => self.take_partial(pid, estimate, now),
+                Some(_) => self.take_partial(pid, plan.estimate(), now),
                 None => {
                     let estimate = plan.estimate();
-                    self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| Taken {
-                        snapshot,
-                        estimate,
-                        extent: Extent::Whole,
+                    self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| {
+                        self.planner.note(&snapshot, estimate.bytes, log_for);
+                        Taken { snapshot, estimate, extent: Extent::Whole }
                     })
                 }
             },
@@ -334,19 +353,15 @@ impl Watcher<'_> {
         true
     }
 
-    fn take_partial(
-        &mut self,
-        pid: Pid,
-        planned: Estimate,
-        now: Now,
-    ) -> Result<Taken, CaptureError> {
+    fn take_partial(&mut self, pid: Pid, whole: Estimate, now: Now) -> Result<Taken, CaptureError> {
         let (phase, turn) = (self.schedule.phase, self.windows);
+        let long = self.copier.estimate(whole.bytes, true);
         let with_overtime = self.copier.needs_overtime(phase)
-            || self.can_afford(self.copier.estimate(planned.bytes, true), now);
+            || self.prefers_partial(long, whole) && self.can_afford(long, now);
         let take = || self.copier.take(pid, &self.capture, phase, turn, with_overtime);
         let (snapshot, partial) = self.facts.kernel.leaving_out(take)?;
         let estimate =
-            self.copier.estimate(planned.bytes, with_overtime && self.copier.needs_overtime(phase));
+            self.copier.estimate(whole.bytes, with_overtime && self.copier.needs_overtime(phase));
         // Looking ahead is the pause, which is counted already.
         self.charged = own_seconds().min(self.charged + snapshot.pause.as_secs_f64());
         Ok(Taken { snapshot, estimate, extent: partial.map_or(Extent::TooLittle, Extent::Partial) })
@@ -356,6 +371,7 @@ impl Watcher<'_> {
         let Taken { snapshot, estimate, extent } = taken;
         let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
         let traced = taken.elapsed();
+        self.facts.threads.note_snapshot(&snapshot);
         let suspended = self.observer.lately_suspended();
         // A suspension is known only roughly, and any of these may have held it.
         let [pause, cost, traced] = [pause, cost, traced].map(|time| {
@@ -400,7 +416,10 @@ impl Watcher<'_> {
     /// The recorder has `waited` so long for the attempt, and some of the program's threads may have stood still as long.
     fn missed(&mut self, moment: Moment, now: Now, error: &CaptureError, waited: f64) {
         let stuck = matches!(error, CaptureError::TryLater(Obstacle::Unresponsive));
-        self.schedule.lost.note_snapshot(if stuck { waited } else { 0.0 }, waited);
+        // One that has ended lost nothing while the recorder was getting ready.
+        if !matches!(error, CaptureError::Gone) {
+            self.schedule.lost.note_snapshot(if stuck { waited } else { 0.0 }, waited);
+        }
         tracing::debug!(at = moment.elapsed, %error, "no snapshot");
         if stuck || !matches!(error, CaptureError::TryLater(_) | CaptureError::Gone) {
             self.schedule.taken(now);

@@ -7,7 +7,8 @@ use nix::unistd::Pid;
 
 use super::contention::Barriers;
 use super::samples::{self, Mean, Samples, shared_time, time_of_day};
-use super::{ReplayError, contention, time_alone, time_copies, trials};
+use super::trials::kernel::Pricer;
+use super::{ReplayError, contention, copies_for, keep_to_cores, time_round};
 use crate::arch::level::TargetCpu;
 use crate::events::{Event, Subscriber};
 use crate::image::{self, Reader};
@@ -16,7 +17,7 @@ use crate::model::{
     Concurrency, Copies, KernelWork, Machine, Manifest, Measurement, OriginFacts, Scenario,
     TargetFacts, Window, WindowCode, WindowEntry, WindowTiming, mean_over_time,
 };
-use crate::sys::affinity::{self, Affinity};
+use crate::sys::affinity;
 use crate::sys::headroom::Headroom;
 use crate::sys::topology;
 
@@ -106,11 +107,16 @@ impl Occupancy {
             Copies::Count(copies) => copies,
         };
         levels.iter_mut().for_each(|level| level.threads *= f64::from(copies));
+        let knows_turns = origin.is_some_and(OriginFacts::knows_cost_of_turns);
         let crowd = |window: usize| {
             let wanted = origin.map_or(usual, |origin| origin.windows[window].wanted.into());
-            let crowd = (wanted * f64::from(copies)).min(cores).round();
-            // An older probe has no such timings to compare with, so only further threads are worth one.
-            if origin.is_none() && crowd <= usual.round() { 1 } else { crowd as u32 }
+            let threads = wanted * f64::from(copies);
+            match origin {
+                Some(_) if knows_turns => copies_for(threads, cores),
+                // An older probe has no such timings to compare with, so only further threads are worth one.
+                None if threads.min(cores).round() <= usual.round() => 1,
+                _ => threads.min(cores).round() as u32,
+            }
         };
         Self { cores, copies, levels, crowds: (0..manifest.windows.len()).map(crowd).collect() }
     }
@@ -128,14 +134,15 @@ pub(crate) fn measure_target(
     let budget = request.budget.unwrap_or(default_budget(manifest.origin_seconds, least));
     let for_contention = budget.mul_f64(CONTENTION_SHARE);
     name_missing_features(reader, request.cpu, events);
-    let _fewer = request.scenario.cores.map(keep_to_cores).transpose()?;
+    let _fewer =
+        request.scenario.cores.map(keep_to_cores).transpose().map_err(MeasureError::Replay)?;
     let target = Machine::here();
     let Occupancy { cores, copies, levels, crowds } =
         Occupancy::of(&manifest, origin.as_ref(), request.scenario.copies);
     let contention = contention::measure(&levels, for_contention);
     let with_a_core_each = contention.iter().rfind(|crowd| crowd.threads <= target.cores);
     let crowding = with_a_core_each.map_or(1.0, |crowd| crowd.factor.clamp(1.0, MOST_STRETCH));
-    let kernel_prices = trials::kernel::prices(noticeable_kernel_work(&manifest, origin.as_ref()));
+    let mut pricer = Pricer::new(noticeable_kernel_work(&manifest, origin.as_ref()), budget);
     let deadline = started + budget.mul_f64(crowding);
 
     let (entries, timings_started) = (&manifest.windows, time_of_day());
@@ -147,6 +154,7 @@ pub(crate) fn measure_target(
         if events.cancelled() {
             return Err(MeasureError::Cancelled);
         }
+        pricer.try_if_due();
         let window = adapt(&mut window, &entries[index], &reader.code()[index], request.cpu);
         let is_enough = |samples: &Samples, last: Duration| {
             Instant::now() + last > turn_ends || request.budget.is_none() && samples.is_precise()
@@ -159,6 +167,7 @@ pub(crate) fn measure_target(
         windows.push(timing);
         events.progress("replaying", windows.len() as u64, Some(entries.len() as u64));
     }
+    let (kernel_prices, kernel_trials) = pricer.finish();
     let facts = TargetFacts {
         scenario: request.scenario.clone(),
         timings: samples::timings(timings_started, &all_samples),
@@ -166,6 +175,7 @@ pub(crate) fn measure_target(
         copies,
         call_rates: all_samples.iter().map(|samples| samples.call_rate).collect(),
         kernel_prices,
+        kernel_trials,
         disk: None,
     };
     let turns = windows.iter().filter_map(|timing| timing.turn_seconds).collect();
@@ -193,13 +203,6 @@ fn barriers(turn: Option<f64>, manifest: &Manifest, origin: Option<&OriginFacts>
         work_seconds: turn.map(|turn| turn / 2.0),
         spin: turn.zip(blocked).is_some_and(is_rare),
     }
-}
-
-/// Keeps to as many of the allowed cores as are `wanted`, if there are so many, spread as the scheduler would.
-fn keep_to_cores(wanted: u32) -> Result<Affinity, MeasureError> {
-    let mut cores = topology::spread(&affinity::allowed());
-    cores.truncate(wanted as usize);
-    Affinity::only(&cores).map_err(|error| MeasureError::Replay(ReplayError::Sandbox(error.into())))
 }
 
 /// System calls are among them in any case, since windows show calls that the origin could not count.
@@ -266,14 +269,14 @@ fn time_until(
 ) -> Result<(WindowTiming, Samples), MeasureError> {
     let mut samples = Samples::default();
     let mut repeat = |window| {
-        loop {
+        for turn in index.. {
             let started = Instant::now();
-            time_alone(window, &mut samples)?;
-            time_copies(window, crowd, &mut samples);
+            time_round(window, (1, crowd), turn, &mut samples)?;
             if is_enough(&samples, started.elapsed()) {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     };
     let outcome = match window.map(&mut repeat) {
         Ok(Err(error @ ReplayError::Sandbox(_))) => return Err(MeasureError::Replay(error)),

@@ -187,6 +187,11 @@ impl<'a> Memory<'a> {
         self.on_demand.as_ref().map_or(&[], |on_demand| &on_demand.order)
     }
 
+    /// What calls have cleared in this run, where pages are loaded on demand.
+    pub(super) fn cleared(&self) -> &[Span] {
+        self.on_demand.as_ref().map_or(&[], |on_demand| &on_demand.cleared)
+    }
+
     /// Puts every page back as it was at the snapshot.
     pub fn reset(&mut self) -> Result<()> {
         std::mem::take(&mut self.hidden)
@@ -219,12 +224,16 @@ impl<'a> Memory<'a> {
         Vec::from_iter(self.pages.keys().copied()).into_iter().try_for_each(|page| self.hide(page))
     }
 
-    /// The pages that differ from the snapshot's, as they are now.
+    /// The pages that differ from the snapshot's, or that a call has cleared on the way, as they are now.
     pub fn changed_pages(&mut self) -> Result<Pages> {
         let mut changed = Pages::new();
-        for (number, before) in self.pages.clone().into_owned() {
-            let now = Page::new(self.read_array(number.address())?);
-            changed.extend((now != before).then_some((number, now)));
+        // Each read is a round trip to the sandbox.
+        for run in join(self.pages.keys().map(|page| page.span()), 0) {
+            for (number, &now) in run.pages().zip(self.read(run)?.as_chunks().0) {
+                let was_cleared = self.cleared().iter().any(|span| span.contains(number.address()));
+                let differs = was_cleared || now != *self.pages[&number];
+                changed.extend(differs.then(|| (number, Page::new(now))));
+            }
         }
         Ok(changed)
     }

@@ -22,14 +22,13 @@ pub(crate) mod trials;
 
 use std::io;
 
-pub(crate) use copies::time_copies;
+pub(crate) use copies::{copies_for, keep_to_cores, time_round};
 pub use measure::{MeasureError, Options, measure};
 pub(crate) use measure::{Request, default_budget, measure_target};
 pub use memory::{TouchedTier, touched_tier};
 pub use samples::{Samples, shared_time};
 pub(crate) use samples::{time_of_day, timings};
 pub use sandbox::sandbox_seconds;
-pub(crate) use timing::time_alone;
 pub use timing::{counted_event, time_window};
 
 use crate::model::Address;

@@ -134,6 +134,15 @@ impl<'a> Player<'a> {
         self.script
     }
 
+    /// The script of a snapshot that is taken now, with the calls that are yet to be made. A timer must have stopped it.
+    pub(super) fn rest_of_script(&mut self) -> Result<WindowMetadata> {
+        let mut script = self.script.clone();
+        (script.process.threads, script.calls) = self.threads.snapshot(&mut self.memory.sandbox)?;
+        script.course.first_thread = self.threads.current() as u32;
+        script.course.time_stamp = script.course.time_stamp.map(|_| self.run.time_stamp);
+        Ok(script)
+    }
+
     pub fn trap_time_stamps(&mut self, trap: bool) -> Result<()> {
         self.memory.sandbox.trap_time_stamps(trap)
     }

@@ -8,7 +8,7 @@ use crate::arch::VectorState;
 use crate::arch::decode::SYSCALL;
 use crate::arch::pointers::Pointers;
 use crate::arch::registers::Registers;
-use crate::model::{Address, Call, WindowMetadata};
+use crate::model::{self, Address, Call, WindowMetadata};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -41,7 +41,7 @@ pub struct Threads<'a> {
 impl<'a> Threads<'a> {
     /// Sets the threads up as they were at the snapshot, and loads the first into the sandbox.
     pub fn start(script: &'a WindowMetadata, sandbox: &mut Sandbox) -> Result<Self> {
-        let new = |thread: &crate::model::Thread| Thread {
+        let new = |thread: &model::Thread| Thread {
             registers: thread.registers,
             vector: None,
             state: if thread.running { State::Ready } else { State::Stuck },
@@ -75,6 +75,25 @@ impl<'a> Threads<'a> {
         let vector =
             thread.vector.as_ref().unwrap_or(&self.script.process.threads[self.current].vector);
         sandbox.switch_to(&thread.registers, &vector.to_area())
+    }
+
+    /// The threads as they are now, and the calls that they have yet to make.
+    pub(super) fn snapshot(
+        &self,
+        sandbox: &mut Sandbox,
+    ) -> Result<(Vec<model::Thread>, Vec<Call>)> {
+        let (mut threads, mut calls) = (self.script.process.threads.clone(), Vec::new());
+        for (saved, thread) in threads.iter_mut().zip(&self.threads) {
+            saved.registers = thread.registers;
+            thread.vector.iter().for_each(|vector| saved.vector = vector.clone());
+            // One that has begun to wait since wakes for no reason, which a futex allows, and waits again.
+            saved.running =
+                matches!(thread.state, State::Ready | State::Waiting { rewound: false, .. });
+            calls.extend(thread.calls.iter().filter(|_| thread.state != State::Stuck));
+        }
+        threads[self.current].vector = VectorState::from_area(&sandbox.vector_area()?);
+        calls.sort_by_key(|&(index, _)| index);
+        Ok((threads, calls.into_iter().map(|(_, call): (usize, &Call)| call.clone()).collect()))
     }
 
     pub fn current(&self) -> usize {

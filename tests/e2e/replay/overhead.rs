@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use super::{inspect, number, record};
+use super::{inspect, number, record, run};
 use crate::support::{fail, program, succeed, text};
 
 const SUSPENSION: Duration = Duration::from_secs(3);
@@ -73,7 +73,24 @@ fn a_few_dear_snapshots_give_a_window_for_each_of_several_threads() {
     let core = nix::sched::sched_getcpu().unwrap().to_string();
     let mut recorder = record(&file, &[], ["taskset", "-c", &core]);
     succeed(recorder.arg(program("replay/own_tables")).env("PROBE_SNAPSHOT", "fork"));
-    let facts = inspect(&file);
+    has_more_windows_than_snapshots(&file);
+}
+
+#[test]
+fn later_windows_of_a_snapshot_write_what_the_program_wrote() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.probe");
+    succeed(record(&file, &[], [program("replay/carries")]).env("PROBE_SNAPSHOT", "copy"));
+    has_more_windows_than_snapshots(&file);
+    let answer = run(&file);
+    let heaviest = &answer["phases"][0];
+    assert!(number(&heaviest["windows"]) > 1.0, "{answer:#}");
+    assert_eq!(heaviest["verified_windows"], heaviest["windows"]);
+    assert_eq!(heaviest["verification"], "exact");
+}
+
+fn has_more_windows_than_snapshots(file: &std::path::Path) {
+    let facts = inspect(file);
     let windows = facts["windows"].as_array().unwrap();
     let place = |window: &serde_json::Value| format!("{} {}", window["phase"], window["position"]);
     let snapshots = std::collections::HashSet::<_>::from_iter(windows.iter().map(place)).len();

@@ -103,6 +103,20 @@ fn a_window_speaks_for_the_part_nearest_to_it() {
 }
 
 #[test]
+fn more_windows_of_the_same_snapshots_do_not_narrow_the_interval() {
+    let with = |each: usize| {
+        let windows = [(0.25, 1.0), (0.75, 1.1)].repeat(each).into_iter();
+        windows.fold(Example::new(10.0, &[1.0]), |case, (at, ratio)| case.window(0, at, 1.0, ratio))
+    };
+    assert_close(with(4).width(), with(1).width());
+    with(4).assert_warns("rests on 8 windows of only 2 snapshots");
+    let of_one = |other| {
+        Example::new(10.0, &[1.0]).window(0, 0.5, 1.0, 1.0 + other).window(0, 0.5, 1.0, 1.0 - other)
+    };
+    assert!(of_one(0.4).width() > 1.5 * of_one(0.0).width());
+}
+
+#[test]
 fn waiting_is_not_scaled_and_the_origin_predicts_itself() {
     for (ratio, seconds) in [(1.0, 10.0), (2.0, 15.0)] {
         let mut case = Example::steady(10.0, ratio);

@@ -97,6 +97,30 @@ fn cores_that_share_are_compared_at_both_ends() {
 }
 
 #[test]
+fn what_threads_lose_by_taking_turns_on_a_core_is_won_back_on_more() {
+    let with_copies = |slowdown| [repeat(1.0, 2.0, 1), repeat(slowdown, 2.0, 2)];
+    let [turns, apart] = [with_copies(2.0), with_copies(1.0)];
+    assert_close(seconds(&on_cores(timed(&turns, &apart), 1, &[[10.0, 1.0, 2.0]], 2)), 2.5);
+    assert_close(seconds(&on_cores(timed(&turns, &turns), 1, &[[10.0, 1.0, 2.0]], 1)), 10.0);
+    assert_close(seconds(&on_cores(timed(&apart, &turns), 2, &[[10.0, 2.0, 2.0]], 1)), 40.0);
+}
+
+#[test]
+fn a_kernel_trial_that_met_a_neighbour_is_moved_to_the_runs_own_disturbance() {
+    let mut case = calm();
+    case.manifest.time_split = TimeSplit { user: 6.0, kernel: 4.0, waiting: 0.0 };
+    let (fault, slowed) =
+        (KernelWork::PageFault, (Constants::fitted().sensitivity * SHARED_DISTURBANCE).exp());
+    origin(&mut case).kernel_counts = [(fault, 4.0)].into();
+    origin(&mut case).kernel_prices = [(fault, 1.0)].into();
+    target(&mut case).kernel_prices = [(fault, slowed)].into();
+    assert_close(seconds(&case), 6.0 + 4.0 * slowed);
+    origin(&mut case).kernel_trials = [(fault, vec![repeat(1.0, 2.0, 1)])].into();
+    target(&mut case).kernel_trials = [(fault, vec![repeat(slowed as f32 / 1.5, 4.0, 1)])].into();
+    assert!((seconds(&case) - 10.0).abs() < 1e-4);
+}
+
+#[test]
 fn the_idle_time_leaves_out_other_programs_and_keeps_a_quota() {
     let mut case = calm();
     target(&mut case).cores = 0.5;
@@ -130,12 +154,24 @@ fn storage_waits_follow_a_disk_that_was_tried_and_are_warned_of_otherwise() {
     origin(&mut case).traffic = Traffic { read_bytes: 0, written_bytes: 200_000_000, syncs: 100 };
     assert!(seconds(&case) == 10.0 && warns(&case, WarningCode::SlowDisk));
 
-    let slow = Disk { read_bytes_per_second: 2e7, write_bytes_per_second: 2e7, sync_seconds: 0.01 };
+    let slow = Disk {
+        read_bytes_per_second: 2e7,
+        write_bytes_per_second: 2e7,
+        sync_seconds: 0.01,
+        paced_sync_seconds: None,
+    };
     target(&mut case).disk = Some(slow);
     assert_close(seconds(&case), 8.0 + 1.5 + 10.0 + 1.0);
     // A limit on the average speed would let it write while it computes.
     assert!(forecast(&case).prediction.interval_seconds[0] < 11.0);
     assert!(!warns(&case, WarningCode::SlowDisk));
+
+    // A trial at its own pace shows that, but cannot make it faster than the average.
+    for (wait, truth) in [(0.02, 11.5), (0.0, 10.0)] {
+        target(&mut case).disk = Some(Disk { paced_sync_seconds: Some(wait), ..slow });
+        assert_close(seconds(&case), truth);
+    }
+    target(&mut case).disk = Some(slow);
 
     // The page cache takes what is never synced, but the interval allows that it is.
     origin(&mut case).traffic.syncs = 0;

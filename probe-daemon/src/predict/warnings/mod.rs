@@ -17,7 +17,7 @@ use crate::model::is_about_ending;
 
 /// A part of the run earns a warning from this share on.
 const NOTABLE_SHARE: f64 = 0.1;
-/// A phase of this weight should have more windows than this.
+/// A phase of this weight should have windows of more snapshots than this.
 const HEAVY_PHASE: f64 = 0.2;
 const FEW_WINDOWS: usize = 2;
 /// The host is called unsteady if its drift alone gives the prediction this standard deviation.
@@ -111,11 +111,17 @@ impl Findings<'_> {
         let phases = self.evidence.phases.iter().enumerate();
         let (number, phase) = phases
             .filter(|(_, it)| it.weight >= HEAVY_PHASE)
-            .find(|(_, phase)| (1..=FEW_WINDOWS).contains(&phase.verified.len()))?;
+            .find(|(_, phase)| (1..=FEW_WINDOWS).contains(&phase.snapshots().len()))?;
+        let (windows, snapshots) = (phase.verified.len(), phase.snapshots().len());
+        let source = if windows > snapshots {
+            format!(" of only {}", count(snapshots, "snapshot"))
+        } else {
+            String::new()
+        };
         let text = format!(
-            "phase {number}, {} of the run, rests on {}; a longer run, a higher --max-overhead or a larger probe gives it more",
+            "phase {number}, {} of the run, rests on {}{source}; a longer run, a higher --max-overhead or a larger probe gives it more",
             percent(phase.weight),
-            count(phase.verified.len(), "window"),
+            count(windows, "window"),
         );
         Some((NOTABLE_SHARE / 2.0, WarningCode::FewWindows.says(text)))
     }

@@ -38,6 +38,8 @@ const MOST_PATIENT_BYTES: u64 = 3 << 30;
 const LEFT_FOR_LATER: usize = 8;
 const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 const MAX_THREADS: usize = 4;
+/// Further windows of one snapshot would say little more about the run.
+pub const MOST_WINDOWS_OF_ONE: usize = 4;
 /// About the CPU time that it takes to cut a window.
 pub const CUTTING_SECONDS: f64 = 0.4;
 
@@ -67,8 +69,8 @@ struct State {
     failure: Option<Error>,
     /// Once the watch has ended, how many may have been started.
     released: usize,
-    /// More than one if the program has ended, and left too few snapshots.
-    windows_of_each: usize,
+    /// How many windows the waiting snapshots should give together, once the watch has left too few of them.
+    lacking: usize,
     closed: bool,
 }
 
@@ -111,8 +113,8 @@ pub struct Cutters<'a> {
     changed: Condvar,
 }
 
-fn patient_bytes(headroom: &Headroom) -> u64 {
-    (headroom.free() / PATIENT_SHARE).min(MOST_PATIENT_BYTES)
+fn patient_bytes(free: u64) -> u64 {
+    (free / PATIENT_SHARE).min(MOST_PATIENT_BYTES)
 }
 
 /// Sends the threads home, also when the recorder fails.
@@ -130,7 +132,8 @@ impl Drop for Closing<'_, '_> {
 impl<'a> Cutters<'a> {
     pub fn new(spool: &'a Spool, options: &Options, program: Pid, held_to: Option<Level>) -> Self {
         let headroom = Headroom::of(program);
-        let (patient_bytes, sparing) = (patient_bytes(&headroom), options.max_overhead.is_some());
+        let (patient_bytes, sparing) =
+            (patient_bytes(headroom.free()), options.max_overhead.is_some());
         Self {
             spool,
             options: options.cut,
@@ -161,10 +164,11 @@ impl<'a> Cutters<'a> {
         self.changed.notify_all();
     }
 
-    /// Tells them how many cores the program leaves free. The memory that it leaves may have changed too.
+    /// Tells them how many cores the program leaves free.
     pub fn allow(&self, cores: usize) {
-        let patient_bytes = patient_bytes(&self.headroom);
-        self.update(|state| (state.allowed, state.patient_bytes) = (cores, patient_bytes));
+        if self.lock().allowed != cores {
+            self.update(|state| state.allowed = cores);
+        }
     }
 
     pub fn have_room(&self) -> bool {
@@ -178,7 +182,11 @@ impl<'a> Cutters<'a> {
 
     /// Whether a further snapshot of this size would make one be cut whatever the load.
     pub fn would_hurry(&self, bytes: u64) -> bool {
-        let state = self.lock();
+        let mut state = self.lock();
+        // Memory is watched only while snapshots are held, so a shortage may be long over.
+        if bytes > state.patient_bytes && !state.holds_snapshots() {
+            state.patient_bytes = patient_bytes(self.headroom.free());
+        }
         state.waiting_bytes() + bytes > state.patient_bytes
     }
 
@@ -243,10 +251,9 @@ impl<'a> Cutters<'a> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
         let left = |state: &State| (state.waiting.len() + state.working) as u64;
         let total = left(&self.lock());
-        if pacer.program_has_ended() {
+        if pacer.budget().is_none() {
             self.update(|state| {
-                let lacking = ENOUGH_WINDOWS.saturating_sub(state.kept().count() + state.working);
-                state.windows_of_each = lacking.div_ceil(state.waiting.len().max(1));
+                state.lacking = ENOUGH_WINDOWS.saturating_sub(state.kept().count() + state.working);
             });
         }
         loop {
@@ -286,6 +293,9 @@ impl<'a> Cutters<'a> {
             drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;
+                let kept = outcomes.iter().flatten().flatten().count();
+                // Those that wait make up for what this one lacked.
+                state.lacking += if state.released > 0 { wanted.saturating_sub(kept) } else { 0 };
                 match outcomes {
                     Ok(outcomes) => (outcomes.into_iter())
                         .for_each(|outcome| self.store(state, Attempt { moment, outcome })),
@@ -304,6 +314,11 @@ impl<'a> Cutters<'a> {
         let job = state.waiting.pop()?;
         state.working += 1;
         state.started += 1;
-        Some((job, state.started - 1, state.windows_of_each.max(1)))
+        let whole = state.waiting.iter().filter(|job| job.turn.is_none()).count();
+        let of_whole = state.lacking.saturating_sub(state.waiting.len() - whole);
+        let most = if job.turn.is_some() { 1 } else { MOST_WINDOWS_OF_ONE };
+        let wanted = of_whole.div_ceil(whole + 1).clamp(1, most);
+        state.lacking = state.lacking.saturating_sub(wanted);
+        Some((job, state.started - 1, wanted))
     }
 }

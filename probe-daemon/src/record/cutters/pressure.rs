@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::{Cutters, State};
+use super::{Cutters, State, patient_bytes};
 use crate::image::Spool;
 use crate::record::attempt::{Attempt, Miss, most_redundant};
 use crate::sys::headroom::Headroom;
@@ -35,6 +35,10 @@ impl Cutters<'_> {
                 return;
             }
             let (short, mut state) = (pressure.is_short(), self.lock());
+            state.patient_bytes = patient_bytes(pressure.free as u64);
+            if state.may_start() {
+                self.changed.notify_all();
+            }
             let expendable: Vec<_> = match state.holds_snapshots() {
                 _ if !short => Vec::new(),
                 true => state.waiting.iter().map(|job| job.moment).collect(),

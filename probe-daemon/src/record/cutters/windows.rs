@@ -1,13 +1,13 @@
-//! Cuts the windows of one snapshot, each for another of its running threads, and puts them in the spool.
+//! Cuts the windows of one snapshot, for several of its running threads and one after another, and puts them in the spool.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::{Cutters, Job};
 use crate::arch::level::Level;
 use crate::model::{PAGE_BYTES, PageNumber, WindowCode, WindowEntry};
 use crate::record::Error;
 use crate::record::attempt::{Kept, Miss, Moment};
-use crate::replay::cut::{self, Cut, CutError, Material};
+use crate::replay::cut::{Cursor, Cut, CutError, Draft, Material};
 use crate::sys::shortage;
 
 /// Threads that take turns in a replay give the same window, whichever is first. It shows by this share of its pages.
@@ -18,7 +18,40 @@ fn does_same_work(pages: &BTreeSet<PageNumber>, other: &BTreeSet<PageNumber>) ->
 }
 
 impl Cutters<'_> {
-    /// Up to `wanted` outcomes. A thread that only repeats the work of another has none.
+    /// The first window of each running thread that does other work than the rest, and then later ones of theirs in turn.
+    /// Only the failure of a first one says something about the program.
+    fn drafts(
+        &self,
+        materials: &[Material],
+        wanted: usize,
+    ) -> Vec<(Result<Draft, CutError>, bool)> {
+        let (mut drafts, mut seen, mut cursors) = (Vec::new(), Vec::new(), VecDeque::new());
+        for material in materials {
+            let first = Cursor::new(material).and_then(|mut cursor| {
+                Ok((cursor.draft(&self.options, wanted > drafts.len() + 1)?, cursor))
+            });
+            match first {
+                Ok((draft, _)) if seen.iter().any(|it| does_same_work(&draft.pages(), it)) => {}
+                Ok((draft, cursor)) => {
+                    seen.push(draft.pages());
+                    drafts.push((Ok(draft), true));
+                    cursors.push_back(cursor);
+                }
+                Err(error) => drafts.push((Err(error), true)),
+            }
+        }
+        while drafts.len() < wanted
+            && let Some(mut cursor) = cursors.pop_front()
+        {
+            if cursor.has_more() {
+                drafts.push((cursor.draft(&self.options, wanted > drafts.len() + 1), false));
+                cursors.push_back(cursor);
+            }
+        }
+        drafts
+    }
+
+    /// Up to `wanted` outcomes, or one of a partial copy.
     pub(super) fn cut(
         &self,
         Job { moment, snapshot, clocks, turn, .. }: Job,
@@ -28,31 +61,24 @@ impl Cutters<'_> {
         let resident_bytes = snapshot.resident_bytes;
         let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
         let running = process.threads.iter().filter(|thread| thread.running).count();
-        let turns = turn.map_or(number..number + wanted.min(running).max(1), |it| it..it + 1);
-        let draft = |turn| {
-            let material = Material { process, calls, memory, resident_bytes, clocks, turn };
-            cut::draft(&material, &self.options)
-        };
-        let drafts = Vec::from_iter(turns.map(draft));
+        let (first, wanted) = turn.map_or((number, wanted), |turn| (turn, 1));
+        let material = |turn| Material { process, calls, memory, resident_bytes, clocks, turn };
+        let materials = Vec::from_iter((first..first + wanted.min(running).max(1)).map(material));
+        let drafts = self.drafts(&materials, wanted);
         drop(snapshot);
 
-        let (mut outcomes, mut seen) = (Vec::new(), Vec::new());
-        for draft in drafts {
-            let pages = draft.as_ref().map(cut::Draft::pages).unwrap_or_default();
-            if seen.iter().any(|other| does_same_work(&pages, other) && !pages.is_empty()) {
-                continue;
-            }
+        let mut outcomes = Vec::new();
+        for (draft, is_first) in drafts {
             match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
                 // Some steps carry on without a replay that fails.
                 _ if shortage::check().is_err() => outcomes.push(Err(Miss::for_lack_of_memory())),
                 Ok((cut, code)) => {
-                    outcomes.push(Ok(self.keep(moment, resident_bytes, cut, code)?));
-                    seen.push(pages);
+                    outcomes.push(Ok(self.keep(moment, resident_bytes, cut, code)?))
                 }
                 Err(CutError::Sandbox(error)) => return Err(error.into()),
                 Err(error) => {
-                    tracing::debug!(at = moment.elapsed, %error, "no window");
-                    outcomes.push(Err(Miss::of(&error, turn.is_some())));
+                    tracing::debug!(at = moment.elapsed, is_first, %error, "no window");
+                    outcomes.extend(is_first.then(|| Err(Miss::of(&error, turn.is_some()))));
                 }
             }
         }

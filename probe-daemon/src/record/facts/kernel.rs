@@ -9,12 +9,16 @@ use procfs::process::Process;
 
 use crate::capture;
 use crate::model::{ByKernelWork, KernelWork, Traffic};
+use crate::sys::task_status::TaskStatus;
 
 /// A new process touches at least so many pages.
 const FAULTS_PER_PROCESS: u64 = 20;
 /// Whether the program has huge pages is asked again once the machine has made this many times more of them.
 const ASKING_GROWTH: u64 = 4;
 const FIRST_ASKING: u64 = 16;
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
+/// The most threads and processes that the recorder starts for a snapshot.
+const TASKS_PER_SNAPSHOT: u64 = 12;
 
 /// Summed over the program's processes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -109,8 +113,15 @@ impl KernelMeter {
 
     /// Does the recorder's own `work`, whose huge pages and forks are not counted.
     pub fn leaving_out<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let (before, result, after) = (machine_counters(), work(), machine_counters());
-        (0..2).for_each(|it| self.not_the_programs[it] += after[it].saturating_sub(before[it]));
+        let own_bytes = || TaskStatus::of(Pid::this()).map_or(0, |status| status.bytes("RssAnon"));
+        let (before, held) = (machine_counters(), own_bytes());
+        let (result, after) = (work(), machine_counters());
+        // The program runs for most of that time, and makes its own.
+        let most = [own_bytes().saturating_sub(held).div_ceil(HUGE_PAGE_BYTES), TASKS_PER_SNAPSHOT];
+        for counter in 0..2 {
+            let made = after[counter].saturating_sub(before[counter]);
+            self.not_the_programs[counter] += made.min(most[counter]);
+        }
         result
     }
 

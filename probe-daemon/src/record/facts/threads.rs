@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use nix::unistd::Pid;
 
+use crate::capture::Snapshot;
 use crate::observe::{Process, run_seconds, threads_of};
 use crate::sys::task_status::TaskStatus;
 
@@ -81,6 +82,15 @@ impl Threads {
             }
         }
         self.note(elapsed, found);
+    }
+
+    /// Leaves out the times that a thread blocked only because a snapshot stopped it: once at either end, and twice for each call.
+    pub fn note_snapshot(&mut self, snapshot: &Snapshot) {
+        for (index, thread) in (0..).zip(&snapshot.process.threads) {
+            let calls = snapshot.calls.iter().filter(|call| call.thread == index).count() as u64;
+            let known = self.known.as_mut().and_then(|it| it.get_mut(&Pid::from_raw(thread.tid)));
+            known.into_iter().for_each(|known| known.switches += 2 + 2 * calls);
+        }
     }
 
     fn note(&mut self, elapsed: f64, mut found: HashMap<Pid, Thread>) {

@@ -22,6 +22,8 @@ const MARGIN: f64 = 1.1;
 const LOADING: Duration = Duration::from_millis(25);
 /// A sandbox that is silent for this long is given up, so that the program runs on.
 const SILENCE_LIMIT: Duration = Duration::from_millis(250);
+/// Without overtime, it gives up after so many faults. A window that needs more seldom finds an end to them in time.
+const HASTY_FAULTS: u32 = 350;
 const MOST_PAGES_AHEAD: u64 = 64;
 /// With pages for less of the program's work than this, the snapshot is of no use.
 const USEFUL_SECONDS: f64 = 3.0 * SHORTEST_SECONDS;
@@ -103,9 +105,10 @@ impl Lookahead {
         overtime: Duration,
     ) -> Result<Reach, ReplayError> {
         let (mut reach, useful) = (Reach::default(), USEFUL_SECONDS.min(self.seconds));
+        let most_faults = if overtime.is_zero() { HASTY_FAULTS } else { u32::MAX };
         for further in [overtime / 2, overtime / 2, Duration::ZERO] {
             // A replay that can go no further may have come far enough.
-            let stop = self.advance(player, fetch, deadline).unwrap_or(Stop::Ended);
+            let stop = self.advance(player, fetch, deadline, most_faults).unwrap_or(Stop::Ended);
             let reached = if stop == Stop::Streaming { useful } else { run_again(player, useful)? };
             reach.is_useful = reached >= useful;
             if reach.is_useful || stop == Stop::Ended || reached < HOPELESS_SHARE * useful {
@@ -125,11 +128,12 @@ impl Lookahead {
         player: &mut Player,
         fetch: &dyn Fn(Span),
         deadline: Instant,
+        most_faults: u32,
     ) -> Result<Stop, ReplayError> {
         let mut streams = Streams::default();
         let (mut time_stamps, mut faults) = (0, 0);
         while player.traps() < MAX_TRAPS + time_stamps {
-            if Instant::now() >= deadline {
+            if Instant::now() >= deadline || faults >= most_faults {
                 return Ok(Stop::Late);
             }
             match player.advance(self.seconds + f64::from(faults) * FAULT_SECONDS)? {

@@ -5,7 +5,9 @@
 //! finds the instruction sets that the window needs, [`shrink`] takes out what it can do without, and
 //! [`places`] and `libraries` note the code that it runs. Where glibc chose some of that (`ifunc`), the window gets
 //! `variants` for lesser CPUs. Before all this, `lookahead` finds the pages for a partial copy.
+//! A `cursor` cuts further windows from the same snapshot, each where the last one ended.
 
+mod cursor;
 mod features;
 mod ifunc;
 mod length;
@@ -21,20 +23,19 @@ mod vdso_random;
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::memory::{Access, Memory};
+use super::memory::Access;
 use super::player::Player;
 use super::{ReplayError, timing};
-use crate::arch::counter::PAD_BYTES;
 use crate::arch::cpu;
 use crate::model::{
-    Marker, PageNumber, Pages, Place, Process, ReplayPlan, Span, Window, WindowCode,
-    WindowMetadata, zero_page,
+    Marker, PageNumber, Place, Process, ReplayPlan, Window, WindowCode, WindowMetadata,
 };
-use ifunc::{Ifuncs, WholeCalls};
+pub(crate) use cursor::Cursor;
+use ifunc::WholeCalls;
 pub use length::{LONGEST, Length};
 use libraries::Owners;
 pub(crate) use lookahead::Lookahead;
-use scout::{Event, Timeline, scout};
+use scout::{Event, Timeline};
 pub use source::Clocks;
 use source::Source;
 use variants::{Maker, Plans};
@@ -131,52 +132,7 @@ pub struct Draft {
 
 /// The first half of cutting, after which the snapshot is no longer needed.
 pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> {
-    let (mut source, event) = (Source::new(material)?, timing::counted_event());
-    let mut script = material.script(&source)?;
-    let ifuncs = Ifuncs::of(&source, &script)?;
-    let calls = ifunc::leave(&ifuncs, &mut source, &mut script)?;
-
-    let serve = |page, access| source.page(page, access);
-    let mut player = Player::new(Memory::on_demand(&serve)?, &script)?;
-    let lengths = [options.warmup, options.timed];
-    let rate = length::rate(&mut player, lengths, event)?;
-    let [warmup, timed] = lengths.map(|length| length.seconds(rate));
-    let timeline = scout(&mut player, warmup + timed)?;
-    let placed = place_markers(&mut player, &source, calls, &timeline, warmup / (warmup + timed))?;
-
-    let mut order = player.memory.order().to_vec();
-    order.truncate(placed.pages.unwrap_or(usize::MAX));
-    let mut pages: Pages =
-        order.iter().map(|(page, _)| (*page, player.memory.pages()[page].clone())).collect();
-    let redirections = ifuncs.redirections(&source, &script, &code_pages(&order))?;
-    let limit = timing::time_limit(&ReplayPlan {
-        expected_seconds: placed.seconds,
-        ..ReplayPlan::default()
-    });
-    for redirection in &redirections {
-        variants::load_pages(&mut player, redirection, [&placed.start, &placed.end], limit)?;
-    }
-    let spare = if redirections.is_empty() { Pages::new() } else { player.memory.pages().clone() };
-    drop(player);
-    for marker in [&placed.start, &placed.end] {
-        if let Marker::Pass(pass) = marker {
-            pages.extend(Span::at(pass.pad, PAD_BYTES).pages().map(|page| (page, zero_page())));
-        }
-    }
-    script.course = ReplayPlan {
-        start: placed.start,
-        end: placed.end,
-        time_stamp: script.course.time_stamp.filter(|_| !timeline.real_time_stamps),
-        expected_seconds: placed.seconds,
-        ..script.course
-    };
-    Ok(Draft {
-        owners: Owners::new(&source, &script.process, ifuncs),
-        window: Window { script, pages },
-        order,
-        warmup_seconds: placed.warmup_seconds,
-        plans: Plans { redirections, spare },
-    })
+    Cursor::new(material)?.draft(options, false)
 }
 
 fn code_pages(order: &[(PageNumber, Access)]) -> BTreeSet<PageNumber> {

@@ -58,6 +58,8 @@ pub struct Source<'a> {
     clock: Address,
     /// The virtual clock's pages, the vDSO with its entries pointed at them, and what running on has changed.
     replaced: Pages,
+    /// What calls have cleared while it ran on, and holds zeros unless it has been replaced since.
+    cleared: Vec<Span>,
 }
 
 impl<'a> Source<'a> {
@@ -72,7 +74,13 @@ impl<'a> Source<'a> {
             );
         let mut taken: Vec<_> = regions.iter().map(extent).chain(fresh).collect();
         taken.sort_unstable();
-        let mut source = Self { material, taken, clock: Address(0), replaced: Pages::new() };
+        let mut source = Self {
+            material,
+            taken,
+            clock: Address(0),
+            replaced: Pages::new(),
+            cleared: Vec::new(),
+        };
 
         let vdso =
             regions.iter().find(|region| region.kind == RegionKind::Vdso).map(|region| region.span);
@@ -96,6 +104,11 @@ impl<'a> Source<'a> {
 
     pub fn replace_pages(&mut self, pages: Pages) {
         self.replaced.extend(pages);
+    }
+
+    pub fn clear(&mut self, spans: &[Span]) {
+        self.replaced.retain(|page, _| !spans.iter().any(|span| span.contains(page.address())));
+        self.cleared.extend(spans);
     }
 
     /// The snapshot's own bytes, as far as they can be read.
@@ -168,6 +181,8 @@ impl<'a> Source<'a> {
     pub fn page(&self, page: PageNumber, access: Access) -> Option<Page> {
         if let Some(contents) = self.replaced.get(&page) {
             return Some(contents.clone());
+        } else if self.cleared.iter().any(|span| span.contains(page.address())) {
+            return Some(zero_page());
         }
         let regions = &self.material.process.regions;
         let region =

@@ -103,10 +103,10 @@ impl Maker<'_> {
         let useful = |plan: &&Redirection| {
             plan.level.lacks(needs(true)) != 0 && plan.level.lacks(of_levels) == 0
         };
-        let mut traces = Vec::new();
+        let (mut traces, mut own) = (Vec::new(), None);
         for redirection in self.plans.redirections.iter().filter(useful) {
             traces.extend(
-                kept(redirection.level, self.check(window, redirection))?
+                kept(redirection.level, self.check(window, redirection, &mut own))?
                     .map(|trace| (redirection, trace)),
             );
         }
@@ -165,10 +165,19 @@ impl Maker<'_> {
     }
 
     /// A call or a pass is the same point whichever functions run, but they may touch a page sooner or later.
-    fn check(&self, window: &Window, redirection: &Redirection) -> Result<Trace, Rejection> {
+    /// The window's `own` progress is found when it is first needed.
+    fn check(
+        &self,
+        window: &Window,
+        redirection: &Redirection,
+        own: &mut Option<[Progress; 2]>,
+    ) -> Result<Trace, Rejection> {
         let (trace, course) = (self.trace(window, Some(redirection))?, &window.script.course);
         if [&course.start, &course.end].iter().any(|marker| matches!(marker, Marker::Touch(_))) {
-            let own = self.trace(window, None)?.progress;
+            let own = match *own {
+                Some(known) => known,
+                None => *own.insert(self.trace(window, None)?.progress),
+            };
             let slack =
                 SLACK_PAGES + (SLACK_SHARE * own[1].pages.abs_diff(own[0].pages) as f64) as usize;
             let agree = |(own, other): (&Progress, &Progress)| {

@@ -3,20 +3,21 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::MmapAdvise;
 use nix::unistd::getppid;
 
 use crate::median::median;
-use crate::model::{ByKernelWork, KernelWork, PAGE_SIZE};
-use crate::replay::core::OneCore;
+use crate::model::{ByKernelWork, KernelTrials, KernelWork, PAGE_SIZE, Repeat};
+use crate::replay::core::{OneCore, reading};
 use crate::replay::sandbox::{Sandbox, sandbox_seconds};
 use crate::sys::buffer::Buffer;
 use crate::sys::cpu_clock::thread_seconds;
 
-/// The first round of a trial meets cold caches, and perhaps pages that a hypervisor has yet to supply.
-const ROUNDS: usize = 5;
+const FEWEST_ROUNDS: u32 = 3;
+const MOST_ROUNDS: u32 = 8;
 const HUGE_PAGE_SIZE: usize = 2 << 20;
 const HUGE_PAGES: usize = 2;
 const PAGES: usize = 256;
@@ -24,11 +25,51 @@ const CALLS: usize = 300;
 const SWITCHES: usize = 100;
 const FILE_BYTES: usize = 512 << 10;
 
-/// The CPU seconds for one of each of `kinds`. One that cannot be tried here is left out.
-pub(crate) fn prices(kinds: impl IntoIterator<Item = KernelWork>) -> ByKernelWork {
-    let _core = OneCore::stay();
-    let price = |kind| median((0..ROUNDS).map(|_| price_once(kind).ok()).collect::<Option<_>>()?);
-    kinds.into_iter().filter_map(|kind| Some((kind, price(kind)?))).collect()
+/// Spreads the trials over the time in which windows are timed, since a neighbour's load comes and goes.
+pub(crate) struct Pricer {
+    trials: KernelTrials,
+    rounds: u32,
+    started: Instant,
+    period: Duration,
+}
+
+impl Pricer {
+    /// For timings that go on for about `length`.
+    pub fn new(kinds: impl IntoIterator<Item = KernelWork>, length: Duration) -> Self {
+        let trials = kinds.into_iter().map(|kind| (kind, Vec::new())).collect();
+        Self { trials, rounds: 0, started: Instant::now(), period: length / MOST_ROUNDS }
+    }
+
+    pub fn try_if_due(&mut self) {
+        if self.rounds < MOST_ROUNDS && self.started.elapsed() >= self.period * self.rounds {
+            self.try_all();
+        }
+    }
+
+    fn try_all(&mut self) {
+        let (_core, at) = (OneCore::stay(), self.started.elapsed().as_secs_f32());
+        self.rounds += 1;
+        for (&kind, repeats) in &mut self.trials {
+            // The first go meets cold caches, and perhaps pages that a hypervisor has yet to supply.
+            let (_, before) = (price_once(kind), reading());
+            let Ok(price) = price_once(kind) else { continue };
+            let (seconds, readings) = (price as f32, [before, reading()]);
+            let repeat = Repeat { seconds, counted_seconds: None, at, readings, copies: 1 };
+            repeats.extend(Some(repeat).filter(Repeat::is_sound));
+        }
+    }
+
+    /// The median CPU seconds for one of each kind, and every timing. A kind that cannot be tried here is left out.
+    pub fn finish(mut self) -> (ByKernelWork, KernelTrials) {
+        while self.rounds < FEWEST_ROUNDS {
+            self.try_all();
+        }
+        self.trials.retain(|_, repeats| !repeats.is_empty());
+        let price = |(&kind, repeats): (&KernelWork, &Vec<Repeat>)| {
+            Some((kind, median(repeats.iter().map(|it| it.seconds.into()).collect())?))
+        };
+        (self.trials.iter().filter_map(price).collect(), self.trials)
+    }
 }
 
 fn price_once(kind: KernelWork) -> io::Result<f64> {
@@ -101,7 +142,8 @@ fn start_process() -> io::Result<f64> {
 fn every_known_kind_gets_a_price() {
     use KernelWork::*;
     let kinds = [PageFault, AdvisedHugePage, HugePage, SystemCall, Byte, ContextSwitch, Process];
-    let prices = prices(kinds.into_iter().chain([Unknown]));
+    let (prices, trials) = Pricer::new(kinds.into_iter().chain([Unknown]), Duration::ZERO).finish();
+    assert_eq!(trials[&PageFault].len(), FEWEST_ROUNDS as usize);
     assert_eq!(Vec::from_iter(prices.keys().copied()), kinds);
     assert!(prices.values().all(|&price| price > 0.0), "{prices:?}");
 }
