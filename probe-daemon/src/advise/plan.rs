@@ -261,8 +261,6 @@ impl<'a> Plan<'a> {
 
 /// Whether the probes' times at their origins can be compared as they are.
 pub fn same_origin<'a>(probes: impl IntoIterator<Item = &'a Probe>) -> bool {
-    let mut machines =
-        probes.into_iter().map(|it| (&it.manifest.origin.host, &it.manifest.origin.cpu));
-    let first = machines.next();
-    machines.all(|machine| Some(machine) == first)
+    let mut machines = probes.into_iter().map(|it| &it.manifest.origin);
+    machines.next().is_none_or(|first| machines.all(|machine| machine.is_same_as(first)))
 }

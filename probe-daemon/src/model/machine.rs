@@ -14,6 +14,11 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Whether times on the two can be compared as they are.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.host, &self.cpu) == (&other.host, &other.cpu)
+    }
+
     /// Describes this machine. What cannot be read is left empty.
     pub fn here() -> Self {
         let names = nix::sys::utsname::uname().ok();

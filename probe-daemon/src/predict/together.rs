@@ -52,8 +52,7 @@ fn by_machine(cases: &[Case]) -> Vec<Timings> {
     };
     let here = cases.iter().flat_map(|case| &case.target).map(|it| it.timings.clone()).reduce(join);
     let both = first.origin.iter().map(|it| it.timings.clone()).chain(here);
-    let (origin, target) = (&first.manifest.origin, &first.measurement.target);
-    match (&origin.host, &origin.cpu) == (&target.host, &target.cpu) {
+    match first.manifest.origin.is_same_as(&first.measurement.target) {
         true => both.reduce(join).into_iter().collect(),
         false => both.collect(),
     }

@@ -251,5 +251,6 @@ impl Sandbox {
     }
 }
 
-/// A command of a shell that makes the file `ready`, and waits for `go`.
-pub const AWAIT_GO: &str = "sh -c 'touch ready; until [ -e go ]; do sleep 0.02; done'";
+/// A command of a shell that makes the file `ready`, and waits for `go`. It ends with its folder, should it outlive its test.
+pub const AWAIT_GO: &str =
+    "sh -c 'touch ready; until [ -e go ] || [ ! -d $PWD ]; do sleep 0.02; done'";

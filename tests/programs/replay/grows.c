@@ -14,7 +14,7 @@ static uint64_t take(size_t mib) {
 int main(int argc, char **argv) {
     uint64_t state = take(atol(argv[1]));
     for (int child = argc > 3 ? atoi(argv[3]) : 0; child; child--) {
-        if (fork() == 0) return churn(take(16), 500000) == 0;
+        if (fork() == 0) return churn(take(16), 1500000) == 0;
     }
     state = churn(state, 1500000);
     state = churn(state + take(atol(argv[2])), 500000);
