@@ -7,6 +7,7 @@ use std::fs;
 use nix::unistd::Pid;
 use procfs::process::Process;
 
+use super::waits::WaitMeter;
 use crate::capture;
 use crate::model::{ByKernelWork, KernelWork, Traffic};
 use crate::sys::task_status::TaskStatus;
@@ -151,8 +152,12 @@ impl KernelMeter {
     }
 
     /// There are no more syncs than writes, unless the program writes through a mapping.
-    pub fn traffic(&self, syncs: u64) -> Traffic {
+    pub fn traffic(&self, waits: &WaitMeter) -> Traffic {
         let Counters { read_bytes, written_bytes, write_calls, .. } = self.watched();
-        Traffic { read_bytes, written_bytes, syncs: syncs.min(write_calls.max(1)) }
+        Traffic {
+            read_bytes,
+            written_bytes,
+            syncs: waits.syncs(written_bytes).min(write_calls.max(1)),
+        }
     }
 }

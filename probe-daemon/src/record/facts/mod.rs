@@ -167,7 +167,7 @@ impl Meter {
             busy_threads: self.threads.busy(),
             kernel_counts: self.kernel.counts(self.threads.switches),
             waits: self.waits.waits(),
-            traffic: self.kernel.traffic(self.waits.syncs()),
+            traffic: self.kernel.traffic(&self.waits),
             uses_gpu: self.outside.uses_gpu,
             ranks: self.outside.ranks,
             ..OriginFacts::default()

@@ -12,6 +12,8 @@ use crate::sys::task_stat::state_of;
 const MOST_THREADS: usize = 16;
 /// A sync blocks its thread about so often: for the data, and for the journal or the device's cache.
 const SWITCHES_PER_SYNC: u64 = 2;
+/// It blocks once more for each request to the device, which is usually no larger than this.
+const REQUEST_BYTES: u64 = 1280 << 10;
 const SYNCS: [i64; 5] = [
     libc::SYS_fsync,
     libc::SYS_fdatasync,
@@ -98,10 +100,21 @@ impl WaitMeter {
     }
 
     /// `/proc` counts no syncs, so they are judged from how often the threads that make them blocked.
-    pub fn syncs(&self) -> u64 {
-        let switches = self.threads.iter().filter(|it| it.2).map(|it| it.1).sum::<u64>();
-        (self.earlier_switches + switches).div_ceil(SWITCHES_PER_SYNC)
+    pub fn syncs(&self, written_bytes: u64) -> u64 {
+        let lately = self.threads.iter().filter(|it| it.2).map(|it| it.1).sum::<u64>();
+        let switches = self.earlier_switches + lately;
+        let syncs =
+            switches.saturating_sub(written_bytes / REQUEST_BYTES).div_ceil(SWITCHES_PER_SYNC);
+        syncs.max(switches.min(1))
     }
+}
+
+#[test]
+fn the_waits_within_a_large_sync_are_not_further_syncs() {
+    let syncs = |earlier_switches, requests| {
+        WaitMeter { earlier_switches, ..WaitMeter::default() }.syncs(requests * REQUEST_BYTES)
+    };
+    assert_eq!([syncs(100, 0), syncs(100, 80), syncs(100, 500), syncs(0, 500)], [50, 10, 1, 0]);
 }
 
 #[test]
