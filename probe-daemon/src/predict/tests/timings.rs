@@ -75,15 +75,20 @@ fn one_timing_that_was_slow_for_no_known_reason_is_left_out() {
 
 #[test]
 fn an_unsteady_host_widens_the_interval_and_a_longer_look_narrows_it() {
-    let forecast = |shared, seconds| {
+    let cases = [(0, 1.0), (5, 1.0), (5, 30.0)].map(|(shared, seconds)| {
         let mut case = timed(&mixed(1.0, 0), &mixed(1.0, shared));
         case.target.as_mut().unwrap().timings.seconds = seconds;
-        case.forecast().unwrap()
-    };
-    let [steady, short, long] = [forecast(0, 1.0), forecast(5, 1.0), forecast(5, 30.0)];
-    let of_mean =
-        |it: &Forecast| width(it.outlook.mean_interval_seconds.unwrap()) / it.prediction.ratio;
-    assert!(of_mean(&steady) < of_mean(&long) && of_mean(&long) < 0.9 * of_mean(&short));
+        case
+    });
+    // How much it narrows depends on these, which each fit changes.
+    let deviations = [(ErrorSource::Drift, 1.0), (ErrorSource::Neighbours, 0.1)].into();
+    let constants = Constants { deviations, ..Constants::fitted().clone() };
+    let [steady, short, long] = cases.each_ref().map(|case| {
+        let errors = case.errors(&constants).unwrap();
+        width(errors.mean_interval(&constants)) / errors.seconds
+    });
+    assert!(steady < long && long < 0.9 * short, "{steady}, {long}, {short}");
+    let [steady, short, long] = cases.map(|case| case.forecast().unwrap());
     for it in [&steady, &short, &long] {
         assert!(
             width(it.outlook.mean_interval_seconds.unwrap())
