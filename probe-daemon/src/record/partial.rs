@@ -71,7 +71,7 @@ impl PartialCopier {
     ) -> Result<(Snapshot, Option<Partial>), CaptureError> {
         let plan = Planned::partial(pid, options)?;
         let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
-        let (mut partial, mut needs_overtime, mut is_slow) = (None, false, false);
+        let (mut partial, mut needs_overtime) = (None, false);
         let snapshot = plan.take_with(|process, memory, fetch| {
             let clocks = Clocks::of(pid);
             let material =
@@ -79,9 +79,9 @@ impl PartialCopier {
             let overtime = Lookahead::OVERTIME * with_overtime.into();
             let reach = lookahead.run(&material, fetch, overtime).unwrap_or_default();
             partial = reach.is_useful.then_some(Partial { clocks, turn });
-            (needs_overtime, is_slow) =
-                (reach.needs_overtime, reach.needs_overtime || !reach.is_useful);
+            needs_overtime = reach.needs_overtime;
         })?;
+        let is_slow = needs_overtime || partial.is_none();
         self.slow.insert(phase, is_slow);
         self.lately_slow = is_slow;
         if snapshot.process.threads.iter().any(|it| it.running)

@@ -28,12 +28,13 @@ impl Cutters<'_> {
         let (mut drafts, mut seen, mut cursors) = (Vec::new(), Vec::new(), VecDeque::new());
         for material in materials {
             let first = Cursor::new(material).and_then(|mut cursor| {
-                Ok((cursor.draft(&self.options, wanted > drafts.len() + 1)?, cursor))
+                let draft = cursor.draft(&self.options, wanted > drafts.len() + 1)?;
+                Ok((draft.pages(), draft, cursor))
             });
             match first {
-                Ok((draft, _)) if seen.iter().any(|it| does_same_work(&draft.pages(), it)) => {}
-                Ok((draft, cursor)) => {
-                    seen.push(draft.pages());
+                Ok((pages, ..)) if seen.iter().any(|it| does_same_work(&pages, it)) => {}
+                Ok((pages, draft, cursor)) => {
+                    seen.push(pages);
                     drafts.push((Ok(draft), true));
                     cursors.push_back(cursor);
                 }
@@ -51,7 +52,7 @@ impl Cutters<'_> {
         drafts
     }
 
-    /// Up to `wanted` outcomes, or one of a partial copy.
+    /// Up to `wanted` outcomes, which must be one for a partial copy.
     pub(super) fn cut(
         &self,
         Job { moment, snapshot, clocks, turn, .. }: Job,
@@ -61,7 +62,7 @@ impl Cutters<'_> {
         let resident_bytes = snapshot.resident_bytes;
         let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
         let running = process.threads.iter().filter(|thread| thread.running).count();
-        let (first, wanted) = turn.map_or((number, wanted), |turn| (turn, 1));
+        let first = turn.unwrap_or(number);
         let material = |turn| Material { process, calls, memory, resident_bytes, clocks, turn };
         let materials = Vec::from_iter((first..first + wanted.min(running).max(1)).map(material));
         let drafts = self.drafts(&materials, wanted);
