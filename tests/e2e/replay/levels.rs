@@ -166,7 +166,10 @@ fn protection_keys_are_no_need() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("p.probe");
     succeed(record(&file, &[], [program("replay/features")]).arg("keys"));
-    assert_eq!(inspect(&file)["cpu_features"], serde_json::json!([]));
+    // A window at the very end also runs glibc's output, which needs what glibc chose.
+    let facts = inspect(&file);
+    assert!(!facts["cpu_features"].to_string().contains("ospke"), "{facts:#}");
+    assert_eq!(facts["runs_on"], V2, "{facts:#}");
     assert_eq!(json(&mut run_at(V2, &file))["phases"][0]["verification"], "exact");
 }
 
