@@ -12,7 +12,7 @@ use crate::sys::threads::on_threads;
 /// What one thread copies at a time: small enough to share out evenly.
 const BATCH_BYTES: u64 = 512 << 10;
 /// Less than this is copied sooner than a thread starts.
-const BYTES_PER_THREAD: usize = 2 << 20;
+pub const BYTES_PER_THREAD: usize = 2 << 20;
 /// A smaller buffer is not worth keeping.
 const REUSED_BYTES: usize = 4 << 20;
 

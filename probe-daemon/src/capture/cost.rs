@@ -117,12 +117,16 @@ pub fn estimate_by(method: Method, bytes: u64, cores: usize) -> Estimate {
     Estimate { cost: LOGGING + cost, work, bytes, held: method == Method::HeldFork }
 }
 
-/// For a partial copy of a process with so many private bytes, for which it is run ahead so long.
-pub(crate) fn estimate_partial(private: u64, ahead: Duration) -> Estimate {
+pub fn walk_time(private: u64) -> Duration {
+    WALK_PER_PAGE * pages(private)
+}
+
+/// For a partial copy of a process with so many private bytes, which is run ahead so long. Reading its mappings takes `walk`.
+pub(crate) fn estimate_partial(private: u64, ahead: Duration, walk: Duration) -> Estimate {
     let bytes = private.min(PARTIAL_BYTES);
     // A window that touches many pages is cut short, so the two seldom add up.
     let cost = STOPPING + LOGGING + ahead.max(LOAD_PER_PAGE * pages(bytes) / 2) + ahead / 3;
-    Estimate { cost, work: 2 * PLANNING + WALK_PER_PAGE * pages(private), bytes, held: false }
+    Estimate { cost, work: 2 * PLANNING + walk, bytes, held: false }
 }
 
 /// Counts the program's page faults from the moment of a fork.

@@ -12,6 +12,7 @@ mod fork;
 mod injection;
 mod log;
 mod maps;
+mod maps_cache;
 mod memory;
 mod partial;
 mod pause;
@@ -34,6 +35,7 @@ pub(crate) use self::injection::Site;
 pub use self::injection::{Hazard, Injection};
 pub use self::log::LogEnd;
 pub(crate) use self::maps::huge_pages_are_advised;
+pub(crate) use self::maps_cache::MapsCache;
 use self::partial::{Loan, PartialCopy};
 use self::plan::Plan;
 use self::tracer::Tracer;
@@ -125,8 +127,13 @@ impl Planned {
     }
 
     /// For [`take_with`](Self::take_with).
-    pub(crate) fn partial(pid: Pid, options: &Options) -> Result<Self, CaptureError> {
-        Ok(Self(Plan::partial(pid).map_err(|error| error.reconsidered(pid))?, options.clone()))
+    pub(crate) fn partial(
+        pid: Pid,
+        options: &Options,
+        cache: &mut MapsCache,
+    ) -> Result<Self, CaptureError> {
+        let plan = Plan::partial(pid, cache).map_err(|error| error.reconsidered(pid))?;
+        Ok(Self(plan, options.clone()))
     }
 
     /// Copies the pages that `lookahead` reads while the program is stopped, and few others.

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+use super::copied::{self, BYTES_PER_THREAD, CopiedPages};
 use super::maps::Mapping;
 use super::memory::SnapshotMemory;
 use crate::model::{PAGE_SIZE, Page, PageNumber, Process, RegionKind, Span};
@@ -39,10 +40,16 @@ pub struct PartialCopy {
     stopped: Option<(RemoteMemory, Pagemap)>,
     /// A page that the process had not written is `None`.
     pages: RefCell<HashMap<PageNumber, Option<Page>>>,
+    cores: usize,
 }
 
 impl PartialCopy {
-    pub fn new(process: RemoteMemory, pagemap: Pagemap, mappings: &[Mapping]) -> Self {
+    pub fn new(
+        process: RemoteMemory,
+        pagemap: Pagemap,
+        mappings: &[Mapping],
+        cores: usize,
+    ) -> Self {
         let is_private = |mapping: &&Mapping| {
             let is_kernels = matches!(mapping.region.kind, RegionKind::Vdso | RegionKind::Vvar);
             !(mapping.region.shared || mapping.details.device || is_kernels)
@@ -58,7 +65,7 @@ impl PartialCopy {
         });
         let mut spans = Vec::from_iter(private.iter().map(|mapping| mapping.span()));
         spans.sort_unstable();
-        Self { spans, stopped: Some((process, pagemap)), pages: RefCell::default() }
+        Self { spans, stopped: Some((process, pagemap)), pages: RefCell::default(), cores }
     }
 
     /// The part of `span` that lies in the same one of its mappings as the start.
@@ -77,19 +84,18 @@ impl PartialCopy {
         let Ok(runs) = (if is_exclusive { Ok(exclusive) } else { pagemap.private(span) }) else {
             return;
         };
-        let mut bytes = vec![0; super::copied::total_bytes(&runs) as usize];
         // The quicker way would give the program its own copy of each page that it shares with a fork.
-        if is_exclusive {
-            process.read_runs(&runs, &mut bytes);
-        } else {
-            process.read_shared_runs(&runs, &mut bytes);
-        }
-        let (bytes, mut pages) = (Arc::new(bytes), self.pages.borrow_mut());
+        let read = |runs: &[Span], into: &mut [u8]| {
+            if is_exclusive {
+                process.read_runs(runs, into)
+            } else {
+                process.read_shared_runs(runs, into)
+            }
+        };
+        let Ok(copied) = copy(read, &runs, self.cores) else { return };
+        let mut pages = self.pages.borrow_mut();
         pages.extend(span.pages().map(|page| (page, None)));
-        let copied = runs.iter().flat_map(|run| run.pages()).enumerate();
-        pages.extend(
-            copied.map(|(index, page)| (page, Page::within(bytes.clone(), index * PAGE_SIZE))),
-        );
+        pages.extend(runs.iter().flat_map(|run| run.pages()).zip(copied));
     }
 
     pub fn close(&mut self) {
@@ -109,4 +115,21 @@ impl PartialCopy {
         };
         self.pages.borrow().get(&page).cloned().ok_or_else(missing)
     }
+}
+
+/// The pages of `runs`. Many are copied on all `cores`, which the stopped program has left idle.
+fn copy(
+    read: impl Fn(&[Span], &mut [u8]) + Sync,
+    runs: &[Span],
+    cores: usize,
+) -> io::Result<Vec<Option<Page>>> {
+    let bytes = copied::total_bytes(runs) as usize;
+    if bytes >= 2 * BYTES_PER_THREAD {
+        let copied = CopiedPages::read(read, runs, None, cores)?;
+        return Ok(runs.iter().flat_map(|run| run.pages()).map(|page| copied.get(page)).collect());
+    }
+    let mut buffer = vec![0; bytes];
+    read(runs, &mut buffer);
+    let buffer = Arc::new(buffer);
+    Ok((0..bytes).step_by(PAGE_SIZE).map(|offset| Page::within(buffer.clone(), offset)).collect())
 }

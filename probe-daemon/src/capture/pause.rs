@@ -197,6 +197,7 @@ fn copy_memory(plan: &mut Plan, mappings: &[Mapping]) -> Result<SnapshotMemory, 
             RemoteMemory::open(plan.tid)?,
             Pagemap::open(plan.tid)?,
             mappings,
+            plan.cores,
         )),
         None => None,
     };

@@ -1,5 +1,6 @@
 //! Everything that can be learnt, checked and allocated before the program is stopped.
 
+use std::io;
 use std::sync::Mutex;
 
 use nix::unistd::Pid;
@@ -9,6 +10,7 @@ use super::copied;
 use super::cost::{PARTIAL_BYTES, cheapest_method, private_bytes, usable_cores};
 use super::fork::Forker;
 use super::maps::{self, Mapping};
+use super::maps_cache::MapsCache;
 use super::partial::{self, Loan};
 use super::warden::{MEMORY_MARGIN, is_forked};
 use super::{CaptureError, Method, Obstacle, v8};
@@ -52,13 +54,13 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(pid: Pid, wanted: Option<Method>) -> Result<Self, CaptureError> {
-        let mut plan = Self::to_copy(pid)?;
+        let mut plan = Self::to_copy(pid, |tid, _| maps::detailed(tid))?;
         plan.choose_method(wanted)?;
         Ok(plan)
     }
 
-    pub fn partial(pid: Pid) -> Result<Self, CaptureError> {
-        let mut plan = Self::to_copy(pid)?;
+    pub fn partial(pid: Pid, cache: &mut MapsCache) -> Result<Self, CaptureError> {
+        let mut plan = Self::to_copy(pid, |tid, private_bytes| cache.detailed(tid, private_bytes))?;
         // The sandbox that looks ahead holds each page too.
         plan.private_bytes = 2 * plan.private_bytes.min(PARTIAL_BYTES);
         plan.check_memory(Method::Copy)?;
@@ -66,9 +68,13 @@ impl Plan {
         Ok(plan)
     }
 
-    fn to_copy(pid: Pid) -> Result<Self, CaptureError> {
+    fn to_copy(
+        pid: Pid,
+        read_mappings: impl FnOnce(Pid, u64) -> io::Result<Vec<Mapping>>,
+    ) -> Result<Self, CaptureError> {
         let (tid, status) = living_thread(pid).ok_or(CaptureError::Gone)?;
-        let mappings = maps::detailed(tid).map_err(|_| PtraceError::refusal(tid))?;
+        let private_bytes = private_bytes(&status);
+        let mappings = read_mappings(tid, private_bytes).map_err(|_| PtraceError::refusal(tid))?;
         Ok(Self {
             pid,
             tid,
@@ -78,7 +84,7 @@ impl Plan {
             files: MappedFiles::default(),
             headroom: Headroom::of(tid),
             cores: usable_cores(),
-            private_bytes: private_bytes(&status),
+            private_bytes,
             resident_bytes: status.bytes("VmRSS") + status.bytes("HugetlbPages"),
             in_pid_namespace: status.numbers("NSpid").count() > 1,
             buffers: [None, None],

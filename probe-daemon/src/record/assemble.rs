@@ -8,7 +8,7 @@ use crate::model::{Interval, Manifest, Phase, Stretch, Weight, WindowEntry, shar
 use crate::phases::{HotSpots, RunPhases};
 
 /// Loading more than this would make `run` slow, so spare windows go, down to `ENOUGH_WINDOWS`.
-const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
+pub const TOUCHED_BUDGET_BYTES: u64 = 170 << 20;
 pub const ENOUGH_WINDOWS: usize = 8;
 /// When more of a phase's snapshots than this gave no window, the others cannot speak for them.
 const TOLERATED_MISSES: f64 = 1.0 / 3.0;

@@ -61,9 +61,9 @@ pub struct Attempt {
     pub outcome: Result<Kept, Miss>,
 }
 
-/// Among `moments`, which are in order, the one that adds least: it is the closest to others of its phase.
+/// Among `moments`, which are in order, the one that adds least of those that `may_go`: it is the closest to others of its phase.
 /// `None` when each is alone in its phase.
-pub fn most_redundant(moments: &[Moment]) -> Option<usize> {
+pub fn most_redundant(moments: &[Moment], may_go: impl Fn(&Moment) -> bool) -> Option<usize> {
     let crowding = |index: usize| {
         let here = moments[index];
         let distance = |other: &Moment| {
@@ -80,6 +80,7 @@ pub fn most_redundant(moments: &[Moment]) -> Option<usize> {
         ))
     };
     (0..moments.len())
+        .filter(|&index| may_go(&moments[index]))
         .filter_map(crowding)
         .min_by(|a, b| a.1.total_cmp(&b.1))
         .map(|(index, _)| index)
@@ -102,10 +103,9 @@ mod tests {
                 })
                 .collect()
         };
-        assert_eq!(
-            most_redundant(&moments(&[(0.0, 0), (4.0, 0), (4.1, 1), (5.0, 0), (6.0, 0), (9.0, 0)])),
-            Some(3)
-        );
-        assert_eq!(most_redundant(&moments(&[(0.0, 0), (0.1, 1)])), None);
+        let many = moments(&[(0.0, 0), (4.0, 0), (4.1, 1), (5.0, 0), (6.0, 0), (9.0, 0)]);
+        assert_eq!(most_redundant(&many, |_| true), Some(3));
+        assert_eq!(most_redundant(&many, |moment| moment.cpu_seconds > 5.0), Some(4));
+        assert_eq!(most_redundant(&moments(&[(0.0, 0), (0.1, 1)]), |_| true), None);
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use crate::capture::{self, CaptureError, Estimate, Planned, Snapshot};
+use super::load::own_seconds;
+use crate::capture::{self, CaptureError, Estimate, MapsCache, Planned, Snapshot};
 use crate::replay::cut::{self, Clocks, Lookahead, Material};
 
 /// A phase gets whole snapshots once its partial ones have failed this many more times than they have worked.
@@ -19,6 +20,14 @@ pub struct Partial {
     pub turn: usize,
 }
 
+pub struct Copied {
+    pub snapshot: Snapshot,
+    /// `None` if the snapshot holds too little for a window.
+    pub partial: Option<Partial>,
+    /// The recorder's CPU time in looking ahead.
+    pub work_in_pause: f64,
+}
+
 pub struct PartialCopier {
     options: cut::Options,
     /// `PROBE_SNAPSHOT=partial`, for tests.
@@ -28,6 +37,7 @@ pub struct PartialCopier {
     /// Whether the usual time was last too short for looking ahead: in each phase, and in any, which stands in for a new phase.
     slow: HashMap<usize, bool>,
     lately_slow: bool,
+    maps: MapsCache,
 }
 
 impl PartialCopier {
@@ -39,6 +49,7 @@ impl PartialCopier {
             failures: HashMap::new(),
             slow: HashMap::new(),
             lately_slow: false,
+            maps: MapsCache::default(),
         }
     }
 
@@ -51,8 +62,9 @@ impl PartialCopier {
         self.slow.get(&phase).copied().unwrap_or(self.lately_slow)
     }
 
-    pub fn estimate(&self, private_bytes: u64, with_overtime: bool) -> Estimate {
-        let usual = capture::estimate_partial(private_bytes, self.length());
+    pub fn estimate(&self, pid: Pid, private_bytes: u64, with_overtime: bool) -> Estimate {
+        let walk = self.maps.work(pid, private_bytes);
+        let usual = capture::estimate_partial(private_bytes, self.length(), walk);
         Estimate { cost: usual.cost + Lookahead::OVERTIME * with_overtime.into(), ..usual }
     }
 
@@ -60,7 +72,6 @@ impl PartialCopier {
         Lookahead::length(&self.options)
     }
 
-    /// The second part is `None` if the snapshot holds too little for a window.
     pub fn take(
         &mut self,
         pid: Pid,
@@ -68,18 +79,19 @@ impl PartialCopier {
         phase: usize,
         turn: usize,
         with_overtime: bool,
-    ) -> Result<(Snapshot, Option<Partial>), CaptureError> {
-        let plan = Planned::partial(pid, options)?;
+    ) -> Result<Copied, CaptureError> {
+        let plan = Planned::partial(pid, options, &mut self.maps)?;
         let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
-        let (mut partial, mut needs_overtime) = (None, false);
+        let (mut partial, mut needs_overtime, mut work_in_pause) = (None, false, 0.0);
         let snapshot = plan.take_with(|process, memory, fetch| {
-            let clocks = Clocks::of(pid);
+            let (clocks, before) = (Clocks::of(pid), own_seconds());
             let material =
                 Material { process, calls: &[], memory, resident_bytes: 0, clocks, turn };
             let overtime = Lookahead::OVERTIME * with_overtime.into();
             let reach = lookahead.run(&material, fetch, overtime).unwrap_or_default();
             partial = reach.is_useful.then_some(Partial { clocks, turn });
             needs_overtime = reach.needs_overtime;
+            work_in_pause = own_seconds() - before + lookahead.cpu_seconds();
         })?;
         let is_slow = needs_overtime || partial.is_none();
         self.slow.insert(phase, is_slow);
@@ -89,6 +101,6 @@ impl PartialCopier {
         {
             *self.failures.entry(phase).or_default() += if partial.is_some() { -1 } else { 1 };
         }
-        Ok((snapshot, partial))
+        Ok(Copied { snapshot, partial, work_in_pause })
     }
 }

@@ -58,6 +58,8 @@ pub struct Now {
 #[derive(Default, Clone, Copy)]
 struct Phase {
     cpu_seconds: f64,
+    /// What gives a phase its weight in the probe.
+    user_seconds: f64,
     snapshots: u32,
 }
 
@@ -98,8 +100,10 @@ impl Schedule {
         }
     }
 
-    pub fn note_interval(&mut self, cpu_seconds: f64) {
-        self.phases.entry(self.phase).or_default().cpu_seconds += cpu_seconds;
+    pub fn note_interval(&mut self, user_seconds: f64, kernel_seconds: f64) {
+        let phase = self.phases.entry(self.phase).or_default();
+        phase.cpu_seconds += user_seconds + kernel_seconds;
+        phase.user_seconds += user_seconds;
     }
 
     pub fn note_idle(&mut self, seconds: f64) {
@@ -111,24 +115,30 @@ impl Schedule {
         now.elapsed - if self.budget.is_some() { 0.0 } else { self.idle }
     }
 
+    fn user_seconds(&self) -> f64 {
+        self.phases.values().map(|phase| phase.user_seconds).sum()
+    }
+
     /// Whether the current phase has no snapshot, though it has taken more than `share` of the run and `seconds`.
-    fn lacks_snapshot(&self, now: Now, share: f64, seconds: f64) -> bool {
+    fn lacks_snapshot(&self, share: f64, seconds: f64) -> bool {
         let phase = self.phases.get(&self.phase).copied().unwrap_or_default();
-        phase.snapshots == 0 && phase.cpu_seconds > seconds.max(share * now.cpu_seconds)
+        phase.snapshots == 0
+            && phase.cpu_seconds > seconds
+            && phase.user_seconds > share * self.user_seconds()
     }
 
     /// The overhead that a snapshot is worth now, if the probe would be poor without it.
-    fn vital_budget(&self, now: Now) -> Option<f64> {
+    fn vital_budget(&self) -> Option<f64> {
         let unseen = self.phases.values().filter(|phase| phase.snapshots == 0);
-        let unseen = unseen.map(|phase| phase.cpu_seconds).sum::<f64>() / now.cpu_seconds;
-        (self.lacks_snapshot(now, VITAL_SHARE / 2.0, VITAL_SECONDS) && unseen > VITAL_SHARE)
+        let unseen = unseen.map(|phase| phase.user_seconds).sum::<f64>() / self.user_seconds();
+        (self.lacks_snapshot(VITAL_SHARE / 2.0, VITAL_SECONDS) && unseen > VITAL_SHARE)
             .then_some(if unseen > 0.5 { HIGHEST_BUDGET } else { VITAL_BUDGET })
     }
 
     /// Whether a snapshot is wanted, if it is cheap.
     pub fn is_due(&self, now: Now) -> bool {
         now.cpu_seconds >= self.next
-            || (self.retries == 0 && self.lacks_snapshot(now, NOTICEABLE_SHARE, 0.0))
+            || (self.retries == 0 && self.lacks_snapshot(NOTICEABLE_SHARE, 0.0))
     }
 
     /// Whether one that is due is worth its estimated cost.
@@ -142,7 +152,7 @@ impl Schedule {
             gap = gap.min(length / 2.0);
         }
         let spaced = length - self.last >= gap * self.jitter;
-        let new_phase = self.lacks_snapshot(now, NOTICEABLE_SHARE, cost / NEW_PHASE_RATE);
+        let new_phase = self.lacks_snapshot(NOTICEABLE_SHARE, cost / NEW_PHASE_RATE);
         match self.budget {
             // A program must run for a second, so what watching leaves of that second is certain.
             Some(budget) => {
@@ -156,7 +166,7 @@ impl Schedule {
                     || (is_stale && lost <= NEW_PHASE_BUDGET * length)
                     || (new_phase && lost <= NEW_PHASE_BUDGET * length.max(EXPECTED_RUN_SECONDS))
                     || self
-                        .vital_budget(now)
+                        .vital_budget()
                         .is_some_and(|budget| lost <= budget * length.max(EXPECTED_RUN_SECONDS))
             }
         }
@@ -206,7 +216,7 @@ mod tests {
         let loss = Crowding::default().loss(cost, 0.0);
         for elapsed in (1..=seconds * 20).map(|step| f64::from(step) / 20.0) {
             let now = Now { elapsed, cpu_seconds: elapsed };
-            schedule.note_interval(0.05);
+            schedule.note_interval(0.05, 0.0);
             if schedule.is_due(now) && schedule.can_afford(loss, now) {
                 schedule.note_cost(loss, loss);
                 schedule.lost.note_snapshot(cost, cost);
@@ -263,12 +273,24 @@ mod tests {
         let mut schedule = Schedule::new(None, fastrand::Rng::with_seed(1));
         let (now, loss) =
             (Now { elapsed: 4.0, cpu_seconds: 4.0 }, Crowding::default().loss(0.14, 0.0));
-        schedule.note_interval(3.0);
+        schedule.note_interval(3.0, 0.0);
         schedule.lost.note_snapshot(0.0, NEW_PHASE_BUDGET * 3.0);
         schedule.taken(Now { elapsed: 3.0, cpu_seconds: 3.0 });
         assert!(!schedule.can_afford(loss, now));
         schedule.phase = 1;
-        schedule.note_interval(1.0);
+        schedule.note_interval(1.0, 0.0);
         assert!(schedule.can_afford(loss, now));
+    }
+
+    #[test]
+    fn a_phase_is_not_dwarfed_by_the_kernel_time_before_it() {
+        let mut schedule = Schedule::new(None, fastrand::Rng::with_seed(1));
+        schedule.note_interval(2.0, 20.0);
+        schedule.lost.note_snapshot(0.0, NEW_PHASE_BUDGET * 22.0);
+        schedule.taken(Now { elapsed: 22.0, cpu_seconds: 22.0 });
+        schedule.phase = 1;
+        schedule.note_interval(0.5, 0.0);
+        let now = Now { elapsed: 22.5, cpu_seconds: 22.5 };
+        assert!(schedule.can_afford(Crowding::default().loss(0.1, 0.0), now));
     }
 }

@@ -10,7 +10,7 @@ use super::cutters::{CUTTING_SECONDS, Cutters, Job};
 use super::facts::Meter;
 use super::load::{Load, LoadMeter, own_seconds};
 use super::overhead::{Loss, Lost, MOST_HELD_UP};
-use super::partial::{Partial, PartialCopier};
+use super::partial::{Copied, Partial, PartialCopier};
 use super::room::{FREE_SHARE, Room};
 use super::schedule::{Now, Schedule, WATCHING_SHARE};
 use super::whole::{Whole, WholePlanner};
@@ -63,6 +63,8 @@ struct Taken {
     snapshot: Snapshot,
     estimate: Estimate,
     extent: Extent,
+    /// The recorder's CPU time that is known to lie within the pause, and so costs the program nothing more.
+    work_in_pause: f64,
 }
 
 /// How much of the memory a snapshot holds.
@@ -191,7 +193,7 @@ impl Watcher<'_> {
             self.schedule.phase = change.phase;
             self.events.emit(Event::PhaseChanged { phase: change.phase, new: change.new, start });
         }
-        self.schedule.note_interval(user + kernel);
+        self.schedule.note_interval(user, kernel);
         self.schedule.lost.note_samples(self.observer.overhead(), elapsed, user + kernel);
         self.schedule.note_idle((elapsed - user - kernel - delay).max(0.0));
         self.find_room((user + kernel + delay) / elapsed);
@@ -265,7 +267,7 @@ impl Watcher<'_> {
             self.room.judge(running_on(pid).len() as f64, 0);
         }
         let whole = self.planner.plan(pid, &self.capture);
-        let partial = self.partial_instead_of(whole.estimate);
+        let partial = self.partial_instead_of(pid, whole.estimate);
         let wait = if !self.can_afford(partial.unwrap_or(whole.estimate), now) {
             (POOR_POLLS * self.observer.poll_period().as_secs_f64()).max(now.elapsed / 200.0)
         } else if !self.cutters.capture(|| self.snapshot(pid, now, whole, partial)) {
@@ -298,9 +300,9 @@ impl Watcher<'_> {
     }
 
     /// The estimate for a partial copy, if that is the better choice.
-    fn partial_instead_of(&self, whole: Estimate) -> Option<Estimate> {
+    fn partial_instead_of(&self, pid: Pid, whole: Estimate) -> Option<Estimate> {
         let phase = self.schedule.phase;
-        let partial = self.copier.estimate(whole.bytes, self.copier.needs_overtime(phase));
+        let partial = self.copier.estimate(pid, whole.bytes, self.copier.needs_overtime(phase));
         (self.prefers_partial(partial, whole) && self.copier.works_in(phase)).then_some(partial)
     }
 
@@ -327,7 +329,7 @@ impl Watcher<'_> {
         let (started, before) = (Instant::now(), thread_seconds());
         let taken = match partial.ok_or_else(|| whole.planned(pid, &self.capture)) {
             Ok(_) => self.take_partial(pid, estimate, now),
-            Err(Ok(plan)) => match self.partial_instead_of(plan.estimate()) {
+            Err(Ok(plan)) => match self.partial_instead_of(pid, plan.estimate()) {
                 partial if !self.can_afford(partial.unwrap_or(plan.estimate()), now) => {
                     return false;
                 }
@@ -336,7 +338,7 @@ impl Watcher<'_> {
                     let estimate = plan.estimate();
                     self.facts.kernel.leaving_out(|| plan.take()).map(|snapshot| {
                         self.planner.note(&snapshot, estimate.bytes, log_for);
-                        Taken { snapshot, estimate, extent: Extent::Whole }
+                        Taken { snapshot, estimate, extent: Extent::Whole, work_in_pause: 0.0 }
                     })
                 }
             },
@@ -355,20 +357,21 @@ impl Watcher<'_> {
 
     fn take_partial(&mut self, pid: Pid, whole: Estimate, now: Now) -> Result<Taken, CaptureError> {
         let (phase, turn) = (self.schedule.phase, self.windows);
-        let long = self.copier.estimate(whole.bytes, true);
+        let [brief, long] = [false, true].map(|long| self.copier.estimate(pid, whole.bytes, long));
         let with_overtime = self.copier.needs_overtime(phase)
             || self.prefers_partial(long, whole) && self.can_afford(long, now);
         let take = || self.copier.take(pid, &self.capture, phase, turn, with_overtime);
-        let (snapshot, partial) = self.facts.kernel.leaving_out(take)?;
+        let Copied { snapshot, partial, work_in_pause } = self.facts.kernel.leaving_out(take)?;
         let estimate =
-            self.copier.estimate(whole.bytes, with_overtime && self.copier.needs_overtime(phase));
-        // Looking ahead is the pause, which is counted already.
-        self.charged = own_seconds().min(self.charged + snapshot.pause.as_secs_f64());
-        Ok(Taken { snapshot, estimate, extent: partial.map_or(Extent::TooLittle, Extent::Partial) })
+            if with_overtime && self.copier.needs_overtime(phase) { long } else { brief };
+        let extent = partial.map_or(Extent::TooLittle, Extent::Partial);
+        Ok(Taken { snapshot, estimate, extent, work_in_pause })
     }
 
     fn keep(&mut self, taken: Taken, moment: Moment, now: Now, work: f64) {
-        let Taken { snapshot, estimate, extent } = taken;
+        let Taken { snapshot, estimate, extent, work_in_pause } = taken;
+        let work = (work - work_in_pause).max(0.0);
+        self.charged += work_in_pause;
         let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
         let traced = taken.elapsed();
         self.facts.threads.note_snapshot(&snapshot);

@@ -6,13 +6,15 @@
 mod pressure;
 mod windows;
 
+use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::assemble::ENOUGH_WINDOWS;
+use self::windows::OpenSnapshot;
+use super::assemble::{ENOUGH_WINDOWS, TOUCHED_BUDGET_BYTES};
 use super::attempt::{Attempt, Miss, Moment, most_redundant};
 use super::pacing::Pacer;
 use super::{Error, Options};
@@ -40,6 +42,8 @@ const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 const MAX_THREADS: usize = 4;
 /// Further windows of one snapshot would say little more about the run.
 pub const MOST_WINDOWS_OF_ONE: usize = 4;
+/// Keeping a snapshot open costs a replay, so a reserve is kept only while this few are still waiting.
+const RESERVE_AMONG_LAST: usize = 3;
 /// About the CPU time that it takes to cut a window.
 pub const CUTTING_SECONDS: f64 = 0.4;
 
@@ -69,8 +73,10 @@ struct State {
     failure: Option<Error>,
     /// Once the watch has ended, how many may have been started.
     released: usize,
-    /// How many windows the waiting snapshots should give together, once the watch has left too few of them.
-    lacking: usize,
+    /// The watch has ended and the work need not be paced, so snapshots give further windows where there are too few.
+    filling_up: bool,
+    /// Snapshots that have given a window, and can give another.
+    open: VecDeque<OpenSnapshot>,
     closed: bool,
 }
 
@@ -90,13 +96,50 @@ impl State {
             self.waiting.len() <= LEFT_FOR_LATER && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
         let can_wait = self.started >= self.released && (few || self.sparing);
         let allowed = if can_wait { 0 } else { self.allowed };
-        !self.waiting.is_empty()
+        self.to_start() > 0
             && shortage::check().is_ok()
             && self.working < allowed.max(self.is_urgent().into())
     }
 
     fn holds_snapshots(&self) -> bool {
-        self.capturing || self.working > 0 || !self.waiting.is_empty()
+        self.capturing || self.working > 0 || !self.waiting.is_empty() || !self.open.is_empty()
+    }
+
+    /// How many windows there will be, if none fails and no snapshot gives a further one.
+    fn expected(&self) -> usize {
+        self.kept().count() + self.working + self.waiting.len()
+    }
+
+    fn to_start(&self) -> usize {
+        self.waiting.len() + ENOUGH_WINDOWS.saturating_sub(self.expected()).min(self.open.len())
+    }
+
+    /// Whether a snapshot should stay open for a further window. One does so in case that others fail.
+    fn may_need_more(&self) -> bool {
+        let in_reserve = self.open.is_empty() && self.waiting.len() <= RESERVE_AMONG_LAST;
+        self.filling_up
+            && (self.expected() < ENOUGH_WINDOWS || in_reserve && self.expected() == ENOUGH_WINDOWS)
+    }
+
+    /// A waiting snapshot whose window would only be dropped, because the windows are too large for so many.
+    fn spare(&self) -> Option<Moment> {
+        let sizes =
+            self.attempts.iter().flat_map(|it| &it.outcome).map(|it| it.entry.touched_bytes);
+        let mean = sizes.sum::<u64>().checked_div(self.kept().count() as u64)?;
+        let others = self.expected().checked_sub(1).filter(|&others| others >= ENOUGH_WINDOWS)?;
+        let moments = self.moments();
+        let is_waiting =
+            |moment: &Moment| self.waiting.iter().any(|job| job.moment.elapsed == moment.elapsed);
+        let spare = most_redundant(&moments, is_waiting)?;
+        (mean * others as u64 > TOUCHED_BUDGET_BYTES).then_some(moments[spare])
+    }
+
+    /// Those of the windows and of the waiting snapshots, in order.
+    fn moments(&self) -> Vec<Moment> {
+        let mut moments =
+            Vec::from_iter(self.kept().chain(self.waiting.iter().map(|job| job.moment)));
+        moments.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
+        moments
     }
 
     fn kept(&self) -> impl Iterator<Item = Moment> {
@@ -125,6 +168,7 @@ impl Drop for Closing<'_, '_> {
         self.0.update(|state| {
             state.closed = true;
             state.waiting.clear();
+            state.open.clear();
         });
     }
 }
@@ -227,13 +271,15 @@ impl<'a> Cutters<'a> {
     }
 
     fn thin(&self, state: &mut State) {
-        let mut moments: Vec<_> =
-            state.kept().chain(state.waiting.iter().map(|job| job.moment)).collect();
+        while let Some(spare) = state.spare().filter(|_| state.filling_up) {
+            self.discard(state, spare.elapsed);
+        }
+        let moments = state.moments();
         if moments.len() <= MAX_WINDOWS {
             return;
         }
-        moments.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
-        let doomed = most_redundant(&moments).or((moments.len() > 2 * MAX_WINDOWS).then_some(0));
+        let doomed =
+            most_redundant(&moments, |_| true).or((moments.len() > 2 * MAX_WINDOWS).then_some(0));
         let Some(doomed) = doomed.map(|index| moments[index].elapsed) else { return };
         self.discard(state, doomed);
     }
@@ -249,13 +295,9 @@ impl<'a> Cutters<'a> {
     /// Cuts the snapshots that are left, on every core unless they must be paced, and returns all attempts in order.
     pub fn finish(&self, pacer: &mut Pacer) -> Result<Vec<Attempt>, Error> {
         const LOOK_AGAIN: Duration = Duration::from_millis(100);
-        let left = |state: &State| (state.waiting.len() + state.working) as u64;
-        let total = left(&self.lock());
-        if pacer.budget().is_none() {
-            self.update(|state| {
-                state.lacking = ENOUGH_WINDOWS.saturating_sub(state.kept().count() + state.working);
-            });
-        }
+        let left = |state: &State| (state.to_start() + state.working) as u64;
+        let mut total = 0;
+        self.update(|state| state.filling_up = pacer.budget().is_none());
         loop {
             let state = self.lock();
             let (left, idle) =
@@ -268,6 +310,7 @@ impl<'a> Cutters<'a> {
             } else {
                 drop(self.changed.wait_timeout(state, LOOK_AGAIN));
             }
+            total = left.max(total);
             pacer.announce("cutting windows", total - left, Some(total))?;
             let paced = pacer.budget().is_some();
             self.update(|state| {
@@ -280,25 +323,27 @@ impl<'a> Cutters<'a> {
             });
         }
         let mut state = self.lock();
+        state.open.clear();
         state.failure.take().map_or_else(|| Ok(std::mem::take(&mut state.attempts)), Err)
     }
 
     fn work(&self) {
-        while let Some((job, number, wanted)) = self.next_job() {
-            let moment = job.moment;
+        while let Some((mut snapshot, go_on)) = self.next_snapshot() {
+            let moment = snapshot.moment();
             // A replay stays on the core where it starts.
             let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
-            let outcomes = self.cut(job, number, wanted);
+            let drafted = snapshot.draft(&self.options, go_on);
+            // Another thread can draft its next window while this one completes the last.
+            let open = Some(snapshot).filter(|snapshot| go_on && snapshot.has_more());
+            self.update(|state| state.open.extend(open));
+            let outcome = drafted.map_or(Ok(None), |drafted| self.complete(drafted));
             heap::trim();
             drop(elsewhere);
             self.update(|state| {
                 state.working -= 1;
-                let kept = outcomes.iter().flatten().flatten().count();
-                // Those that wait make up for what this one lacked.
-                state.lacking += if state.released > 0 { wanted.saturating_sub(kept) } else { 0 };
-                match outcomes {
-                    Ok(outcomes) => (outcomes.into_iter())
-                        .for_each(|outcome| self.store(state, Attempt { moment, outcome })),
+                match outcome {
+                    Ok(Some(outcome)) => self.store(state, Attempt { moment, outcome }),
+                    Ok(None) => {}
                     Err(error) => state.failure = Some(error),
                 }
             });
@@ -306,19 +351,15 @@ impl<'a> Cutters<'a> {
     }
 
     /// The latest snapshot first: it is the costliest to keep, and the least likely to be thinned out.
-    /// It comes with its number, and how many windows are wanted of it.
-    fn next_job(&self) -> Option<(Job, usize, usize)> {
+    /// Then the open ones take turns. It comes with whether it should stay open.
+    fn next_snapshot(&self) -> Option<(OpenSnapshot, bool)> {
         let idle = |state: &mut State| !state.closed && !state.may_start();
         let mut state =
             self.changed.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner);
-        let job = state.waiting.pop()?;
+        let fresh = state.waiting.pop().map(|job| OpenSnapshot::new(job, state.started));
+        let snapshot = fresh.or_else(|| state.open.pop_front()).filter(|_| !state.closed)?;
         state.working += 1;
         state.started += 1;
-        let whole = state.waiting.iter().filter(|job| job.turn.is_none()).count();
-        let of_whole = state.lacking.saturating_sub(state.waiting.len() - whole);
-        let most = if job.turn.is_some() { 1 } else { MOST_WINDOWS_OF_ONE };
-        let wanted = of_whole.div_ceil(whole + 1).clamp(1, most);
-        state.lacking = state.lacking.saturating_sub(wanted);
-        Some((job, state.started - 1, wanted))
+        Some((snapshot, state.may_need_more()))
     }
 }

@@ -39,12 +39,17 @@ impl Cutters<'_> {
             if state.may_start() {
                 self.changed.notify_all();
             }
+            if short && state.open.pop_front().is_some() {
+                continue;
+            }
             let expendable: Vec<_> = match state.holds_snapshots() {
                 _ if !short => Vec::new(),
                 true => state.waiting.iter().map(|job| job.moment).collect(),
                 false => state.kept().filter(|_| in_memory).collect(),
             };
-            if let Some(&moment) = expendable.get(most_redundant(&expendable).unwrap_or(0)) {
+            if let Some(&moment) =
+                expendable.get(most_redundant(&expendable, |_| true).unwrap_or(0))
+            {
                 tracing::debug!(at = moment.elapsed, "given up for lack of memory");
                 self.discard(&mut state, moment.elapsed);
                 self.store(

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::{Cutters, Job};
+use super::{Cutters, Job, MOST_WINDOWS_OF_ONE};
 use crate::arch::level::Level;
+use crate::capture::Method;
 use crate::model::{PAGE_BYTES, PageNumber, WindowCode, WindowEntry};
 use crate::record::Error;
 use crate::record::attempt::{Kept, Miss, Moment};
-use crate::replay::cut::{Cursor, Cut, CutError, Draft, Material};
+use crate::replay::cut::{self, Cursor, Cut, CutError, Draft, Material};
 use crate::sys::shortage;
 
 /// Threads that take turns in a replay give the same window, whichever is first. It shows by this share of its pages.
@@ -17,73 +18,88 @@ fn does_same_work(pages: &BTreeSet<PageNumber>, other: &BTreeSet<PageNumber>) ->
     pages.intersection(other).count() as f64 >= SAME_WORK * pages.len().min(other.len()) as f64
 }
 
-impl Cutters<'_> {
-    /// The first window of each running thread that does other work than the rest, and then later ones of theirs in turn.
-    /// Only the failure of a first one says something about the program.
-    fn drafts(
-        &self,
-        materials: &[Material],
-        wanted: usize,
-    ) -> Vec<(Result<Draft, CutError>, bool)> {
-        let (mut drafts, mut seen, mut cursors) = (Vec::new(), Vec::new(), VecDeque::new());
-        for material in materials {
-            let first = Cursor::new(material).and_then(|mut cursor| {
-                let draft = cursor.draft(&self.options, wanted > drafts.len() + 1)?;
-                Ok((draft.pages(), draft, cursor))
-            });
-            match first {
-                Ok((pages, ..)) if seen.iter().any(|it| does_same_work(&pages, it)) => {}
-                Ok((pages, draft, cursor)) => {
-                    seen.push(pages);
-                    drafts.push((Ok(draft), true));
-                    cursors.push_back(cursor);
-                }
-                Err(error) => drafts.push((Err(error), true)),
-            }
-        }
-        while drafts.len() < wanted
-            && let Some(mut cursor) = cursors.pop_front()
-        {
-            if cursor.has_more() {
-                drafts.push((cursor.draft(&self.options, wanted > drafts.len() + 1), false));
-                cursors.push_back(cursor);
-            }
-        }
-        drafts
+/// A snapshot from which windows are being cut.
+pub struct OpenSnapshot {
+    job: Job,
+    /// Where windows can start: at the snapshot for each running thread, by its turn, and then where one has ended.
+    starts: VecDeque<(usize, Option<Cursor>)>,
+    /// The pages of each thread's first window.
+    seen: Vec<BTreeSet<PageNumber>>,
+    /// How many more windows it may give.
+    left: usize,
+}
+
+/// Half a window, which no longer needs its snapshot.
+pub struct Drafted {
+    draft: Result<Draft, CutError>,
+    /// Only the failure of a thread's first window says something about the program.
+    is_first: bool,
+    is_partial: bool,
+    moment: Moment,
+    resident_bytes: u64,
+}
+
+impl OpenSnapshot {
+    /// Snapshots start with different threads, by their `number`.
+    pub fn new(job: Job, number: usize) -> Self {
+        // A partial copy has the pages of one window, and a held fork costs the program for as long as it lives.
+        let gives_one = job.turn.is_some() || job.snapshot.method == Method::HeldFork;
+        let left = if gives_one { 1 } else { MOST_WINDOWS_OF_ONE };
+        let running = job.snapshot.process.threads.iter().filter(|thread| thread.running).count();
+        let turns = (job.turn.unwrap_or(number)..).take(running.clamp(1, left));
+        Self { starts: turns.map(|turn| (turn, None)).collect(), seen: Vec::new(), left, job }
     }
 
-    /// Up to `wanted` outcomes, which must be one for a partial copy.
-    pub(super) fn cut(
-        &self,
-        Job { moment, snapshot, clocks, turn, .. }: Job,
-        number: usize,
-        wanted: usize,
-    ) -> Result<Vec<Result<Kept, Miss>>, Error> {
-        let resident_bytes = snapshot.resident_bytes;
-        let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
-        let running = process.threads.iter().filter(|thread| thread.running).count();
-        let first = turn.unwrap_or(number);
-        let material = |turn| Material { process, calls, memory, resident_bytes, clocks, turn };
-        let materials = Vec::from_iter((first..first + wanted.min(running).max(1)).map(material));
-        let drafts = self.drafts(&materials, wanted);
-        drop(snapshot);
+    pub fn moment(&self) -> Moment {
+        self.job.moment
+    }
 
-        let mut outcomes = Vec::new();
-        for (draft, is_first) in drafts {
-            match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
-                // Some steps carry on without a replay that fails.
-                _ if shortage::check().is_err() => outcomes.push(Err(Miss::for_lack_of_memory())),
-                Ok((cut, code)) => {
-                    outcomes.push(Ok(self.keep(moment, resident_bytes, cut, code)?))
+    pub fn has_more(&self) -> bool {
+        self.left > 0 && !self.starts.is_empty()
+    }
+
+    /// The next window that does other work than the rest. A later one can follow it only if it is asked to `go_on`.
+    pub fn draft(&mut self, options: &cut::Options, go_on: bool) -> Option<Drafted> {
+        let Job { moment, ref snapshot, clocks, turn: only_turn, .. } = self.job;
+        let (process, calls, memory) = (&snapshot.process, &snapshot.calls[..], &*snapshot.memory);
+        let resident_bytes = snapshot.resident_bytes;
+        self.left -= 1;
+        loop {
+            let (turn, cursor) = self.starts.pop_front()?;
+            let material = Material { process, calls, memory, resident_bytes, clocks, turn };
+            let is_first = cursor.is_none();
+            let draft = cut::draft_at(&material, cursor, options, go_on && self.left > 0);
+            if let (true, Ok((draft, _))) = (is_first, &draft) {
+                let pages = draft.pages();
+                if self.seen.iter().any(|other| does_same_work(&pages, other)) {
+                    continue;
                 }
-                Err(CutError::Sandbox(error)) => return Err(error.into()),
-                Err(error) => {
-                    tracing::debug!(at = moment.elapsed, is_first, %error, "no window");
-                    outcomes.extend(is_first.then(|| Err(Miss::of(&error, turn.is_some()))));
-                }
+                self.seen.push(pages);
+            }
+            let draft = draft.map(|(draft, next)| {
+                self.starts.extend(next.map(|cursor| (turn, Some(cursor))));
+                draft
+            });
+            let is_partial = only_turn.is_some();
+            return Some(Drafted { draft, is_first, is_partial, moment, resident_bytes });
+        }
+    }
+}
+
+impl Cutters<'_> {
+    /// `None` for a failure that says nothing about the program.
+    pub(super) fn complete(&self, drafted: Drafted) -> Result<Option<Result<Kept, Miss>>, Error> {
+        let Drafted { draft, is_first, is_partial, moment, resident_bytes } = drafted;
+        match draft.and_then(|draft| draft.finish_with_code(&self.options)) {
+            // Some steps carry on without a replay that fails.
+            _ if shortage::check().is_err() => Ok(Some(Err(Miss::for_lack_of_memory()))),
+            Ok((cut, code)) => Ok(Some(Ok(self.keep(moment, resident_bytes, cut, code)?))),
+            Err(CutError::Sandbox(error)) => Err(error.into()),
+            Err(error) => {
+                tracing::debug!(at = moment.elapsed, is_first, %error, "no window");
+                Ok(is_first.then(|| Err(Miss::of(&error, is_partial))))
             }
         }
-        Ok(outcomes)
     }
 
     fn keep(

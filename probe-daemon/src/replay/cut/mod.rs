@@ -30,7 +30,7 @@ use crate::arch::cpu;
 use crate::model::{
     Marker, PageNumber, Place, Process, ReplayPlan, Window, WindowCode, WindowMetadata,
 };
-pub(crate) use cursor::Cursor;
+pub(crate) use cursor::{Cursor, draft_at};
 use ifunc::WholeCalls;
 pub use length::{LONGEST, Length};
 use libraries::Owners;
@@ -132,7 +132,7 @@ pub struct Draft {
 
 /// The first half of cutting, after which the snapshot is no longer needed.
 pub fn draft(material: &Material, options: &Options) -> Result<Draft, CutError> {
-    Cursor::new(material)?.draft(options, false)
+    Ok(draft_at(material, None, options, false)?.0)
 }
 
 fn code_pages(order: &[(PageNumber, Access)]) -> BTreeSet<PageNumber> {

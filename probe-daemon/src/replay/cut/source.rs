@@ -56,10 +56,25 @@ pub struct Source<'a> {
     /// What the program uses, or will in this window, in order of their starts.
     taken: Vec<Span>,
     clock: Address,
+    pub changes: Changes,
+}
+
+/// How the memory differs from the snapshot's.
+#[derive(Default)]
+pub struct Changes {
     /// The virtual clock's pages, the vDSO with its entries pointed at them, and what running on has changed.
     replaced: Pages,
     /// What calls have cleared while it ran on, and holds zeros unless it has been replaced since.
     cleared: Vec<Span>,
+}
+
+impl Changes {
+    /// Running on has `cleared` some spans, and left these pages `changed`.
+    pub fn add(&mut self, cleared: &[Span], changed: Pages) {
+        self.replaced.retain(|page, _| !cleared.iter().any(|span| span.contains(page.address())));
+        self.cleared.extend(cleared);
+        self.replaced.extend(changed);
+    }
 }
 
 impl<'a> Source<'a> {
@@ -74,13 +89,7 @@ impl<'a> Source<'a> {
             );
         let mut taken: Vec<_> = regions.iter().map(extent).chain(fresh).collect();
         taken.sort_unstable();
-        let mut source = Self {
-            material,
-            taken,
-            clock: Address(0),
-            replaced: Pages::new(),
-            cleared: Vec::new(),
-        };
+        let mut source = Self { material, taken, clock: Address(0), changes: Changes::default() };
 
         let vdso =
             regions.iter().find(|region| region.kind == RegionKind::Vdso).map(|region| region.span);
@@ -102,15 +111,6 @@ impl<'a> Source<'a> {
         self.clock
     }
 
-    pub fn replace_pages(&mut self, pages: Pages) {
-        self.replaced.extend(pages);
-    }
-
-    pub fn clear(&mut self, spans: &[Span]) {
-        self.replaced.retain(|page, _| !spans.iter().any(|span| span.contains(page.address())));
-        self.cleared.extend(spans);
-    }
-
     /// The snapshot's own bytes, as far as they can be read.
     pub fn bytes(&self, span: Span) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -128,7 +128,7 @@ impl<'a> Source<'a> {
         {
             let mut contents = [0; PAGE_SIZE];
             contents[..bytes.len()].copy_from_slice(bytes);
-            self.replaced.insert(page, Page::new(contents));
+            self.changes.replaced.insert(page, Page::new(contents));
         }
     }
 
@@ -179,9 +179,9 @@ impl<'a> Source<'a> {
     }
 
     pub fn page(&self, page: PageNumber, access: Access) -> Option<Page> {
-        if let Some(contents) = self.replaced.get(&page) {
+        if let Some(contents) = self.changes.replaced.get(&page) {
             return Some(contents.clone());
-        } else if self.cleared.iter().any(|span| span.contains(page.address())) {
+        } else if self.changes.cleared.iter().any(|span| span.contains(page.address())) {
             return Some(zero_page());
         }
         let regions = &self.material.process.regions;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use probe_common::hash;
 use serde_bytes::ByteBuf;
 
 use super::ifunc::Redirection;
@@ -20,6 +21,11 @@ use crate::replay::{ReplayError, Result, timing};
 /// How many pages, and what share of the window's, a variant may be ahead or behind at a marker that a call touches.
 const SLACK_PAGES: usize = 12;
 const SLACK_SHARE: f64 = 0.03;
+
+/// Loading a page on demand takes ten times as long as loading it beforehand. So in a window of more pages than this,
+const MANY_PAGES: usize = 1500;
+/// progress is judged by the touches of one page of data in so many.
+const SAMPLED_ONE_IN: usize = 8;
 
 /// What the variants need of a snapshot, which is gone by the time that they are made.
 #[derive(Default)]
@@ -73,7 +79,7 @@ struct Progress {
     /// `None` inside a function that glibc chose.
     ip: Option<Address>,
     traps: u32,
-    /// Those that it has touched, without glibc's code and constants.
+    /// About how many it has touched, without glibc's code and constants.
     pages: usize,
 }
 
@@ -136,18 +142,28 @@ impl Maker<'_> {
         };
         let mut player = Player::new(Memory::on_demand(&serve)?, &window.script)?;
         let ifuncs = &self.owners.ifuncs;
+        let weight = |page: &PageNumber| {
+            let is_data = process.region_at(page.address()).is_some_and(|it| !it.executable);
+            if ifuncs.is_of_library(process, *page) {
+                None
+            } else if is_data && window.pages.len() > MANY_PAGES && window.pages.contains_key(page)
+            {
+                let is_sampled = hash::mix(0, page.0) < u64::MAX / SAMPLED_ONE_IN as u64;
+                Some(if is_sampled { SAMPLED_ONE_IN } else { 0 })
+            } else {
+                Some(1)
+            }
+        };
+        for page in window.pages.keys().filter(|page| weight(page) == Some(0)) {
+            player.memory.load_all(page.span())?;
+        }
         let mut reach = |marker: &Marker| {
             if let Marker::Pass(pass) = marker {
                 // A counter goes only into code that is loaded.
                 player.memory.read_code_byte(pass.site)?;
             }
             player.run_to(marker, timing::time_limit(course))?;
-            let own = player
-                .memory
-                .order()
-                .iter()
-                .filter(|(page, _)| !ifuncs.is_of_library(process, *page));
-            let pages = own.count();
+            let pages = player.memory.order().iter().filter_map(|(page, _)| weight(page)).sum();
             Ok(Progress {
                 ip: Some(player.instruction_pointer()).filter(|&ip| !ifuncs.contains(ip)),
                 traps: player.traps(),

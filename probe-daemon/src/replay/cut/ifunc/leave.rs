@@ -48,7 +48,7 @@ pub fn leave<'a>(
         match outcome {
             Ok((thread, pages)) => {
                 script.process.threads[index] = thread;
-                source.replace_pages(pages);
+                source.changes.add(&[], pages);
             }
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::Lost(_))) => return Err(error),
             // A partial copy lacks the pages of a thread that the window never turns to.
