@@ -8,6 +8,16 @@ pub fn mix(state: u64, word: u64) -> u64 {
     (state.rotate_left(23) ^ word).wrapping_mul(MULTIPLIER)
 }
 
+/// What verifies a page after a replay. Four independent lanes keep the multiplier busy.
+#[inline(always)]
+pub fn page(bytes: &[u8; 4096]) -> u64 {
+    let rows = bytes.as_chunks::<8>().0.as_chunks::<4>().0;
+    let lanes = rows.iter().fold([0; 4], |lanes, row| {
+        core::array::from_fn(|lane| mix(lanes[lane], u64::from_le_bytes(row[lane])))
+    });
+    lanes.into_iter().fold(0, mix)
+}
+
 /// Mixes `bytes` into `state`: little-endian words, then the odd bytes one by one, then the length.
 #[inline(always)]
 pub fn fold(state: u64, bytes: &[u8]) -> u64 {

@@ -20,9 +20,17 @@ const LEAST_FLOATS: usize = PAGE_WORDS / 8;
 const POINTER_HIGH_HALVES: RangeInclusive<u32> = 0x5500..=0x7fff;
 /// Thinning is not worth a second verification unless it changes one page in so many.
 const LEAST_PAGE_SHARE: usize = 16;
+const SAMPLED_PAGES: usize = 512;
 
 /// Keeps `mantissa_bits` (12 at most) of each float in `pages`. `None` when too few pages hold floats to be worth it.
 pub fn thin(pages: &Pages, mantissa_bits: u32) -> Option<Pages> {
+    // Most large windows hold no floats, which a few of their pages show.
+    let step = pages.len().div_ceil(SAMPLED_PAGES).max(1) | 1;
+    let sample = pages.values().step_by(step);
+    let with_floats = sample.filter(|page| guess(&words_of(page)).is_some()).count();
+    if 2 * with_floats * step * LEAST_PAGE_SHARE < pages.len() {
+        return None;
+    }
     let kept_bits = mantissa_bits.min(MOST_KEPT_BITS);
     let changed: Vec<_> = (pages.iter())
         .filter_map(|(&number, page)| Some((number, thin_page(number, page, kept_bits)?)))

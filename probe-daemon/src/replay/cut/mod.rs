@@ -21,14 +21,16 @@ mod source;
 mod variants;
 mod vdso_random;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
+
+use probe_common::hash;
 
 use super::memory::Access;
 use super::player::Player;
 use super::{ReplayError, timing};
 use crate::arch::cpu;
 use crate::model::{
-    Marker, PageNumber, Place, Process, ReplayPlan, Window, WindowCode, WindowMetadata,
+    Marker, Page, PageNumber, Place, Process, ReplayPlan, Window, WindowCode, WindowMetadata,
 };
 pub(crate) use cursor::{Cursor, draft_at};
 use ifunc::WholeCalls;
@@ -235,13 +237,15 @@ impl Draft {
         if options.thin {
             shrink::thin(&mut window, &owners.ifuncs, &mut outcome);
         }
-        let own: HashSet<_> = window.pages.keys().copied().collect();
+        let own: HashMap<_, _> = window.pages.keys().copied().zip(outcome.hashes.clone()).collect();
         let variants = Maker { plans: &plans, owners: &owners, needs: &needs }.make(&mut window)?;
         let variant_pages =
-            Vec::from_iter(window.pages.keys().copied().filter(|page| !own.contains(page)));
-        if !variant_pages.is_empty() {
-            outcome = timing::replay(&window)?;
-        }
+            Vec::from_iter(window.pages.keys().copied().filter(|page| !own.contains_key(page)));
+        // The window itself leaves its variants' pages as they are.
+        let hash_of = |(number, page): (_, &Page)| {
+            own.get(number).copied().unwrap_or_else(|| hash::page(page))
+        };
+        outcome.hashes = window.pages.iter().map(hash_of).collect();
         window.script.course.digest = outcome.digest();
         let count = |event| {
             length::counts(&window, warmup_seconds, [options.warmup, options.timed], event).ok()

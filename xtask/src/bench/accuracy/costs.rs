@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::cases;
 use crate::bench::job::Job;
 use crate::bench::machine::Machine;
-use crate::bench::overhead::{MEDIAN_SLOWDOWN, WORST_SLOWDOWN};
+use crate::bench::overhead::{MEDIAN_SLOWDOWN, ORIGIN_TOLERANCE, WORST_SLOWDOWN};
 use crate::bench::pairs::{Series, Treatment};
 use crate::bench::prediction::{self, Contents, Replay};
 use crate::bench::recording::{self, MOST_RECORDER_BYTES, Recording};
@@ -75,7 +75,7 @@ impl Cost {
     fn has_true_origin_time(&self) -> bool {
         let plain = self.series.values(|pair| pair.plain_seconds);
         let spread = stats::max(&plain) / stats::min(&plain) - 1.0;
-        (self.origin_ratio() - 1.0).abs() <= spread.max(0.05)
+        (self.origin_ratio() - 1.0).abs() <= spread.max(ORIGIN_TOLERANCE)
     }
 
     fn pause(&self) -> f64 {

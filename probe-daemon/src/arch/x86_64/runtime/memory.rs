@@ -85,14 +85,9 @@ pub unsafe fn write_cold(link: &mut Link, address: u64) {
     }
 }
 
-/// Four independent lanes keep the multiplier busy.
 pub unsafe fn hash_page(address: u64) -> u64 {
-    // SAFETY: the page is mapped and aligned.
-    let rows = unsafe { &*(address as *const [[u64; 4]; PAGE / 32]) };
-    let lanes = rows
-        .iter()
-        .fold([0; 4], |lanes, row| core::array::from_fn(|lane| hash::mix(lanes[lane], row[lane])));
-    lanes.into_iter().fold(0, hash::mix)
+    // SAFETY: the page is mapped.
+    hash::page(unsafe { &*(address as *const [u8; PAGE]) })
 }
 
 pub fn count_resident(address: u64, length: u64) -> u64 {
