@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub const PAGE_SIZE: usize = 4096;
 pub const PAGE_BYTES: u64 = PAGE_SIZE as u64;
+pub(crate) const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
 /// A virtual address in a watched or replayed process.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

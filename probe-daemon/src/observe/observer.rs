@@ -133,6 +133,11 @@ impl<'a> Observer<'a> {
         self.look_for_suspension(Duration::ZERO)
     }
 
+    /// How long it has been suspended in all.
+    pub(crate) fn suspended(&self) -> Duration {
+        self.suspensions.total
+    }
+
     fn look_for_suspension(&mut self, slept: Duration) -> Duration {
         let overslept = self.suspensions.overslept(slept, self.target);
         // Processes may have come and gone, if only the recorder was stopped.

@@ -56,9 +56,11 @@ impl Suspensions {
         let awake = slept + seconds(now.this_thread - self.last.this_thread);
         let passed = now.wall - self.last.wall;
         self.last = now;
+        // A look without a sleep follows a snapshot, in which the recorder was awake for longer than its clock shows.
+        let ran_on = !slept.is_zero() && ran >= 2 * awake + RAN_ON;
         let suspended = if tree.is_stopped() {
             passed.saturating_sub(ran)
-        } else if overslept && ran < 2 * awake + RAN_ON {
+        } else if overslept && !ran_on {
             passed.saturating_sub(ran.max(awake))
         } else {
             Duration::ZERO

@@ -68,6 +68,12 @@ fn slope<'a>(windows: impl IntoIterator<Item = &'a Vec<Point>>, prior: f64) -> f
     (products / squares).max(0.0)
 }
 
+impl Point {
+    fn of(repeat: &Repeat, seconds: f32, baseline: f64) -> Self {
+        Self { disturbance: repeat.disturbance(baseline), log_seconds: f64::from(seconds).ln() }
+    }
+}
+
 /// Those of each window. `by_counter` says which of its two times to go by.
 fn points(
     timings: &Timings,
@@ -77,8 +83,7 @@ fn points(
     timings.windows.iter().zip(by_counter).map(move |(repeats, by_counter)| {
         let point = |repeat: &Repeat| {
             let seconds = if by_counter { repeat.counted_seconds? } else { repeat.seconds };
-            let log_seconds = f64::from(seconds).ln();
-            Some(Point { disturbance: repeat.disturbance(baseline), log_seconds })
+            Some(Point::of(repeat, seconds, baseline))
         };
         repeats.iter().filter(|repeat| repeat.is_alone()).filter_map(point).collect()
     })
@@ -136,10 +141,7 @@ impl End {
         constants: &Constants,
     ) -> (Vec<KernelWork>, Self) {
         let baseline = timings.baseline();
-        let point = |repeat: &Repeat| Point {
-            disturbance: repeat.disturbance(baseline),
-            log_seconds: f64::from(repeat.seconds).ln(),
-        };
+        let point = |repeat: &Repeat| Point::of(repeat, repeat.seconds, baseline);
         let points = trials.values().map(|repeats| repeats.iter().map(point).collect());
         (trials.keys().copied().collect(), Self::fit(points.collect(), constants))
     }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use crate::observe::Observation;
 use crate::replay;
 use crate::sys::affinity::{allowed, members};
 use crate::sys::core_times::CoreTimes;
@@ -13,6 +12,7 @@ use crate::sys::cpu_clock::CpuClock;
 
 /// The step in which the kernel reports what cores have done.
 const TICK_SECONDS: f64 = 0.01;
+const RARE_READINGS: Duration = Duration::from_millis(500);
 
 /// Over some stretch of time.
 #[derive(Debug, Clone, Copy)]
@@ -24,16 +24,6 @@ pub struct Load {
     pub own: f64,
     /// How long a hypervisor held a core up for each second that it ran. No clock of a thread's shows that.
     pub steal_time: f64,
-}
-
-impl Load {
-    /// Takes out the time for which the program was suspended, in which other programs are taken to have run as before.
-    pub fn while_running(self, run: &Observation) -> Self {
-        let share = run.suspended / (run.elapsed + run.suspended);
-        let own = self.own / (1.0 - share);
-        let freed = share * (own + (run.user + run.kernel) / run.elapsed);
-        Self { idle: (self.idle - freed).max(0.0), own, ..self }
-    }
 }
 
 /// Measures the load since it was made.
@@ -70,19 +60,32 @@ impl LoadMeter {
 
     /// Reads it, and starts it afresh.
     pub fn lap(&mut self) -> Load {
-        let spent = CoreTimes::of(&self.cores);
-        let load = self.until(spent);
-        (self.since, self.spent, self.own_seconds) = (Instant::now(), spent, own_seconds());
-        load
+        let now = self.afresh();
+        std::mem::replace(self, now).until(&now)
     }
 
     pub fn read(&self) -> Load {
-        self.until(CoreTimes::of(&self.cores))
+        self.until(&self.afresh())
     }
 
-    fn until(&self, now: CoreTimes) -> Load {
-        let own = if self.shares_cores { own_seconds() - self.own_seconds } else { 0.0 };
-        let age = self.age().as_secs_f64();
+    fn afresh(&self) -> Self {
+        let spent = CoreTimes::of(&self.cores);
+        Self { since: Instant::now(), spent, own_seconds: own_seconds(), ..*self }
+    }
+
+    /// Forgets the time between the starts of two later meters.
+    fn leave_out(&mut self, from: &Self, to: &Self) {
+        self.since += to.since - from.since;
+        self.own_seconds += to.own_seconds - from.own_seconds;
+        self.spent.idle += to.spent.idle - from.spent.idle;
+        self.spent.running += to.spent.running - from.spent.running;
+        self.spent.stolen += to.spent.stolen - from.spent.stolen;
+    }
+
+    /// Up to the start of a `later` meter.
+    fn until(&self, later: &Self) -> Load {
+        let own = if self.shares_cores { later.own_seconds - self.own_seconds } else { 0.0 };
+        let (age, now) = ((later.since - self.since).as_secs_f64().max(f64::EPSILON), later.spent);
         Load {
             cores: members(&self.cores).count().max(1) as u32,
             idle: (now.idle - self.spent.idle).max(0.0) / age,
@@ -93,11 +96,57 @@ impl LoadMeter {
     }
 }
 
+/// Measures the load while the program is not suspended. A scheduler suspends a job in order to run another.
+pub struct RunningLoad {
+    whole: LoadMeter,
+    /// Since the last reading.
+    latest: LoadMeter,
+    suspended: Duration,
+}
+
+impl RunningLoad {
+    pub fn new(meter: LoadMeter) -> Self {
+        Self { whole: meter, latest: meter, suspended: Duration::ZERO }
+    }
+
+    /// The program has been `suspended` for so long in all. If that has grown, all since the last reading is left out.
+    pub fn look(&mut self, suspended: Duration) {
+        // Readings are dear on many cores, so they are frequent only for a program that gets suspended.
+        if suspended.is_zero() && self.latest.age() < RARE_READINGS {
+            return;
+        }
+        let before = self.latest;
+        self.latest.lap();
+        if suspended > std::mem::replace(&mut self.suspended, suspended) {
+            self.whole.leave_out(&before, &self.latest);
+        }
+    }
+
+    pub fn read(&self) -> Load {
+        self.whole.read()
+    }
+}
+
+#[test]
+fn what_ran_during_a_suspension_is_left_out() {
+    let mut meter = LoadMeter::for_cores_of(Pid::this());
+    let after = |seconds: u64, idle: f64| LoadMeter {
+        since: meter.since + Duration::from_secs(seconds),
+        spent: CoreTimes { idle: meter.spent.idle + idle, ..meter.spent },
+        ..meter
+    };
+    // One core is idle for two seconds, none for the next four, and one for the last two.
+    let [suspended, resumed, end] = [after(2, 2.0), after(6, 2.0), after(8, 4.0)];
+    assert!((meter.until(&end).idle - 0.5).abs() < 1e-6);
+    meter.leave_out(&suspended, &resumed);
+    assert!((meter.until(&end).idle - 1.0).abs() < 1e-6);
+}
+
 #[test]
 fn steal_time_is_shared_among_all_that_ran() {
     let meter = LoadMeter::for_cores_of(Pid::this());
     let CoreTimes { idle, running, stolen } = meter.spent;
-    let later = CoreTimes { idle, running: running + 8.0, stolen: stolen + 2.0 };
-    assert!((meter.until(later).steal_time - 0.25).abs() < 1e-6);
-    assert_eq!(meter.until(meter.spent).steal_time, 0.0);
+    let spent = CoreTimes { idle, running: running + 8.0, stolen: stolen + 2.0 };
+    assert!((meter.until(&LoadMeter { spent, ..meter }).steal_time - 0.25).abs() < 1e-6);
+    assert_eq!(meter.until(&meter).steal_time, 0.0);
 }

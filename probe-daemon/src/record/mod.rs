@@ -184,7 +184,7 @@ pub(crate) fn record_with(
         return Err(Unsuitable::OverBudget((budget * 1e8).round() / 1e6).into());
     }
     let observe::Observation { intervals, blocks, .. } = &watched.observation;
-    let load = watched.load.while_running(&watched.observation);
+    let load = watched.load;
     let times = origin::account(intervals, load, watched.lost);
     let mut manifest = describe(target, &watched, &times);
     let (run, spots) = (phases::of_run(intervals, blocks), HotSpots::of_run(intervals, blocks));

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use super::attempt::{Miss, Moment};
 use super::cutters::{CUTTING_SECONDS, Cutters, Job};
 use super::facts::Meter;
-use super::load::{Load, LoadMeter, own_seconds};
+use super::load::{Load, LoadMeter, RunningLoad, own_seconds};
 use super::overhead::{Loss, Lost, MOST_HELD_UP};
 use super::partial::{Copied, Partial, PartialCopier};
 use super::room::{FREE_SHARE, Room};
@@ -138,11 +138,12 @@ pub fn watch(
         refused: false,
         busy_cores: Vec::new(),
     };
-    let started = Instant::now();
+    let (started, mut load) = (Instant::now(), RunningLoad::new(meter));
     let exit = loop {
         let elsewhere = Affinity::away_from(&watcher.busy_cores);
         let left = options.duration.map(|duration| duration.saturating_sub(started.elapsed()));
         let (exit, elapsed) = (watcher.observer.wait(left), started.elapsed());
+        load.look(watcher.observer.suspended());
         if exit.is_some()
             || target.interrupted()
             || options.duration.is_some_and(|duration| elapsed >= duration)
@@ -168,7 +169,7 @@ pub fn watch(
     };
     tracing::debug!(lost = ?watcher.schedule.lost, "the watch has ended");
     Ok(Watched {
-        load: meter.read(),
+        load: load.read(),
         observation: watcher.observer.finish(),
         exit,
         lost: watcher.schedule.lost,

@@ -9,11 +9,12 @@ use probe_common::replay::{self as protocol, RESERVED_END, RESERVED_START, USER_
 use super::sandbox::Sandbox;
 use super::{ReplayError, Result};
 use crate::arch::cpu;
-use crate::model::{Address, PAGE_BYTES, Page, PageNumber, Pages, Span, Window, zero_page};
+use crate::model::{
+    Address, HUGE_PAGE_BYTES, PAGE_BYTES, Page, PageNumber, Pages, Span, Window, zero_page,
+};
 
 /// The usual `vm.mmap_min_addr`.
 const LOWEST: u64 = 0x1_0000;
-const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// A window gets no more than this in huge pages, since each must be cleared before the window runs.
 const MAX_HUGE_BYTES: u64 = 256 << 20;
 /// Runs of pages this close share a mapping.

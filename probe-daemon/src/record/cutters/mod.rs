@@ -4,28 +4,28 @@
 //! when many are waiting and a core is idle. One more thread gives their memory up under `pressure`.
 
 mod pressure;
+mod state;
 mod windows;
 
-use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use nix::unistd::Pid;
 
+use self::state::State;
 use self::windows::OpenSnapshot;
-use super::assemble::{ENOUGH_WINDOWS, TOUCHED_BUDGET_BYTES};
 use super::attempt::{Attempt, Miss, Moment, most_redundant};
 use super::pacing::Pacer;
 use super::{Error, Options};
 use crate::arch::level::Level;
-use crate::capture::{Method, Snapshot};
+use crate::capture::Snapshot;
 use crate::image::Spool;
 use crate::replay::cut::{self, Clocks};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
+use crate::sys::heap;
 use crate::sys::threads::start_some;
-use crate::sys::{heap, shortage};
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
@@ -34,16 +34,9 @@ const MAX_MISSES: usize = 256;
 /// Beyond that one is cut whatever the load, and beyond twice that no more are taken.
 const PATIENT_SHARE: u64 = 6;
 const MOST_PATIENT_BYTES: u64 = 3 << 30;
-/// Even an idle core shares the last cache with the program, which loses up to a tenth of its speed to a cutter.
-/// So this many snapshots are left until it has ended.
-/// Early ones are often thinned out before then.
-const LEFT_FOR_LATER: usize = 8;
-const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 const MAX_THREADS: usize = 4;
 /// Further windows of one snapshot would say little more about the run.
 pub const MOST_WINDOWS_OF_ONE: usize = 4;
-/// Keeping a snapshot open costs a replay, so a reserve is kept only while this few are still waiting.
-const RESERVE_AMONG_LAST: usize = 3;
 /// About the CPU time that it takes to cut a window.
 pub const CUTTING_SECONDS: f64 = 0.4;
 
@@ -55,96 +48,6 @@ pub struct Job {
     pub turn: Option<usize>,
     /// About the memory that it holds.
     pub bytes: u64,
-}
-
-#[derive(Default)]
-struct State {
-    waiting: Vec<Job>,
-    /// A snapshot is being taken.
-    capturing: bool,
-    working: usize,
-    /// How many may work at once.
-    allowed: usize,
-    started: usize,
-    patient_bytes: u64,
-    /// The user has limited the overhead, so none is cut before it has to be.
-    sparing: bool,
-    attempts: Vec<Attempt>,
-    failure: Option<Error>,
-    /// Once the watch has ended, how many may have been started.
-    released: usize,
-    /// The watch has ended and the work need not be paced, so snapshots give further windows where there are too few.
-    filling_up: bool,
-    /// Snapshots that have given a window, and can give another.
-    open: VecDeque<OpenSnapshot>,
-    closed: bool,
-}
-
-impl State {
-    fn waiting_bytes(&self) -> u64 {
-        self.waiting.iter().map(|job| job.bytes).sum()
-    }
-
-    /// A fork that is still alive costs the program a fault for each page that it writes.
-    fn is_urgent(&self) -> bool {
-        self.waiting_bytes() > self.patient_bytes
-            || self.waiting.iter().any(|job| job.snapshot.method == Method::HeldFork)
-    }
-
-    fn may_start(&self) -> bool {
-        let few =
-            self.waiting.len() <= LEFT_FOR_LATER && self.waiting_bytes() <= LEFT_FOR_LATER_BYTES;
-        let can_wait = self.started >= self.released && (few || self.sparing);
-        let allowed = if can_wait { 0 } else { self.allowed };
-        self.to_start() > 0
-            && shortage::check().is_ok()
-            && self.working < allowed.max(self.is_urgent().into())
-    }
-
-    fn holds_snapshots(&self) -> bool {
-        self.capturing || self.working > 0 || !self.waiting.is_empty() || !self.open.is_empty()
-    }
-
-    /// How many windows there will be, if none fails and no snapshot gives a further one.
-    fn expected(&self) -> usize {
-        self.kept().count() + self.working + self.waiting.len()
-    }
-
-    fn to_start(&self) -> usize {
-        self.waiting.len() + ENOUGH_WINDOWS.saturating_sub(self.expected()).min(self.open.len())
-    }
-
-    /// Whether a snapshot should stay open for a further window. One does so in case that others fail.
-    fn may_need_more(&self) -> bool {
-        let in_reserve = self.open.is_empty() && self.waiting.len() <= RESERVE_AMONG_LAST;
-        self.filling_up
-            && (self.expected() < ENOUGH_WINDOWS || in_reserve && self.expected() == ENOUGH_WINDOWS)
-    }
-
-    /// A waiting snapshot whose window would only be dropped, because the windows are too large for so many.
-    fn spare(&self) -> Option<Moment> {
-        let sizes =
-            self.attempts.iter().flat_map(|it| &it.outcome).map(|it| it.entry.touched_bytes);
-        let mean = sizes.sum::<u64>().checked_div(self.kept().count() as u64)?;
-        let others = self.expected().checked_sub(1).filter(|&others| others >= ENOUGH_WINDOWS)?;
-        let moments = self.moments();
-        let is_waiting =
-            |moment: &Moment| self.waiting.iter().any(|job| job.moment.elapsed == moment.elapsed);
-        let spare = most_redundant(&moments, is_waiting)?;
-        (mean * others as u64 > TOUCHED_BUDGET_BYTES).then_some(moments[spare])
-    }
-
-    /// Those of the windows and of the waiting snapshots, in order.
-    fn moments(&self) -> Vec<Moment> {
-        let mut moments =
-            Vec::from_iter(self.kept().chain(self.waiting.iter().map(|job| job.moment)));
-        moments.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
-        moments
-    }
-
-    fn kept(&self) -> impl Iterator<Item = Moment> {
-        self.attempts.iter().filter(|attempt| attempt.outcome.is_ok()).map(|attempt| attempt.moment)
-    }
 }
 
 pub struct Cutters<'a> {

@@ -9,7 +9,7 @@ use procfs::process::Process;
 
 use super::waits::WaitMeter;
 use crate::capture;
-use crate::model::{ByKernelWork, KernelWork, Traffic};
+use crate::model::{ByKernelWork, HUGE_PAGE_BYTES, KernelWork, Traffic};
 use crate::sys::task_status::TaskStatus;
 
 /// A new process touches at least so many pages.
@@ -17,7 +17,6 @@ const FAULTS_PER_PROCESS: u64 = 20;
 /// Whether the program has huge pages is asked again once the machine has made this many times more of them.
 const ASKING_GROWTH: u64 = 4;
 const FIRST_ASKING: u64 = 16;
-const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// The most threads and processes that the recorder starts for a snapshot.
 const TASKS_PER_SNAPSHOT: u64 = 12;
 

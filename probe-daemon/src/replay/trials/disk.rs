@@ -54,13 +54,13 @@ pub(crate) fn try_file(mut file: File, pace: Option<Pace>) -> io::Result<Disk> {
     // A write past `ulimit -f` would kill this process.
     let room = MOST_BYTES.min(free).min(getrlimit(Resource::RLIMIT_FSIZE)?.0);
     let room = room.saturating_sub((SYNCS * SMALL_WRITE_BYTES) as u64);
-    if room < 4 * FIRST_BLOCK_BYTES as u64 {
+    let streamed = if pace.is_some() { room / 2 } else { room };
+    if streamed < FIRST_BLOCK_BYTES as u64 {
         return Err(io::ErrorKind::StorageFull.into());
     }
     // Some file systems compress, or store equal blocks once.
     let (mut random, mut data) = (fastrand::Rng::new(), vec![0; LARGEST_BLOCK_BYTES]);
     let sync_seconds = small_syncs(&mut file, &mut random)?;
-    let streamed = if pace.is_some() { room / 2 } else { room };
 
     let (mut written, mut block, mut writing) = (0, FIRST_BLOCK_BYTES, Duration::ZERO);
     let mut waiting = 0.0;

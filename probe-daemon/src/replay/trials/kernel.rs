@@ -10,7 +10,7 @@ use nix::sys::mman::MmapAdvise;
 use nix::unistd::getppid;
 
 use crate::median::median;
-use crate::model::{ByKernelWork, KernelTrials, KernelWork, PAGE_SIZE, Repeat};
+use crate::model::{ByKernelWork, HUGE_PAGE_BYTES, KernelTrials, KernelWork, PAGE_SIZE, Repeat};
 use crate::replay::core::{OneCore, reading};
 use crate::replay::sandbox::{Sandbox, sandbox_seconds};
 use crate::sys::buffer::Buffer;
@@ -18,7 +18,7 @@ use crate::sys::cpu_clock::thread_seconds;
 
 const FEWEST_ROUNDS: u32 = 3;
 const MOST_ROUNDS: u32 = 8;
-const HUGE_PAGE_SIZE: usize = 2 << 20;
+const HUGE_PAGE_SIZE: usize = HUGE_PAGE_BYTES as usize;
 const HUGE_PAGES: usize = 2;
 const PAGES: usize = 256;
 const CALLS: usize = 300;
