@@ -30,7 +30,7 @@ const LOGGING: Duration = Duration::from_millis(1);
 /// Copying a page of a partial copy, and loading it into the sandbox that looks ahead.
 const LOAD_PER_PAGE: Duration = Duration::from_micros(4);
 /// Reading `smaps`.
-const WALK_PER_PAGE: Duration = Duration::from_nanos(15);
+const WALK_PER_PAGE: Duration = Duration::from_nanos(40);
 /// About the most that a partial copy holds.
 pub const PARTIAL_BYTES: u64 = 32 << 20;
 /// How long a held fork is expected to live.

@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::copied::total_bytes;
 use super::cost::{PARTIAL_BYTES, walk_time};
 use super::maps::{self, Mapping};
+use super::partial;
+use crate::sys::pagemap::Pagemap;
 
 /// The kernel joins and splits huge pages unseen, so a reading serves only this many times as long as it takes.
 const LIFETIME_FACTOR: u32 = 200;
@@ -24,8 +27,6 @@ pub(crate) struct MapsCache(HashMap<Pid, Reading>);
 
 impl MapsCache {
     /// The mappings of `pid`, which has so many private bytes, if they are as they were last read.
-    ///
-    /// A mapping that looks small is copied whole, so the process may have grown only by what a pause can copy.
     fn unchanged(&self, pid: Pid, private_bytes: u64) -> Option<&[Mapping]> {
         let reading = self.0.get(&pid).filter(|it| {
             Instant::now() < it.expires && it.private_bytes.abs_diff(private_bytes) <= PARTIAL_BYTES
@@ -44,7 +45,12 @@ impl MapsCache {
 
     pub(super) fn detailed(&mut self, pid: Pid, private_bytes: u64) -> io::Result<Vec<Mapping>> {
         if let Some(mappings) = self.unchanged(pid, private_bytes) {
-            return Ok(mappings.to_vec());
+            let (mut mappings, pagemap) = (mappings.to_vec(), Pagemap::open(pid)?);
+            // A program can empty one mapping and fill another, and one that looks small is copied whole.
+            for mapping in mappings.iter_mut().filter(|it| partial::may_be_copied_whole(it)) {
+                mapping.details.private = total_bytes(&pagemap.private(mapping.span())?);
+            }
+            return Ok(mappings);
         }
         let (mappings, now) = (maps::detailed(pid)?, Instant::now());
         let expires = now + walk_time(private_bytes) * LIFETIME_FACTOR;
@@ -75,6 +81,11 @@ fn a_reading_serves_until_the_process_grows_or_maps_something_else() {
     cache.detailed(pid, LARGE).unwrap();
     let grown = [0, PARTIAL_BYTES, 2 * PARTIAL_BYTES].map(|more| walks(&cache, LARGE + more));
     assert_eq!(grown, [false, false, true]);
+    let private = |mappings: &[Mapping]| mappings.iter().map(|it| it.details.private).sum::<u64>();
+    let stale = &mut cache.0.get_mut(&pid).unwrap().mappings;
+    let before = private(stale);
+    stale.iter_mut().for_each(|mapping| mapping.details.private = 0);
+    assert_eq!(private(&cache.detailed(pid, LARGE).unwrap()), before);
     ask("exec sh -c 'echo; exec cat'");
     assert!(walks(&cache, LARGE));
     drop(shell.stdin.take());

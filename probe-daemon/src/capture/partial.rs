@@ -43,6 +43,17 @@ pub struct PartialCopy {
     cores: usize,
 }
 
+fn is_private(mapping: &Mapping) -> bool {
+    let is_kernels = matches!(mapping.region.kind, RegionKind::Vdso | RegionKind::Vvar);
+    !(mapping.region.shared || mapping.details.device || is_kernels)
+}
+
+pub fn may_be_copied_whole(mapping: &Mapping) -> bool {
+    let is_small =
+        mapping.details.private <= WHOLE_BYTES && mapping.span().len() <= WIDEST_WHOLE_BYTES;
+    is_private(mapping) && is_small && !mapping.details.is_new
+}
+
 impl PartialCopy {
     pub fn new(
         process: RemoteMemory,
@@ -50,18 +61,12 @@ impl PartialCopy {
         mappings: &[Mapping],
         cores: usize,
     ) -> Self {
-        let is_private = |mapping: &&Mapping| {
-            let is_kernels = matches!(mapping.region.kind, RegionKind::Vdso | RegionKind::Vvar);
-            !(mapping.region.shared || mapping.details.device || is_kernels)
-        };
-        let mut private = Vec::from_iter(mappings.iter().filter(is_private));
+        let mut private = Vec::from_iter(mappings.iter().filter(|it| is_private(it)));
         private.sort_by_key(|mapping| mapping.details.private);
         let mut total = 0;
         private.retain(|mapping| {
             total += mapping.details.private;
-            total > WHOLE_BYTES
-                || mapping.details.is_new
-                || mapping.span().len() > WIDEST_WHOLE_BYTES
+            total > WHOLE_BYTES || !may_be_copied_whole(mapping)
         });
         let mut spans = Vec::from_iter(private.iter().map(|mapping| mapping.span()));
         spans.sort_unstable();

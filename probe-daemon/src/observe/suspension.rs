@@ -14,6 +14,8 @@ const NOTICED: Duration = Duration::from_millis(10);
 
 /// A program that has run this much longer than its recorder was awake was not stopped with it.
 const RAN_ON: Duration = Duration::from_millis(250);
+/// In a snapshot the recorder also waits for the program, and for its own threads.
+const RAN_ON_IN_SNAPSHOT: Duration = Duration::from_secs(1);
 
 /// The clocks at one moment.
 struct Look {
@@ -56,8 +58,7 @@ impl Suspensions {
         let awake = slept + seconds(now.this_thread - self.last.this_thread);
         let passed = now.wall - self.last.wall;
         self.last = now;
-        // A look without a sleep follows a snapshot, in which the recorder was awake for longer than its clock shows.
-        let ran_on = !slept.is_zero() && ran >= 2 * awake + RAN_ON;
+        let ran_on = ran >= 2 * awake + if slept.is_zero() { RAN_ON_IN_SNAPSHOT } else { RAN_ON };
         let suspended = if tree.is_stopped() {
             passed.saturating_sub(ran)
         } else if overslept && !ran_on {

@@ -12,6 +12,7 @@ use crate::sys::cpu_clock::CpuClock;
 
 /// The step in which the kernel reports what cores have done.
 const TICK_SECONDS: f64 = 0.01;
+const LEAST_TICKS: f64 = 30.0;
 const RARE_READINGS: Duration = Duration::from_millis(500);
 
 /// Over some stretch of time.
@@ -99,32 +100,71 @@ impl LoadMeter {
 /// Measures the load while the program is not suspended. A scheduler suspends a job in order to run another.
 pub struct RunningLoad {
     whole: LoadMeter,
-    /// Since the last reading.
-    latest: LoadMeter,
+    /// Since the last reading, at which the program had used so much CPU time.
+    latest: (LoadMeter, f64),
+    /// The program's CPU time in what has been left out.
+    left_out: f64,
     suspended: Duration,
+    resumed: Option<Instant>,
 }
 
 impl RunningLoad {
     pub fn new(meter: LoadMeter) -> Self {
-        Self { whole: meter, latest: meter, suspended: Duration::ZERO }
+        Self {
+            whole: meter,
+            latest: (meter, 0.0),
+            left_out: 0.0,
+            suspended: Duration::ZERO,
+            resumed: None,
+        }
     }
 
     /// The program has been `suspended` for so long in all. If that has grown, all since the last reading is left out.
-    pub fn look(&mut self, suspended: Duration) {
-        // Readings are dear on many cores, so they are frequent only for a program that gets suspended.
-        if suspended.is_zero() && self.latest.age() < RARE_READINGS {
-            return;
+    pub fn look(&mut self, suspended: Duration, cpu_seconds: impl FnOnce() -> f64) {
+        let has_resumed = suspended > std::mem::replace(&mut self.suspended, suspended);
+        self.resumed = has_resumed.then(Instant::now).or(self.resumed);
+        // Readings are dear on many cores, so they are frequent only soon after a suspension.
+        let (before, cpu_before) = self.latest;
+        if self.resumed.is_some_and(|it| it.elapsed() < RARE_READINGS)
+            || before.age() >= RARE_READINGS
+        {
+            self.latest = (before.afresh(), cpu_seconds());
         }
-        let before = self.latest;
-        self.latest.lap();
-        if suspended > std::mem::replace(&mut self.suspended, suspended) {
-            self.whole.leave_out(&before, &self.latest);
+        if has_resumed {
+            self.whole.leave_out(&before, &self.latest.0);
+            self.left_out += self.latest.1 - cpu_before;
         }
     }
 
-    pub fn read(&self) -> Load {
-        self.whole.read()
+    /// Over a run in which the program used `cpu_seconds` in `elapsed` ones.
+    pub fn read(&self, cpu_seconds: f64, elapsed: f64) -> Load {
+        let (load, age) = (self.whole.read(), self.whole.age().as_secs_f64());
+        match self.resumed {
+            None => load,
+            Some(_) => {
+                load.for_whole_run(age, (cpu_seconds - self.left_out) / age, cpu_seconds / elapsed)
+            }
+        }
     }
+}
+
+impl Load {
+    /// It was measured for some `seconds`, in which the program kept so many cores `busy`, and not the `usual` number.
+    /// Other programs are taken to have run alike for the rest, and to be absent if there was no time to see them.
+    fn for_whole_run(self, seconds: f64, busy: f64, usual: f64) -> Self {
+        if seconds < LEAST_TICKS * TICK_SECONDS {
+            let idle = (f64::from(self.cores) - usual).max(0.0);
+            return Self { idle, own: 0.0, steal_time: 0.0, ..self };
+        }
+        Self { idle: (self.idle + busy - usual).max(0.0), ..self }
+    }
+}
+
+#[test]
+fn a_parallel_start_that_alone_was_measured_is_not_taken_for_other_programs() {
+    let full = Load { cores: 2, idle: 0.0, own: 0.0, steal_time: 0.0 };
+    let idle = |seconds, busy| full.for_whole_run(seconds, busy, 1.25).idle;
+    assert_eq!([idle(1.0, 2.0), idle(1.0, 1.5), idle(0.01, 0.0)], [0.75, 0.25, 0.75]);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::load::own_seconds;
 use crate::capture::{self, CaptureError, Estimate, MapsCache, Planned, Snapshot};
 use crate::replay::cut::{self, Clocks, Lookahead, Material};
+use crate::sys::cpu_clock::thread_seconds;
 
 /// A phase gets whole snapshots once its partial ones have failed this many more times than they have worked.
 const TOLERATED_FAILURES: i32 = 2;
@@ -24,7 +24,7 @@ pub struct Copied {
     pub snapshot: Snapshot,
     /// `None` if the snapshot holds too little for a window.
     pub partial: Option<Partial>,
-    /// The recorder's CPU time in looking ahead.
+    /// This thread's CPU time in looking ahead.
     pub work_in_pause: f64,
 }
 
@@ -84,14 +84,14 @@ impl PartialCopier {
         let mut lookahead = Lookahead::prepare(&self.options).map_err(io::Error::other)?;
         let (mut partial, mut needs_overtime, mut work_in_pause) = (None, false, 0.0);
         let snapshot = plan.take_with(|process, memory, fetch| {
-            let (clocks, before) = (Clocks::of(pid), own_seconds());
+            let (clocks, before) = (Clocks::of(pid), thread_seconds());
             let material =
                 Material { process, calls: &[], memory, resident_bytes: 0, clocks, turn };
             let overtime = Lookahead::OVERTIME * with_overtime.into();
             let reach = lookahead.run(&material, fetch, overtime).unwrap_or_default();
             partial = reach.is_useful.then_some(Partial { clocks, turn });
             needs_overtime = reach.needs_overtime;
-            work_in_pause = own_seconds() - before + lookahead.cpu_seconds();
+            work_in_pause = thread_seconds() - before;
         })?;
         let is_slow = needs_overtime || partial.is_none();
         self.slow.insert(phase, is_slow);

@@ -63,7 +63,7 @@ struct Taken {
     snapshot: Snapshot,
     estimate: Estimate,
     extent: Extent,
-    /// The recorder's CPU time that is known to lie within the pause, and so costs the program nothing more.
+    /// This thread's CPU time that lies within the pause, and so costs the program nothing more.
     work_in_pause: f64,
 }
 
@@ -143,7 +143,7 @@ pub fn watch(
         let elsewhere = Affinity::away_from(&watcher.busy_cores);
         let left = options.duration.map(|duration| duration.saturating_sub(started.elapsed()));
         let (exit, elapsed) = (watcher.observer.wait(left), started.elapsed());
-        load.look(watcher.observer.suspended());
+        load.look(watcher.observer.suspended(), || watcher.observer.cpu_seconds());
         if exit.is_some()
             || target.interrupted()
             || options.duration.is_some_and(|duration| elapsed >= duration)
@@ -169,7 +169,7 @@ pub fn watch(
     };
     tracing::debug!(lost = ?watcher.schedule.lost, "the watch has ended");
     Ok(Watched {
-        load: load.read(),
+        load: load.read(watcher.observer.cpu_seconds(), watcher.observer.elapsed_seconds()),
         observation: watcher.observer.finish(),
         exit,
         lost: watcher.schedule.lost,
@@ -365,14 +365,15 @@ impl Watcher<'_> {
         let Copied { snapshot, partial, work_in_pause } = self.facts.kernel.leaving_out(take)?;
         let estimate =
             if with_overtime && self.copier.needs_overtime(phase) { long } else { brief };
+        // Looking ahead is the pause, which is counted already.
+        self.charged = own_seconds().min(self.charged + snapshot.pause.as_secs_f64());
         let extent = partial.map_or(Extent::TooLittle, Extent::Partial);
         Ok(Taken { snapshot, estimate, extent, work_in_pause })
     }
 
     fn keep(&mut self, taken: Taken, moment: Moment, now: Now, work: f64) {
         let Taken { snapshot, estimate, extent, work_in_pause } = taken;
-        let work = (work - work_in_pause).max(0.0);
-        self.charged += work_in_pause;
+        let work = work - work_in_pause;
         let Snapshot { pause, cost, method, resident_bytes, taken, .. } = snapshot;
         let traced = taken.elapsed();
         self.facts.threads.note_snapshot(&snapshot);

@@ -121,10 +121,6 @@ impl Sandbox {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
-    pub(super) fn cpu_seconds(&self) -> f64 {
-        CpuClock::Exact.read(self.pid()).unwrap_or(0.0)
-    }
-
     /// Waits until every request so far has been obeyed.
     pub fn settle(&mut self) -> Result<()> {
         self.count_resident(&[Span::default()]).map(drop)
@@ -272,7 +268,8 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        SPENT_MICROSECONDS.fetch_add((self.cpu_seconds() * 1e6) as u64, Relaxed);
+        let seconds = CpuClock::Exact.read(self.pid()).unwrap_or(0.0);
+        SPENT_MICROSECONDS.fetch_add((seconds * 1e6) as u64, Relaxed);
         // Both fail only if it has been reaped already.
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -24,8 +24,8 @@ use crate::image::Spool;
 use crate::replay::cut::{self, Clocks};
 use crate::sys::affinity::{Affinity, running_on};
 use crate::sys::headroom::Headroom;
-use crate::sys::heap;
 use crate::sys::threads::start_some;
+use crate::sys::{heap, shortage};
 
 /// More snapshots and windows than this are thinned, the most redundant first.
 const MAX_WINDOWS: usize = 28;
@@ -237,7 +237,8 @@ impl<'a> Cutters<'a> {
             let elsewhere = Affinity::away_from(&running_on(Pid::from_raw(moment.pid)));
             let drafted = snapshot.draft(&self.options, go_on);
             // Another thread can draft its next window while this one completes the last.
-            let open = Some(snapshot).filter(|snapshot| go_on && snapshot.has_more());
+            let open =
+                Some(snapshot).filter(|it| go_on && it.has_more() && shortage::check().is_ok());
             self.update(|state| state.open.extend(open));
             let outcome = drafted.map_or(Ok(None), |drafted| self.complete(drafted));
             heap::trim();

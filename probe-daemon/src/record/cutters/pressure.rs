@@ -62,11 +62,12 @@ impl Cutters<'_> {
             let busy = |state: &mut State| state.capturing || state.working > 0;
             shortage::declare(short && busy(&mut state));
             let state = self.changed.wait_while(state, |state| short && busy(state));
+            let mut state = state.unwrap_or_else(PoisonError::into_inner);
             if short {
+                state.open.clear();
                 shortage::declare(false);
                 self.changed.notify_all();
             }
-            let state = state.unwrap_or_else(PoisonError::into_inner);
             drop(self.changed.wait_timeout_while(state, pressure.period(), |state| !state.closed));
         }
     }

@@ -17,6 +17,8 @@ const LEFT_FOR_LATER: usize = 8;
 const LEFT_FOR_LATER_BYTES: u64 = 1 << 30;
 /// Keeping a snapshot open costs a replay, so a reserve is kept only while this few are still waiting.
 const RESERVE_AMONG_LAST: usize = 3;
+/// Once there are so many windows, those to come are taken to be no smaller than the smallest.
+const SIZES_TO_JUDGE_BY: usize = 4;
 
 #[derive(Default)]
 pub struct State {
@@ -86,13 +88,15 @@ impl State {
     pub fn spare(&self) -> Option<Moment> {
         let sizes =
             self.attempts.iter().flat_map(|it| &it.outcome).map(|it| it.entry.touched_bytes);
-        let mean = sizes.sum::<u64>().checked_div(self.kept().count() as u64)?;
+        let sizes = Vec::from_iter(sizes);
+        let least = *sizes.iter().min().filter(|_| sizes.len() >= SIZES_TO_JUDGE_BY)?;
         let others = self.expected().checked_sub(1).filter(|&others| others >= ENOUGH_WINDOWS)?;
         let moments = self.moments();
         let is_waiting =
             |moment: &Moment| self.waiting.iter().any(|job| job.moment.elapsed == moment.elapsed);
         let spare = most_redundant(&moments, is_waiting)?;
-        (mean * others as u64 > TOUCHED_BUDGET_BYTES).then_some(moments[spare])
+        let bytes = sizes.iter().sum::<u64>() + least * (others - sizes.len()) as u64;
+        (bytes > TOUCHED_BUDGET_BYTES).then_some(moments[spare])
     }
 
     /// Those of the windows and of the waiting snapshots, in order.
@@ -169,5 +173,7 @@ mod tests {
             after_the_watch(&[1.0, 4.0, 4.5, 8.0], windows, mib).spare().map(|it| it.elapsed)
         };
         assert_eq!([spare(5, 30), spare(4, 30), spare(5, 10)], [Some(4.0), None, None]);
+        let many = Vec::from_iter((0..9).map(f64::from));
+        assert!(after_the_watch(&many, 1, 30).spare().is_none());
     }
 }

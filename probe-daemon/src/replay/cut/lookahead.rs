@@ -76,11 +76,6 @@ impl Lookahead {
         (options.warmup.at_most() + options.timed.at_most()).mul_f64(MARGIN)
     }
 
-    /// The CPU time that its sandbox has taken.
-    pub fn cpu_seconds(&self) -> f64 {
-        self.sandbox.as_ref().map_or(0.0, Sandbox::cpu_seconds)
-    }
-
     /// `fetch` has a run of pages copied in one go. `overtime` is used only if it has not come far enough without.
     pub fn run(
         &mut self,

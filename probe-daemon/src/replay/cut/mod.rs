@@ -30,7 +30,8 @@ use super::player::Player;
 use super::{ReplayError, timing};
 use crate::arch::cpu;
 use crate::model::{
-    Marker, Page, PageNumber, Place, Process, ReplayPlan, Window, WindowCode, WindowMetadata,
+    Effect, Marker, Page, PageNumber, Place, Process, ReplayPlan, Window, WindowCode,
+    WindowMetadata,
 };
 pub(crate) use cursor::{Cursor, draft_at};
 use ifunc::WholeCalls;
@@ -241,11 +242,15 @@ impl Draft {
         let variants = Maker { plans: &plans, owners: &owners, needs: &needs }.make(&mut window)?;
         let variant_pages =
             Vec::from_iter(window.pages.keys().copied().filter(|page| !own.contains_key(page)));
-        // The window itself leaves its variants' pages as they are.
-        let hash_of = |(number, page): (_, &Page)| {
-            own.get(number).copied().unwrap_or_else(|| hash::page(page))
-        };
-        outcome.hashes = window.pages.iter().map(hash_of).collect();
+        // The window leaves its variants' pages as they are, unless one of its calls clears them.
+        if variant_pages.iter().any(|&page| is_cleared(&window.script, page)) {
+            outcome = timing::replay(&window)?;
+        } else {
+            let hash_of = |(number, page): (_, &Page)| {
+                own.get(number).copied().unwrap_or_else(|| hash::page(page))
+            };
+            outcome.hashes = window.pages.iter().map(hash_of).collect();
+        }
         window.script.course.digest = outcome.digest();
         let count = |event| {
             length::counts(&window, warmup_seconds, [options.warmup, options.timed], event).ok()
@@ -261,6 +266,11 @@ impl Draft {
             WindowCode { libraries, share_above, variants, variant_pages, ..WindowCode::default() };
         Ok((Cut { window, cpu_features, places, in_place_seconds }, code))
     }
+}
+
+fn is_cleared(script: &WindowMetadata, page: PageNumber) -> bool {
+    let mut effects = script.calls.iter().flat_map(|call| &call.effects);
+    effects.any(|effect| matches!(effect, Effect::Fresh(span) if span.contains(page.address())))
 }
 
 /// Compares the time from the first call after the warm-up to the last, if one thread made them far enough apart.
