@@ -16,6 +16,8 @@ const MAX_ROUNDS: usize = 20;
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
 const LOAD_SECONDS: f64 = 3e-6;
+/// A fault leaves the caches and the TLB cold. That adds about this many times a stop's own cost to the clock.
+const FAULT_OVER_STOP: f64 = 1.5;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 pub const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
@@ -86,10 +88,12 @@ enum End {
 
 pub fn scout(player: &mut Player, seconds: f64) -> Result<Timeline, CutError> {
     let mut real_time_stamps = false;
-    for _ in 0..MAX_ROUNDS {
+    for number in 0..MAX_ROUNDS {
         let known = player.memory.order().len();
         let mut events = Vec::new();
-        let end = round(player, seconds, &mut events)?;
+        // Where loading adds more than was thought, each round would otherwise get only a little further.
+        let load_seconds = LOAD_SECONDS * (number as f64 / 2.0).max(1.0);
+        let end = round(player, seconds, load_seconds, &mut events)?;
         let clean = player.memory.order().len() - known <= CLEAN_LOADS;
         let (mut reached, overhead) = (player.seconds(), player.stop_overhead());
         player.rewind()?;
@@ -136,7 +140,12 @@ fn still_growing(events: &[Event]) -> bool {
     place.saturating_sub(halfway.unwrap_or(0)) as f64 > seconds / 2.0 * PAGES_PER_SECOND
 }
 
-fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<End, CutError> {
+fn round(
+    player: &mut Player,
+    seconds: f64,
+    load_seconds: f64,
+    events: &mut Vec<Event>,
+) -> Result<End, CutError> {
     let known = player.memory.order().len();
     let hidden: std::collections::HashMap<_, _> = checkpoints(player.memory.order())
         .map(|place| (player.memory.order()[place].0, place))
@@ -147,7 +156,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
     let (mut time_stamps, mut spin_from) = (0, None);
     let early = loop {
         let loaded = player.memory.order().len() - known;
-        let lost_to_loading = (loaded / CLEAN_LOADS * CLEAN_LOADS) as f64 * LOAD_SECONDS;
+        let lost_to_loading = (loaded / CLEAN_LOADS * CLEAN_LOADS) as f64 * load_seconds;
         let halt = match player.advance(seconds + lost_to_loading) {
             Ok(halt) => halt,
             Err(error @ (ReplayError::Sandbox(_) | ReplayError::Lost(_))) => {
@@ -177,7 +186,7 @@ fn round(player: &mut Player, seconds: f64, events: &mut Vec<Event>) -> Result<E
                     break CutError::TooLarge;
                 } else if place >= enough_pages
                     && loaded <= CLEAN_LOADS
-                    && now - events.len() as f64 * LOAD_SECONDS >= seconds * LEAST_SHARE
+                    && now - player.stop_overhead() * FAULT_OVER_STOP >= seconds * LEAST_SHARE
                     && still_growing(events)
                 {
                     return Ok(End::Done);
