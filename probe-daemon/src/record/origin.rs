@@ -69,6 +69,8 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
     let foreign =
         (cores - load.idle - load.own - (user + kernel) / elapsed).clamp(0.0, 0.95 * cores);
 
+    tracing::debug!(?load, foreign, "the origin's load");
+
     let (mut waiting, mut stolen, mut levels) = (0.0, 0.0, BTreeMap::<u64, (f64, f64)>::new());
     let (mut busy_stretches, mut between_bursts) = (Vec::<BusyStretch>::new(), 0.0);
     for Stretch { elapsed, cpu, delay } in stretches(intervals) {
