@@ -1,5 +1,7 @@
 //! Answers a replay's system calls. None reaches the kernel: waits and clocks are simulated, the rest come from the log.
 
+use std::mem::offset_of;
+
 use probe_common::hash;
 
 use super::memory::Memory;
@@ -8,6 +10,7 @@ use super::{ReplayError, Result};
 use crate::arch::clock_stubs::{self, CLOCKS, STEP_NANOSECONDS};
 use crate::model::{Address, Call, Effect, Span};
 
+const MOST_POLLED: u64 = 1024;
 const NANOSECONDS: u64 = 1_000_000_000;
 /// Moving more than this would pull pages into the touched set that the program never touched.
 const MAX_MOVED_BYTES: u64 = 1 << 20;
@@ -63,6 +66,26 @@ impl Kernel<'_, '_> {
         })
     }
 
+    /// Libraries such as Open MPI look for events whenever the time-stamp counter says so, which is at other times in a replay.
+    /// So a further look that does not wait finds none.
+    fn answer_unlogged(
+        &mut self,
+        number: u64,
+        [list, count, third, fourth, ..]: [u64; 6],
+    ) -> Result<()> {
+        match number.cast_signed() {
+            libc::SYS_poll if third as i32 == 0 && count <= MOST_POLLED => {
+                (0..count).try_for_each(|index| {
+                    let entry =
+                        Address(list.wrapping_add(index * size_of::<libc::pollfd>() as u64));
+                    self.memory.write(entry + offset_of!(libc::pollfd, revents) as u64, &[0; 2])
+                })
+            }
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait if fourth as i32 == 0 => Ok(()),
+            _ => self.give_up(number),
+        }
+    }
+
     fn answer_from_log(&mut self, number: u64, args: [u64; 6]) -> Result<()> {
         let matches = |call: &Call| {
             let same =
@@ -71,7 +94,9 @@ impl Kernel<'_, '_> {
                 && (0..args.len()).all(same)
                 && moved_by(call).len() <= MAX_MOVED_BYTES
         };
-        let Some(call) = self.threads.take_call(matches) else { return self.give_up(number) };
+        let Some(call) = self.threads.take_call(matches) else {
+            return self.answer_unlogged(number, args);
+        };
         self.finish(call.result);
         if let Some(output) = &call.output {
             let hash = output
@@ -153,4 +178,38 @@ fn moved_by(call: &Call) -> Span {
         && call.result > 0
         && call.result.cast_unsigned() != from;
     Span::at(Address(from), if moved { old_bytes.min(new_bytes) } else { 0 })
+}
+
+#[test]
+fn a_poll_that_the_log_lacks_finds_no_event_unless_it_would_wait() {
+    use super::player::Player;
+    use crate::arch::pointers::Pointers;
+    use crate::arch::{VectorState, registers::Registers};
+    use crate::model::{Page, PageNumber, Process, ReplayPlan, Thread, WindowMetadata};
+
+    let [entry, list] = [0x40_0000, 0x40_1000].map(Address);
+    let poll = |timeout: u8| {
+        // poll(list, 1, timeout), and then a jump to itself
+        let code = [
+            0xb8, 7, 0, 0, 0, 0xbf, 0, 0x10, 0x40, 0, 0xbe, 1, 0, 0, 0, 0xba, timeout, 0, 0, 0,
+            0x0f, 0x05, 0xeb, 0xfe,
+        ];
+        let serve = |number: PageNumber, _| {
+            let byte = |at| code.get(at).copied().filter(|_| number == entry.page());
+            Some(Page::new(std::array::from_fn(|at| byte(at).unwrap_or(0xff))))
+        };
+        let registers = Registers::default().entering(entry, Address(0x60_0000));
+        let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
+        let script = WindowMetadata {
+            process: Process { threads: vec![thread], ..Process::default() },
+            course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
+            ..WindowMetadata::default()
+        };
+        let mut player = Player::new(Memory::on_demand(&serve)?, &script)?;
+        player.run_to(&crate::model::Marker::Trap(1), 5.0)?;
+        player.run_until(player.seconds() + 0.001)?;
+        player.memory.read_word(list)
+    };
+    assert_eq!(poll(0).unwrap(), 0xffff_ffff_ffff);
+    assert!(matches!(poll(1), Err(ReplayError::Unanswered(7))));
 }

@@ -68,7 +68,8 @@ pub(crate) fn draft_at(
     let placed = place_markers(&mut player, &source, calls, &timeline, warmup / (warmup + timed))?;
 
     let mut order = player.memory.order().to_vec();
-    order.truncate(placed.pages.unwrap_or(usize::MAX));
+    // Code that goes by the real time-stamp counter can touch its pages in another order each time.
+    order.truncate(placed.pages.filter(|_| !timeline.real_time_stamps).unwrap_or(usize::MAX));
     let mut pages: Pages =
         order.iter().map(|(page, _)| (*page, player.memory.pages()[page].clone())).collect();
     let redirections = ifuncs.redirections(&source, &script, &code_pages(&order))?;

@@ -16,7 +16,7 @@ const MAX_ROUNDS: usize = 20;
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
 const LOAD_SECONDS: f64 = 3e-6;
-/// A fault leaves the caches and the TLB cold. That adds about this many times a stop's own cost to the clock.
+/// A fault leaves the caches and the TLB cold. That can add this many times a stop's own cost to the clock.
 const FAULT_OVER_STOP: f64 = 1.5;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 pub const PAGES_PER_SECOND: f64 = 340_000.0;
@@ -186,7 +186,8 @@ fn round(
                     break CutError::TooLarge;
                 } else if place >= enough_pages
                     && loaded <= CLEAN_LOADS
-                    && now - player.stop_overhead() * FAULT_OVER_STOP >= seconds * LEAST_SHARE
+                    && now - events.len() as f64 * LOAD_SECONDS >= seconds * LEAST_SHARE
+                    && now - player.stop_overhead() * FAULT_OVER_STOP >= 4.0 * SHORTEST_SECONDS
                     && still_growing(events)
                 {
                     return Ok(End::Done);
