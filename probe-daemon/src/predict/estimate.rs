@@ -21,6 +21,8 @@ pub struct Estimate<'a> {
     pub cores: Cores<'a>,
     /// The seconds that barriers would add to `busy` if all the threads met at them.
     pub at_barriers: f64,
+    /// The share of that which `busy` holds.
+    pub meeting: f64,
     /// The whole time at the origin, and then after the core, the kernel, the cores, sharing, the disk and the load.
     pub steps: [f64; 7],
     /// Of the busy time on the target, the part that it would take with no fewer cores than the origin, all idle.
@@ -63,6 +65,7 @@ impl<'a> Estimate<'a> {
             unpriced_kernel_share: kernel.unpriced / cpu,
             waiting,
             at_barriers,
+            meeting,
             steps: [
                 manifest.origin_seconds,
                 as_at_origin * speed / cpu_ratio + origin_waiting,

@@ -107,8 +107,10 @@ impl ErrorModel {
             measured: busy * (sampling + among_all * evidence.unseen().powi(2) + of_trials),
             exposures: exposures.into(),
             passing_drift,
-            below: estimate.busy * case.fit.gain + waiting.most_saved,
-            // A brief trial of barriers can catch the threads on their cores at the same times.
+            // A brief trial of barriers can catch the threads on their cores at the same times, or never.
+            below: estimate.busy * case.fit.gain
+                + estimate.meeting * estimate.at_barriers
+                + waiting.most_saved,
             above: estimate.busy * case.fit.lacking * LACKING_SLOWDOWN
                 + estimate.at_barriers
                 + waiting.most_further,

@@ -332,4 +332,11 @@ fn threads_that_lack_cores_may_also_wait_for_each_other() {
     assert_close(parallel[1] - serial[1], 9.0);
     case.1.lockstep = 0.0;
     assert_close(case.predict().interval_seconds[0], serial[0]);
+
+    // Where the windows show them to, the interval still reaches down to a run without that waiting.
+    case.1.lockstep = 2.0;
+    case.1.windows.iter_mut().for_each(|window| window.turn_seconds = Some(1e-3));
+    let meeting = case.predict();
+    assert_close(meeting.predicted_seconds, 60.0);
+    assert!(meeting.interval_seconds[0] < 20.0);
 }
