@@ -29,6 +29,16 @@ impl Profile<'_> {
         self.busiest.get(index).or(self.busiest.last())
     }
 
+    /// How long the busiest thread of each stage ran in a stretch.
+    ///
+    /// Threads are looked at over other stretches. Where all of them together ran more there, as when a neighbour was away,
+    /// each is scaled down to this one.
+    fn stages_in(&self, stretch: &BusyStretch) -> Vec<(u32, f64)> {
+        let Some(busiest) = self.busiest_in(stretch) else { return Vec::new() };
+        let seconds = (stretch.seconds * stretch.running / busiest.total).min(stretch.elapsed);
+        busiest.stages.iter().map(|&(stage, share)| (stage, share * seconds)).collect()
+    }
+
     /// Threads that each run until a barrier leave the queue one by one, so its mean length is half of theirs.
     /// They also queue behind one that they would only have waited for, so no stretch can get shorter than its
     /// busiest thread.
@@ -38,7 +48,7 @@ impl Profile<'_> {
         if let Some(busiest) = busiest.filter(|_| running >= FULL * self.cores) {
             wanted = (2.0 * wanted - running).min(busiest.threads as f64).max(wanted);
         }
-        let longest = busiest.and_then(|it| it.stages.first()).map(|it| it.1 * stretch.elapsed);
+        let longest = self.stages_in(stretch).first().map(|it| it.1);
         let most = longest.map_or(f64::INFINITY, |it| stretch.seconds * running / it);
         wanted.min(most).max(running)
     }
@@ -46,18 +56,15 @@ impl Profile<'_> {
     pub fn demand(&self) -> Vec<Demand> {
         let mut groups = BTreeMap::<_, (Demand, BTreeMap<u32, f64>)>::new();
         for stretch in self.stretches.iter().filter(|stretch| stretch.seconds > 0.0) {
-            let (wanted, stages) = (
-                self.wanted_in(stretch),
-                self.busiest_in(stretch).map_or(&[][..], |it| &it.stages),
-            );
+            let (wanted, stages) = (self.wanted_in(stretch), self.stages_in(stretch));
             let leader = stages.first().map(|stage| stage.0).filter(|_| level(wanted) > level(1.0));
             let (sum, by_stage) =
                 groups.entry((level(wanted), level(stretch.running), leader)).or_default();
             sum.seconds += stretch.seconds;
             sum.running += stretch.seconds * stretch.running;
             sum.wanted += stretch.seconds * wanted;
-            for &(stage, share) in stages.iter().filter(|_| leader.is_some()) {
-                *by_stage.entry(stage).or_default() += share * stretch.elapsed;
+            for &(stage, seconds) in stages.iter().filter(|_| leader.is_some()) {
+                *by_stage.entry(stage).or_default() += seconds;
             }
         }
         let mean = |(sum, by_stage): (Demand, BTreeMap<u32, f64>)| {
@@ -89,6 +96,7 @@ fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
         end,
         stages: (0..).zip(shares).collect(),
         threads: 2,
+        total: 1.0,
     });
     let profile =
         Profile { stretches: &[1.0, 2.0].map(on_one_core), busiest: &busiest, cores: 1.0 };
@@ -101,7 +109,7 @@ fn a_pipeline_on_one_core_wants_no_more_than_its_busiest_stage_allows() {
 fn threads_that_run_to_a_barrier_one_after_another_want_a_core_each() {
     let wanted = |running, wanted, share, cores| {
         let stretches = &[BusyStretch { end: 1.0, elapsed: 1.0, seconds: 1.0, running, wanted }];
-        let busiest = &[Busiest { end: 1.0, stages: vec![(0, share)], threads: 4 }];
+        let busiest = &[Busiest { end: 1.0, stages: vec![(0, share)], threads: 4, total: running }];
         Profile { stretches, busiest, cores }.demand()[0].wanted
     };
     assert_eq!([wanted(1.0, 1.5, 0.5, 1.0), wanted(1.0, 2.5, 0.25, 1.0)], [2.0, 4.0]);
@@ -109,4 +117,13 @@ fn threads_that_run_to_a_barrier_one_after_another_want_a_core_each() {
     assert_eq!(wanted(1.0, 4.0, 0.05, 1.0), 4.0);
     // These hand over to each other, and these only wait for an idle core to wake.
     assert_eq!([wanted(1.0, 1.0, 0.5, 1.0), wanted(1.5, 1.75, 0.75, 2.0)], [1.0, 1.75]);
+}
+
+#[test]
+fn workers_want_a_core_each_also_where_a_neighbour_has_just_taken_half_of_theirs() {
+    let stretches =
+        &[BusyStretch { end: 1.0, elapsed: 1.0, seconds: 0.5, running: 1.0, wanted: 2.0 }];
+    let busiest = &[Busiest { end: 0.6, stages: vec![(0, 0.5)], threads: 2, total: 1.0 }];
+    let demand = &Profile { stretches, busiest, cores: 1.0 }.demand()[0];
+    assert_eq!((demand.wanted, &demand.busiest[..]), (2.0, &[(0, 0.5)][..]));
 }

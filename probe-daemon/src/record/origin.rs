@@ -81,7 +81,9 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
             stolen += cpu * load.steal_time;
         } else {
             let wanted = wanted + cpu * load.steal_time / elapsed;
-            threads = wanted.min(cpu / elapsed * cores / (cores - foreign)).max(1.0);
+            // Other programs come and go, and `foreign` is only their average.
+            let room = (cpu / elapsed * cores / (cores - foreign)).min(cores.max(cpu / elapsed));
+            threads = wanted.min(room).max(1.0);
             // Many threads in bursts can still leave every core idle for a time.
             between_bursts += (elapsed * (cores - foreign) / cores - cpu).max(0.0);
         }
@@ -188,6 +190,15 @@ mod tests {
         assert_eq!(rounded(&serial), [5.0, 0.0, 1.0]);
         assert!(serial.note().is_some());
         assert_eq!(rounded(&steady(1.0, 1.0, two_cores(0.0), Lost::default())), [5.0, 0.0, 2.0]);
+    }
+
+    #[test]
+    fn a_neighbour_that_comes_and_goes_gives_the_program_no_more_cores_than_there_are() {
+        let second =
+            |user| Interval { elapsed: 1.0, user, delay: 2.0 - user, ..Interval::default() };
+        let load = Load { cores: 1, idle: 0.0, own: 0.0, steal_time: 0.0 };
+        let times = account(&[second(1.0), second(0.5)], load, Lost::default());
+        assert_eq!(rounded(&times), [1.5, 0.0, 1.0]);
     }
 
     #[test]

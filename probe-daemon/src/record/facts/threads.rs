@@ -37,6 +37,8 @@ pub struct Busiest {
     pub stages: Vec<(u32, f64)>,
     /// How many of the threads that were alive at its end had been busy in it.
     pub threads: usize,
+    /// The shares of all of those that were alive, summed.
+    pub total: f64,
 }
 
 #[derive(Default)]
@@ -134,8 +136,9 @@ impl Threads {
         stages.sort_by(|a, b| b.1.total_cmp(&a.1));
         stages.truncate(STAGES_KEPT);
         let least = stages.first().map_or(f64::INFINITY, |busiest| BUSY_SHARE * busiest.1);
+        let total = shares.iter().sum();
         let threads = shares.into_iter().filter(|&share| share >= least).count();
-        self.stretches.push(Busiest { end, stages, threads });
+        self.stretches.push(Busiest { end, stages, threads, total });
     }
 
     /// The most that were busy together for a good part of the run.
@@ -164,6 +167,6 @@ fn idle_threads_and_a_brief_burst_are_not_busy() {
     assert_eq!((threads.most, threads.busy()), (6, 3));
     assert_eq!(
         threads.stretches[3],
-        Busiest { end: 4.0, stages: vec![(0, 1.0), (1, 0.5)], threads: 3 }
+        Busiest { end: 4.0, stages: vec![(0, 1.0), (1, 0.5)], threads: 3, total: 2.25 }
     );
 }
