@@ -96,6 +96,8 @@ pub fn account(intervals: &[Interval], load: Load, lost: Lost) -> Times {
         *cpu_seconds += cpu;
         *seconds += cpu / threads;
     }
+    // A stretch in which other programs took more than their average looks the same, but leaves no core idle.
+    let between_bursts = f64::min(between_bursts, elapsed * (load.idle + load.own) / cores);
     // A single core was not idle while the recorder had it.
     let recorder = if load.cores == 1 { load.own * elapsed - lost.pauses } else { 0.0 };
     let displaced = recorder.clamp(0.0, between_bursts);
