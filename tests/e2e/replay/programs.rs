@@ -18,6 +18,9 @@ const TIERS: [Tier; 3] = [
     &[("PROBE_TIER", "ptrace"), ("PROBE_TOUCHED", "faults"), ("PROBE_SNAPSHOT", "partial")],
 ];
 
+/// On a busy machine, a window that touches pages very fast can come out too brief, and a run may have no other.
+const TRIES: u32 = 3;
+
 fn record_and_run(binary: &Path, tiers: &[Tier]) {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("p.probe");
@@ -27,9 +30,17 @@ fn record_and_run(binary: &Path, tiers: &[Tier]) {
         // Shorter windows are quicker to cut, and need the same of a tier.
         let flags: &[_] =
             if tier.is_empty() { &[] } else { &["--window", "4ms", "--warmup", "1ms"] };
-        let recorded =
-            succeed(record(&file, flags, [binary]).current_dir(&folder).envs(tier.iter().copied()));
-        assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{case}");
+        for tries_left in (0..TRIES).rev() {
+            let mut recorder = record(&file, flags, [binary]);
+            let recorded =
+                recorder.current_dir(&folder).envs(tier.iter().copied()).output().unwrap();
+            let said = text(&recorded.stderr);
+            assert_eq!(text(&recorded.stdout), text(&plain.stdout), "{case}: {said}");
+            if tries_left == 0 || !said.contains("too little of it could be replayed to be timed") {
+                assert!(recorded.status.success(), "{case}: {said}");
+                break;
+            }
+        }
         let prediction = run(&file);
         assert_eq!(
             number(&prediction["quality"]).round(),
