@@ -16,6 +16,8 @@ const MAX_ROUNDS: usize = 20;
 const CLEAN_LOADS: usize = 300;
 /// About what loading a page adds to the clock. A round that loads goes that much further.
 const LOAD_SECONDS: f64 = 3e-6;
+/// A fault leaves the caches and the TLB cold. That can add this many times a stop's own cost to the clock.
+const FAULT_OVER_STOP: f64 = 1.5;
 /// A window that touches pages faster than this, about 1.4 GB/s, is cut short to keep it small and quick to load.
 pub const PAGES_PER_SECOND: f64 = 340_000.0;
 /// But it is given at least this share of its time, as long as it stays under `MAX_PAGES`.
@@ -77,8 +79,6 @@ impl Timeline {
 enum End {
     /// It went as far as was wanted.
     Done,
-    /// It touches pages too fast to go on.
-    CutShort,
     /// It has loaded enough for one round.
     Loading,
     TimeStamps,
@@ -87,13 +87,13 @@ enum End {
 }
 
 pub fn scout(player: &mut Player, seconds: f64) -> Result<Timeline, CutError> {
-    let (mut real_time_stamps, mut least) = (false, seconds * LEAST_SHARE);
+    let mut real_time_stamps = false;
     for number in 0..MAX_ROUNDS {
         let known = player.memory.order().len();
         let mut events = Vec::new();
         // Where loading adds more than was thought, each round would otherwise get only a little further.
         let load_seconds = LOAD_SECONDS * (number as f64 / 2.0).max(1.0);
-        let end = round(player, least..seconds, load_seconds, &mut events)?;
+        let end = round(player, seconds, load_seconds, &mut events)?;
         let clean = player.memory.order().len() - known <= CLEAN_LOADS;
         let (mut reached, overhead) = (player.seconds(), player.stop_overhead());
         player.rewind()?;
@@ -105,11 +105,7 @@ pub fn scout(player: &mut Player, seconds: f64) -> Result<Timeline, CutError> {
             }
             End::Loading => continue,
             _ if !clean => continue,
-            End::CutShort if is_too_brief(player, &events)? => {
-                least = 2.0 * reached;
-                continue;
-            }
-            End::Done | End::CutShort => {}
+            End::Done => {}
             End::Early(reason) => {
                 reached = reached.min(events.last().map_or(0.0, |event| event.seconds));
                 if reached < (2.0 * SHORTEST_SECONDS).max(overhead / 4.0) {
@@ -125,13 +121,6 @@ pub fn scout(player: &mut Player, seconds: f64) -> Result<Timeline, CutError> {
         });
     }
     Err(CutError::TooLarge)
-}
-
-/// Each event adds to a round's clock, and several times more on a busy machine. A run to the last one alone shows the truth.
-fn is_too_brief(player: &mut Player, events: &[Event]) -> Result<bool, ReplayError> {
-    let Some(last) = events.last() else { return Ok(false) };
-    let is_brief = player.run_to(&last.marker, 4.0 * SHORTEST_SECONDS).is_ok();
-    player.rewind().map(|()| is_brief)
 }
 
 /// Places in the order of first touch: evenly spread, and closer together at the end, where touches are rarer.
@@ -153,7 +142,7 @@ fn still_growing(events: &[Event]) -> bool {
 
 fn round(
     player: &mut Player,
-    Range { start: least, end: seconds }: Range<f64>,
+    seconds: f64,
     load_seconds: f64,
     events: &mut Vec<Event>,
 ) -> Result<End, CutError> {
@@ -197,10 +186,11 @@ fn round(
                     break CutError::TooLarge;
                 } else if place >= enough_pages
                     && loaded <= CLEAN_LOADS
-                    && now - events.len() as f64 * LOAD_SECONDS >= least
+                    && now - events.len() as f64 * LOAD_SECONDS >= seconds * LEAST_SHARE
+                    && now - player.stop_overhead() * FAULT_OVER_STOP >= 4.0 * SHORTEST_SECONDS
                     && still_growing(events)
                 {
-                    return Ok(End::CutShort);
+                    return Ok(End::Done);
                 } else if loaded > CLEAN_LOADS
                     && place >= (enough_pages + CLEAN_LOADS).max(2 * known)
                 {
