@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::scout::{LEAST_SHARE, MAX_TRAPS, PAGES_PER_SECOND};
 use super::source::Source;
 use super::{CutError, Material, Options, SHORTEST_SECONDS};
-use crate::model::{Address, PAGE_BYTES, PageNumber, Span};
+use crate::model::{Address, PAGE_BYTES, PageNumber, Process, Span};
 use crate::replay::ReplayError;
 use crate::replay::memory::Memory;
 use crate::replay::player::{Halt, Player, Trap};
@@ -177,15 +177,27 @@ impl Lookahead {
         }
         let streamed = streams.streamed as f64;
         let at_this_pace = STREAM_MARGIN * streamed * self.seconds / player.seconds();
-        for span in streams.continuations(at_this_pace.min(self.seconds * PAGES_PER_SECOND)) {
-            // A stream that runs downwards is found by its upper end.
-            let ends = [span.start, Address(span.end.0 - 1)].into_iter();
-            let regions = ends.filter_map(|end| player.script().process.region_at(end));
-            let parts = regions.filter_map(|region| region.span.intersection(span));
-            parts.collect::<BTreeSet<_>>().into_iter().for_each(fetch);
-        }
+        let spans = streams.continuations(at_this_pace.min(self.seconds * PAGES_PER_SECOND));
+        let Some(parts) = mapped_parts(spans, &player.script().process) else { return false };
+        parts.into_iter().for_each(fetch);
         true
     }
+}
+
+/// The `spans`, cut where mappings meet. `None` if one runs out of them: only running on shows where that stream goes next.
+fn mapped_parts(spans: impl Iterator<Item = Span>, process: &Process) -> Option<Vec<Span>> {
+    let mut all = Vec::new();
+    for span in spans {
+        // A stream that runs downwards is found by its upper end.
+        let ends = [span.start, Address(span.end.0 - 1)].into_iter();
+        let regions = ends.filter_map(|end| process.region_at(end));
+        let parts = BTreeSet::from_iter(regions.filter_map(|it| it.span.intersection(span)));
+        if parts.iter().map(|part| part.len()).sum::<u64>() < span.len() {
+            return None;
+        }
+        all.extend(parts);
+    }
+    Some(all)
 }
 
 /// How long the loaded pages last, up to `enough` seconds. Only a run without faults has a clock that tells.
@@ -304,4 +316,24 @@ fn a_long_stream_is_not_all_of_a_window_that_also_touches_pages_at_random() {
         }
         assert_eq!(streams.bring_all(), !with_lone_touches);
     }
+}
+
+#[test]
+fn a_stream_that_reaches_the_end_of_its_mapping_is_not_taken_to_go_on() {
+    use crate::model::{Region, RegionKind};
+
+    let region = |span| Region {
+        span,
+        readable: true,
+        writable: true,
+        executable: false,
+        shared: false,
+        huge: false,
+        kind: RegionKind::Anonymous,
+    };
+    let regions = [pages_from(100, 200), pages_from(200, 300)].map(region).into();
+    let process = Process { regions, ..Process::default() };
+    let parts = |first, end| mapped_parts([pages_from(first, end)].into_iter(), &process);
+    assert_eq!(parts(150, 250), Some(vec![pages_from(150, 200), pages_from(200, 250)]));
+    assert_eq!([parts(250, 350), parts(50, 150)], [None, None]);
 }
