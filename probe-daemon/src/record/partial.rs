@@ -62,10 +62,11 @@ impl PartialCopier {
         self.slow.get(&phase).copied().unwrap_or(self.lately_slow)
     }
 
-    pub fn estimate(&self, pid: Pid, private_bytes: u64, with_overtime: bool) -> Estimate {
+    /// Without overtime, and with it.
+    pub fn estimates(&self, pid: Pid, private_bytes: u64) -> [Estimate; 2] {
         let walk = self.maps.work(pid, private_bytes);
         let usual = capture::estimate_partial(private_bytes, self.length(), walk);
-        Estimate { cost: usual.cost + Lookahead::OVERTIME * with_overtime.into(), ..usual }
+        [usual, Estimate { cost: usual.cost + Lookahead::OVERTIME, ..usual }]
     }
 
     fn length(&self) -> Duration {

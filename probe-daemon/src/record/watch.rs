@@ -303,7 +303,8 @@ impl Watcher<'_> {
     /// The estimate for a partial copy, if that is the better choice.
     fn partial_instead_of(&self, pid: Pid, whole: Estimate) -> Option<Estimate> {
         let phase = self.schedule.phase;
-        let partial = self.copier.estimate(pid, whole.bytes, self.copier.needs_overtime(phase));
+        let [brief, long] = self.copier.estimates(pid, whole.bytes);
+        let partial = if self.copier.needs_overtime(phase) { long } else { brief };
         (self.prefers_partial(partial, whole) && self.copier.works_in(phase)).then_some(partial)
     }
 
@@ -358,7 +359,7 @@ impl Watcher<'_> {
 
     fn take_partial(&mut self, pid: Pid, whole: Estimate, now: Now) -> Result<Taken, CaptureError> {
         let (phase, turn) = (self.schedule.phase, self.windows);
-        let [brief, long] = [false, true].map(|long| self.copier.estimate(pid, whole.bytes, long));
+        let [brief, long] = self.copier.estimates(pid, whole.bytes);
         let with_overtime = self.copier.needs_overtime(phase)
             || self.prefers_partial(long, whole) && self.can_afford(long, now);
         let take = || self.copier.take(pid, &self.capture, phase, turn, with_overtime);

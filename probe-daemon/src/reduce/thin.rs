@@ -24,11 +24,7 @@ const SAMPLED_PAGES: usize = 512;
 
 /// Keeps `mantissa_bits` (12 at most) of each float in `pages`. `None` when too few pages hold floats to be worth it.
 pub fn thin(pages: &Pages, mantissa_bits: u32) -> Option<Pages> {
-    // Most large windows hold no floats, which a few of their pages show.
-    let step = pages.len().div_ceil(SAMPLED_PAGES).max(1) | 1;
-    let sample = pages.values().step_by(step);
-    let with_floats = sample.filter(|page| guess(&words_of(page)).is_some()).count();
-    if 2 * with_floats * step * LEAST_PAGE_SHARE < pages.len() {
+    if pages.len() > SAMPLED_PAGES && sample_lacks_floats(pages) {
         return None;
     }
     let kept_bits = mantissa_bits.min(MOST_KEPT_BITS);
@@ -41,6 +37,14 @@ pub fn thin(pages: &Pages, mantissa_bits: u32) -> Option<Pages> {
     let mut thinned = pages.clone();
     thinned.extend(changed);
     Some(thinned)
+}
+
+/// Most large windows hold no floats, which a few of their pages show.
+fn sample_lacks_floats(pages: &Pages) -> bool {
+    let step = pages.len().div_ceil(SAMPLED_PAGES) | 1;
+    let sample = pages.values().step_by(step);
+    let with_floats = sample.filter(|page| guess(&words_of(page)).is_some()).count();
+    2 * with_floats * step * LEAST_PAGE_SHARE < pages.len()
 }
 
 fn thin_page(number: PageNumber, page: &Page, kept_bits: u32) -> Option<Page> {

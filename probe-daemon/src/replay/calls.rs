@@ -183,9 +183,7 @@ fn moved_by(call: &Call) -> Span {
 #[test]
 fn a_poll_that_the_log_lacks_finds_no_event_unless_it_would_wait() {
     use super::player::Player;
-    use crate::arch::pointers::Pointers;
-    use crate::arch::{VectorState, registers::Registers};
-    use crate::model::{Page, PageNumber, Process, ReplayPlan, Thread, WindowMetadata};
+    use crate::model::{Page, PageNumber};
 
     let [entry, list] = [0x40_0000, 0x40_1000].map(Address);
     let poll = |timeout: u8| {
@@ -198,13 +196,7 @@ fn a_poll_that_the_log_lacks_finds_no_event_unless_it_would_wait() {
             let byte = |at| code.get(at).copied().filter(|_| number == entry.page());
             Some(Page::new(std::array::from_fn(|at| byte(at).unwrap_or(0xff))))
         };
-        let registers = Registers::default().entering(entry, Address(0x60_0000));
-        let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
-        let script = WindowMetadata {
-            process: Process { threads: vec![thread], ..Process::default() },
-            course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
-            ..WindowMetadata::default()
-        };
+        let script = crate::replay::script_from(entry);
         let mut player = Player::new(Memory::on_demand(&serve)?, &script)?;
         player.run_to(&crate::model::Marker::Trap(1), 5.0)?;
         player.run_until(player.seconds() + 0.001)?;

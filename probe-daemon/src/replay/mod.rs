@@ -64,3 +64,19 @@ pub enum ReplayError {
 }
 
 type Result<T, E = ReplayError> = std::result::Result<T, E>;
+
+/// One thread that starts at `entry`, with no calls in its log.
+#[cfg(test)]
+fn script_from(entry: crate::model::Address) -> crate::model::WindowMetadata {
+    use crate::arch::pointers::Pointers;
+    use crate::arch::{VectorState, registers::Registers};
+    use crate::model::{Address, Process, ReplayPlan, Thread, WindowMetadata};
+
+    let registers = Registers::default().entering(entry, Address(0x60_0000));
+    let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
+    WindowMetadata {
+        process: Process { threads: vec![thread], ..Process::default() },
+        course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
+        ..WindowMetadata::default()
+    }
+}

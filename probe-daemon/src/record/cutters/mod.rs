@@ -174,7 +174,9 @@ impl<'a> Cutters<'a> {
     }
 
     fn thin(&self, state: &mut State) {
-        while let Some(spare) = state.spare().filter(|_| state.filling_up) {
+        while state.filling_up
+            && let Some(spare) = state.spare()
+        {
             self.discard(state, spare.elapsed);
         }
         let moments = state.moments();

@@ -321,9 +321,7 @@ fn explore(
 
 #[test]
 fn an_event_before_the_start_or_just_after_it_does_not_end_a_window() {
-    use crate::arch::pointers::Pointers;
-    use crate::arch::{VectorState, registers::Registers};
-    use crate::model::{Page, PageNumber, Process, ReplayPlan, Thread, WindowMetadata, zero_page};
+    use crate::model::{Page, PageNumber, zero_page};
     use crate::replay::memory::Memory;
 
     let [entry, first, second] = [0x40_0000, 0x40_1000, 0x40_2000].map(Address);
@@ -333,13 +331,7 @@ fn an_event_before_the_start_or_just_after_it_does_not_end_a_window() {
         true => Some(Page::new(std::array::from_fn(|at| code.get(at).copied().unwrap_or(0)))),
         false => Some(zero_page()),
     };
-    let registers = Registers::default().entering(entry, Address(0x60_0000));
-    let thread = Thread { tid: 1, registers, vector: VectorState::default(), running: true };
-    let script = WindowMetadata {
-        process: Process { threads: vec![thread], ..Process::default() },
-        course: ReplayPlan { clock: Address(0x50_0000), ..ReplayPlan::default() },
-        ..WindowMetadata::default()
-    };
+    let script = crate::replay::script_from(entry);
     let mut player = Player::new(Memory::on_demand(&serve).unwrap(), &script).unwrap();
     let [first, second] = [first, second].map(|address| Marker::Touch(address.page()));
     assert!(comes_after(&mut player, &second, &first, 0.0).unwrap());
